@@ -1,0 +1,154 @@
+package slotmap
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Node is one Redis server of a cluster.
+type Node struct {
+	// ID is empty for a node that is known only from a redirect.
+	ID, Addr, Zone string
+	// Failing is set while the cluster flags the node "fail" or "fail?".
+	Failing bool
+}
+
+// Range is a run of slots. It includes both ends.
+type Range struct{ First, Last int }
+
+// Shard is a primary, its replicas, and the slots that they hold.
+type Shard struct {
+	Primary  Node
+	Replicas []Node
+	Ranges   []Range
+}
+
+const unowned = -1
+
+// Map says which shard owns each slot. It never changes once made, so any
+// goroutine may read it; callers must not modify the slices that it returns.
+type Map struct {
+	owners [Slots]int16
+	// all holds the shards that own slots, then those that own none. The
+	// latter let a redirect to a new shard find its ID, zone and replicas.
+	all      []Shard
+	owning   int
+	complete bool
+}
+
+// New makes a map of the shards. Where two claim a slot, the later one has it.
+func New(shards []Shard) *Map {
+	var owners [Slots]int16
+	for slot := range owners {
+		owners[slot] = unowned
+	}
+	for i, shard := range shards {
+		for _, r := range shard.Ranges {
+			for slot := max(r.First, 0); slot <= min(r.Last, Slots-1); slot++ {
+				owners[slot] = int16(i)
+			}
+		}
+	}
+	return build(shards, &owners)
+}
+
+// build takes the nodes from shards and the slots from owners, which indexes shards.
+func build(shards []Shard, owners *[Slots]int16) *Map {
+	m := &Map{complete: true}
+	placed := slices.Repeat([]int16{unowned}, len(shards))
+	place := func(i int) {
+		replicas := slices.Clone(shards[i].Replicas)
+		slices.SortFunc(replicas, func(a, b Node) int {
+			return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Addr, b.Addr))
+		})
+		placed[i] = int16(len(m.all))
+		m.all = append(m.all, Shard{Primary: shards[i].Primary, Replicas: replicas})
+	}
+	for slot, owner := range owners {
+		if owner == unowned {
+			m.owners[slot], m.complete = unowned, false
+			continue
+		}
+		if placed[owner] == unowned {
+			place(int(owner))
+		}
+		m.owners[slot] = placed[owner]
+		shard := &m.all[placed[owner]]
+		if slot > 0 && owners[slot-1] == owner {
+			shard.Ranges[len(shard.Ranges)-1].Last = slot
+		} else {
+			shard.Ranges = append(shard.Ranges, Range{slot, slot})
+		}
+	}
+	m.owning = len(m.all)
+	for i := range shards {
+		if placed[i] == unowned {
+			place(i)
+		}
+	}
+	return m
+}
+
+// Shards returns the shards that own slots, in the order of their lowest slot.
+// A failover does not change that order.
+func (m *Map) Shards() []Shard { return m.all[:m.owning:m.owning] }
+
+// Owner returns the index in Shards of the slot's owner, or -1 if it has none.
+func (m *Map) Owner(slot int) int { return int(m.owners[slot]) }
+
+// Complete reports whether every slot has an owner.
+func (m *Map) Complete() bool { return m.complete }
+
+// WithOwner returns the map as a MOVED redirect corrects it, or m itself if it
+// agrees already. A replica's address promotes that replica, with all the
+// slots of its shard. An unknown address becomes a shard of its own.
+func (m *Map) WithOwner(slot int, addr string) *Map {
+	if owner := m.Owner(slot); owner != unowned && m.all[owner].Primary.Addr == addr {
+		return m
+	}
+	shards := slices.Clone(m.all)
+	owner := slices.IndexFunc(shards, func(s Shard) bool { return s.Primary.Addr == addr })
+	if owner < 0 {
+		owner = promote(shards, addr)
+	}
+	if owner < 0 {
+		owner = len(shards)
+		shards = append(shards, Shard{Primary: Node{Addr: addr}})
+	}
+	owners := m.owners
+	owners[slot] = int16(owner)
+	return build(shards, &owners)
+}
+
+// promote swaps the replica at addr with its primary, and returns the index of
+// their shard, or -1.
+func promote(shards []Shard, addr string) int {
+	for i := range shards {
+		shard := &shards[i]
+		if r := slices.IndexFunc(shard.Replicas, func(n Node) bool { return n.Addr == addr }); r >= 0 {
+			shard.Replicas = slices.Clone(shard.Replicas)
+			shard.Primary, shard.Replicas[r] = shard.Replicas[r], shard.Primary
+			shard.Primary.Failing = false
+			return i
+		}
+	}
+	return -1
+}
+
+// SameOwners reports whether both maps send every slot to the same primary at
+// the same address. Replicas, zones and failure flags do not count.
+func (m *Map) SameOwners(other *Map) bool {
+	if m == other {
+		return true
+	}
+	return other != nil && slices.EqualFunc(m.Shards(), other.Shards(), func(a, b Shard) bool {
+		return a.Primary.ID == b.Primary.ID && a.Primary.Addr == b.Primary.Addr && slices.Equal(a.Ranges, b.Ranges)
+	})
+}
+
+// Equal reports whether both maps give the same Shards, in every detail.
+func (m *Map) Equal(other *Map) bool {
+	return slices.EqualFunc(m.Shards(), other.Shards(), func(a, b Shard) bool {
+		return a.Primary == b.Primary && slices.Equal(a.Replicas, b.Replicas) && slices.Equal(a.Ranges, b.Ranges)
+	})
+}
