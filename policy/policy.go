@@ -1,0 +1,166 @@
+package policy
+
+import (
+	"math/bits"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Settings is what a policy decides for one command.
+type Settings struct {
+	From         ReadFrom
+	MaxLag       time.Duration
+	Transactions Transactions
+	MaxBitOffset uint64
+}
+
+// Policy is a compiled Spec. It is immutable, and safe for concurrent use.
+type Policy struct {
+	base     Settings
+	baseSets settingSet
+	rules    []rule
+
+	usesReplicas  bool
+	limitsOffsets bool
+	shortestLag   time.Duration
+}
+
+// UsesReplicas reports whether any command can be read from a replica.
+func (p *Policy) UsesReplicas() bool { return p.usesReplicas }
+
+// LimitsOffsets reports whether any command has a maxBitOffset below Redis's own.
+func (p *Policy) LimitsOffsets() bool { return p.limitsOffsets }
+
+// ShortestLag is the least maxLag that any command can have.
+func (p *Policy) ShortestLag() time.Duration { return p.shortestLag }
+
+// Base returns the settings of a command that no rule matches.
+func (p *Policy) Base() Settings { return p.base }
+
+// Rules returns the number of rules.
+func (p *Policy) Rules() int { return len(p.rules) }
+
+// Decide returns the settings for a command, whose name is in lower case, and
+// "client|list" for a subcommand. An empty user is "default". A rule that
+// lists keys never matches a command without any. Decide does not allocate.
+func (p *Policy) Decide(user, command string, keys [][]byte) Settings {
+	if len(p.rules) == 0 {
+		return p.base
+	}
+	return p.Explain(user, command, keys).Settings
+}
+
+// Explain is Decide, and also says where each setting came from.
+func (p *Policy) Explain(user, command string, keys [][]byte) Explanation {
+	if user == "" {
+		user = "default"
+	}
+	var candidates uint64
+	for i := range p.rules {
+		if r := &p.rules[i]; r.coversCaller(user, command) && (len(keys) > 0 || r.keys == nil) {
+			candidates |= 1 << i
+		}
+	}
+	if candidates == 0 || len(keys) == 0 {
+		return p.forKey(candidates, nil)
+	}
+	e := p.forKey(candidates, keys[0])
+	for _, key := range keys[1:] {
+		e.keepCautious(p.forKey(candidates, key))
+	}
+	return e
+}
+
+// forKey applies those of the candidate rules that match key.
+func (p *Policy) forKey(candidates uint64, key []byte) Explanation {
+	e := Explanation{Settings: p.base}
+	e.Sources.record(SourceSpec, p.baseSets)
+	for open := allSettings; candidates != 0 && open != 0; candidates &= candidates - 1 {
+		i := bits.TrailingZeros64(candidates)
+		r := &p.rules[i]
+		if sets := r.sets & open; sets != 0 && r.coversKey(key) {
+			e.Settings.take(&r.values, sets)
+			e.Sources.record(firstRule+Source(i), sets)
+			open &^= sets
+		}
+	}
+	return e
+}
+
+// settingSet is a set of the fields of Settings.
+type settingSet uint8
+
+const (
+	setsFrom settingSet = 1 << iota
+	setsMaxLag
+	setsTransactions
+	setsMaxBitOffset
+
+	allSettings = setsFrom | setsMaxLag | setsTransactions | setsMaxBitOffset
+)
+
+// override holds the settings that a spec or a rule spells out.
+type override struct {
+	values Settings
+	sets   settingSet
+}
+
+func (s *Settings) take(from *Settings, sets settingSet) {
+	if sets&setsFrom != 0 {
+		s.From = from.From
+	}
+	if sets&setsMaxLag != 0 {
+		s.MaxLag = from.MaxLag
+	}
+	if sets&setsTransactions != 0 {
+		s.Transactions = from.Transactions
+	}
+	if sets&setsMaxBitOffset != 0 {
+		s.MaxBitOffset = from.MaxBitOffset
+	}
+}
+
+// boldness orders the modes from the most cautious, and is negative for an
+// unknown one. Replica is last, because it alone can fail a read.
+func (f ReadFrom) boldness() int {
+	switch f {
+	case Primary:
+		return 0
+	case Nearest:
+		return 1
+	case PreferReplica:
+		return 2
+	case Replica:
+		return 3
+	}
+	return -1
+}
+
+// rule is a compiled Rule. A nil list matches anything.
+type rule struct {
+	override
+	keys     []glob
+	commands []string
+	users    []string
+}
+
+func (r *rule) coversCaller(user, command string) bool {
+	if r.users != nil && !slices.Contains(r.users, user) {
+		return false
+	}
+	if r.commands == nil || slices.Contains(r.commands, command) {
+		return true
+	}
+	parent, _, isSubcommand := strings.Cut(command, "|")
+	return isSubcommand && slices.Contains(r.commands, parent)
+}
+
+func (r *rule) coversKey(key []byte) bool {
+	for _, pattern := range r.keys {
+		if pattern.matches(key) {
+			return true
+		}
+	}
+	return r.keys == nil
+}
