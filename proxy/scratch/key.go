@@ -1,0 +1,37 @@
+// Package scratch gives plans what they need to write safely: names for
+// temporary keys, and turns on a destination. It does no I/O.
+package scratch
+
+import (
+	"crypto/rand"
+	"strconv"
+	"sync/atomic"
+
+	"github.com/bitspan/bitspan/slotmap"
+)
+
+// marker follows the hash tag in every temporary key.
+const marker = "bitspan:tmp:"
+
+var (
+	process = rand.Text()[:16]
+	serial  atomic.Uint64
+)
+
+// Key returns a name in the slot that no call, in any proxy, returns again.
+func Key(slot int) string {
+	return "{" + slotmap.Tag(slot) + "}" + marker + process + ":" + strconv.FormatUint(serial.Add(1), 36)
+}
+
+// IsKey reports whether the name has the form that Key gives.
+func IsKey[K ~string | ~[]byte](name K) bool {
+	if len(name) == 0 || name[0] != '{' {
+		return false
+	}
+	for i := 1; i+len(marker) < len(name); i++ {
+		if name[i] == '}' {
+			return string(name[i+1:i+1+len(marker)]) == marker && string(name[1:i]) == slotmap.Tag(slotmap.Slot(name))
+		}
+	}
+	return false
+}
