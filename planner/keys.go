@@ -1,0 +1,184 @@
+package planner
+
+// keySpec says where some of a command's keys are, as COMMAND describes it.
+type keySpec struct {
+	// The keys begin at start, or after a keyword that is looked for from there.
+	// A negative start counts from the end, and the search then goes backwards.
+	start   int
+	keyword string
+
+	// Either the argument countAt holds their number and firstAt is the first,
+	counted          bool
+	countAt, firstAt int
+	// or they run up to last. A negative one counts from the end, after the
+	// remaining arguments have been divided by limit.
+	last, limit int
+
+	step    int
+	written bool
+}
+
+// syntax marks the commands that need a look beyond their key specs.
+type syntax uint8
+
+const (
+	syntaxPlain syntax = iota
+	syntaxSort      // STORE's key is in no spec
+	syntaxGeoradius // of several STOREs, the last counts
+	syntaxStreams   // a group may be named STREAMS, and only BLOCK blocks
+	syntaxSetbit
+	syntaxBitfield
+)
+
+// span is a run of keys among a command's arguments. It includes both ends.
+type span struct {
+	first, last, step int
+	written           bool
+}
+
+// spans appends where the keys are. Like a node, it finds none in a command
+// whose count of keys is wrong, so that any node may give the error.
+func (c *Command) spans(args [][]byte, spans []span) []span {
+	switch c.syntax {
+	case syntaxSort:
+		return withStore(spans, sortStore(args))
+	case syntaxGeoradius:
+		return withStore(spans, georadiusStore(args))
+	case syntaxStreams:
+		first, _ := streamOptions(args)
+		if rest := len(args) - first; rest > 0 && rest%2 == 0 {
+			spans = append(spans, span{first, first + rest/2 - 1, 1, c.Write})
+		}
+		return spans
+	default:
+	}
+	for i := range c.keySpecs {
+		spec := &c.keySpecs[i]
+		first := spec.begin(args)
+		if first <= 0 || first >= len(args) {
+			continue
+		}
+		last := first + spec.last
+		switch {
+		case spec.counted:
+			if first+spec.countAt >= len(args) {
+				return nil
+			}
+			count := leadingInteger(args[first+spec.countAt])
+			first += spec.firstAt
+			if count < 1 || count > (len(args)-first)/spec.step {
+				return nil
+			}
+			last = first + (count-1)*spec.step
+		case spec.last < 0 && spec.limit > 1:
+			last += (len(args) - first) / spec.limit
+		case spec.last < 0:
+			last = len(args) + spec.last
+		}
+		spans = append(spans, span{first, min(last, len(args)-1), spec.step, spec.written})
+	}
+	return spans
+}
+
+func (spec *keySpec) begin(args [][]byte) int {
+	if spec.keyword == "" {
+		return spec.start
+	}
+	i, step := spec.start, 1
+	if i < 0 {
+		i, step = len(args)+i, -1
+	}
+	for ; i > 0 && i < len(args); i += step {
+		if Is(args[i], spec.keyword) {
+			return i + 1
+		}
+	}
+	return 0
+}
+
+// leadingInteger reads a count as a node does when it routes: with C's atoi.
+func leadingInteger(arg []byte) int {
+	for len(arg) > 0 && (arg[0] == ' ' || arg[0]-'\t' <= '\r'-'\t') {
+		arg = arg[1:]
+	}
+	if len(arg) > 0 && arg[0] == '+' {
+		arg = arg[1:]
+	}
+	n := 0
+	for _, b := range arg {
+		if b-'0' > 9 || n > 1<<27 {
+			break
+		}
+		n = n*10 + int(b-'0')
+	}
+	return n
+}
+
+func withStore(spans []span, store int) []span {
+	spans = append(spans, span{1, 1, 1, false})
+	if store > 0 {
+		spans = append(spans, span{store, store, 1, true})
+	}
+	return spans
+}
+
+func sortStore(args [][]byte) (store int) {
+	for i := 2; i+1 < len(args); i++ {
+		switch {
+		case Is(args[i], "limit"):
+			i += 2
+		case Is(args[i], "get"), Is(args[i], "by"):
+			i++
+		case Is(args[i], "store"):
+			i++
+			store = i
+		}
+	}
+	return store
+}
+
+func georadiusStore(args [][]byte) (store int) {
+	for i := 5; i+1 < len(args); i++ {
+		if Is(args[i], "store") || Is(args[i], "storedist") {
+			i++
+			store = i
+		}
+	}
+	return store
+}
+
+// streamOptions reads XREAD or XREADGROUP up to STREAMS, and returns the
+// position after it.
+func streamOptions(args [][]byte) (first int, blocks bool) {
+	for i := 1; i < len(args); i++ {
+		switch {
+		case Is(args[i], "group"):
+			i += 2
+		case Is(args[i], "block"):
+			blocks = true
+		case Is(args[i], "streams"):
+			return i + 1, blocks
+		}
+	}
+	return len(args), blocks
+}
+
+// Key is one key of a command.
+type Key struct {
+	// Position is its index in the arguments.
+	Position int
+	// Written is set if the command may change it.
+	Written bool
+}
+
+// Keys returns the keys of a command that Lookup has accepted, in the order of
+// Route.Keys.
+func (c *Command) Keys(args [][]byte) []Key {
+	var keys []Key
+	for _, s := range c.spans(args, nil) {
+		for i := s.first; i <= s.last; i += s.step {
+			keys = append(keys, Key{i, s.written && c.Write})
+		}
+	}
+	return keys
+}

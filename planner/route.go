@@ -1,0 +1,110 @@
+package planner
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/bitspan/bitspan/slotmap"
+)
+
+// Kind is the way that one call of a command takes through the proxy.
+type Kind uint8
+
+const (
+	// Forward is safe on a shared link as it is: it does not block, leaves the
+	// connection's state alone, and has one reply.
+	Forward Kind = iota
+	// Split has independent keys in several slots. SplitBySlot gives its parts.
+	Split
+	// Planned needs more than forwarding, and goes to the executor.
+	Planned
+	// Local is about the client's own connection.
+	Local
+	// Refused gets Route.Refusal as its reply.
+	Refused
+)
+
+func (k Kind) String() string {
+	return [...]string{"Forward", "Split", "Planned", "Local", "Refused"}[k]
+}
+
+// NoSlot is the slot of a command whose keys have none in common.
+const NoSlot = -1
+
+// Route says where one call of a command goes.
+type Route struct {
+	Kind Kind
+	// Slot is the slot of all the keys. It is NoSlot if they are in several, or
+	// if there are none; any primary may then serve a Forward.
+	Slot int
+	// Keys point into the arguments. A sharded channel counts as a key.
+	Keys [][]byte
+	// Refusal is an error line without its leading '-'.
+	Refusal string
+}
+
+// CrossSlot reports whether the keys are in more than one slot.
+func (r Route) CrossSlot() bool { return r.Slot == NoSlot && len(r.Keys) > 0 }
+
+// Route routes a command that Lookup has accepted. It appends to keys[:0], and
+// allocates only to grow that, or to word a refusal.
+func (c *Command) Route(args, keys [][]byte) Route {
+	if c.onlyKey > 0 {
+		key := args[c.onlyKey]
+		return Route{Kind: c.kind, Slot: slotmap.Slot(key), Keys: append(keys[:0], key)}
+	}
+	route := Route{Kind: c.kind, Slot: NoSlot, Keys: keys[:0], Refusal: c.refusal}
+	if len(c.keySpecs) == 0 {
+		return route
+	}
+	var room [4]span
+	for _, s := range c.spans(args, room[:0]) {
+		for i := s.first; i <= s.last; i += s.step {
+			route.Keys = append(route.Keys, args[i])
+		}
+	}
+	if route.Kind == Forward && c.needsPlan(args) {
+		route.Kind = Planned
+	}
+	if len(route.Keys) == 0 {
+		return route
+	}
+	slot := slotmap.Slot(route.Keys[0])
+	for _, key := range route.Keys[1:] {
+		if slotmap.Slot(key) != slot {
+			return c.acrossSlots(route, args, key)
+		}
+	}
+	route.Slot = slot
+	return route
+}
+
+func (c *Command) needsPlan(args [][]byte) bool {
+	if c.syntax == syntaxStreams {
+		_, blocks := streamOptions(args)
+		return blocks
+	}
+	return c.lacksBitops && (Is(args[1], "diff") || Is(args[1], "diff1") || Is(args[1], "andor") || Is(args[1], "one"))
+}
+
+// acrossSlots finishes the route of a command whose key stray is not in the
+// slot of its first.
+func (c *Command) acrossSlots(route Route, args [][]byte, stray []byte) Route {
+	switch {
+	case route.Kind == Local:
+	case c.Class == ClassOneSlot || c.Class == ClassScript:
+		route.Kind = Refused
+		route.Refusal = fmt.Sprintf("CROSSSLOT %s needs all its keys in one slot, but %s and %s are in two; give them one {tag}",
+			c.Title(), quoted(route.Keys[0]), quoted(stray))
+	case c.Class == ClassIndependent && (len(args)-1)%c.keySpecs[0].step == 0:
+		route.Kind = Split
+	default:
+		route.Kind = Planned
+	}
+	return route
+}
+
+// Title is the command's name as people write it, such as "CLIENT LIST".
+func (c *Command) Title() string { return strings.ToUpper(strings.ReplaceAll(c.Name, "|", " ")) }
+
+func quoted(key []byte) string { return "'" + excerpt(key, excerptLimit) + "'" }

@@ -1,0 +1,194 @@
+// Package planner decides how a command runs on a cluster. It does no I/O.
+package planner
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"math/bits"
+	"slices"
+	"strings"
+)
+
+// Command is what the proxy knows about one command or subcommand. It never
+// changes once its table is made.
+type Command struct {
+	// Name is in lower case. A subcommand's is like "client|list".
+	Name string
+	// Arity counts the name too. A negative one is a minimum, as in COMMAND.
+	Arity int
+	// Write marks a command that may write or publish, scripts included. It is
+	// never resent when its outcome is unknown.
+	Write bool
+	// ReadOnly marks a keyed read, which tracking covers and, unless it is
+	// PrimaryOnly, a replica may serve.
+	ReadOnly bool
+	// PrimaryOnly marks a read whose meaning depends on the node that serves
+	// it, such as an HSCAN cursor or a key's idle time.
+	PrimaryOnly bool
+
+	Script, Blocking, NoAuth, NoMulti bool
+
+	Class Class
+	// Reason says why a command of ClassRefused is refused.
+	Reason string
+	// Unlisted marks a command that the proxy knows only from COMMAND, and
+	// cannot serve in full: it has no key to route by, or may have several.
+	Unlisted bool
+
+	kind        Kind // when the keys share a slot
+	refusal     string
+	arityError  string
+	word        string // the last word of Name
+	subcommands index
+
+	keySpecs []keySpec
+	onlyKey  int // the position of the key, if there is always exactly one
+	syntax   syntax
+	merge    Merge
+	// lacksBitops is set on BITOP when the engine has only AND, OR, XOR and NOT.
+	lacksBitops bool
+}
+
+// Table holds a server's commands, and the proxy's own. Any goroutine may use it.
+type Table struct {
+	top      index
+	commands []*Command
+}
+
+// NewTable makes a table from the RESP2 reply to COMMAND, given as nested
+// []any, string, int64 and nil. It adds the BITSPAN.* commands.
+func NewTable(commandReply []any) (*Table, error) {
+	if len(commandReply) == 0 {
+		return nil, fmt.Errorf("the reply to COMMAND lists no commands")
+	}
+	t := &Table{}
+	top, err := t.addAll(commandReply)
+	if err != nil {
+		return nil, err
+	}
+	own := ownCommands()
+	t.commands = append(t.commands, own...)
+	t.top = newIndex(append(top, own...))
+	slices.SortFunc(t.commands, func(a, b *Command) int { return cmp.Compare(a.Name, b.Name) })
+	for _, c := range t.commands {
+		c.classify()
+	}
+	// COMMAND does not list BITOP's operators. The newer four came in Redis 8.2,
+	// with XDELEX; COMMANDLOG tells Valkey from Redis.
+	if bitop := t.Command("bitop"); bitop != nil {
+		bitop.lacksBitops = t.Command("xdelex") == nil || t.Command("commandlog") != nil
+	}
+	return t, nil
+}
+
+// Commands returns every command and subcommand, sorted by name. The caller
+// must not modify the slice.
+func (t *Table) Commands() []*Command { return t.commands }
+
+// Command returns the command with this exact Name, or nil.
+func (t *Table) Command(name string) *Command {
+	i, found := slices.BinarySearchFunc(t.commands, name, func(c *Command, name string) int {
+		return cmp.Compare(c.Name, name)
+	})
+	if !found {
+		return nil
+	}
+	return t.commands[i]
+}
+
+// Lookup finds the command or subcommand that args, which must not be empty,
+// names in any case. The refusal is Redis's error for an unknown command or a
+// wrong number of arguments. cmd is nil only when the command is unknown.
+func (t *Table) Lookup(args [][]byte) (cmd *Command, refusal string) {
+	cmd = t.top.find(args[0])
+	if cmd == nil {
+		return nil, unknownCommand(args)
+	}
+	if cmd.subcommands != nil && len(args) > 1 {
+		parent := cmd
+		if cmd = parent.subcommands.find(args[1]); cmd == nil {
+			return nil, fmt.Sprintf("ERR unknown subcommand '%s'. Try %s HELP.",
+				excerpt(args[1], excerptLimit), strings.ToUpper(parent.Name))
+		}
+	}
+	if len(args) != cmd.Arity && (cmd.Arity > 0 || len(args) < -cmd.Arity) {
+		return cmd, cmd.arityError
+	}
+	return cmd, ""
+}
+
+// excerptLimit is how many bytes of a client's text Redis repeats in an error.
+const excerptLimit = 128
+
+func unknownCommand(args [][]byte) string {
+	text := "ERR unknown command '" + excerpt(args[0], excerptLimit) + "'"
+	if len(args) == 1 {
+		return text
+	}
+	quoted := ""
+	for _, arg := range args[1:] {
+		if len(quoted) >= excerptLimit {
+			break
+		}
+		quoted += "'" + excerpt(arg, excerptLimit-len(quoted)) + "' "
+	}
+	return text + ", with args beginning with: " + quoted
+}
+
+var lineBreaks = strings.NewReplacer("\r", " ", "\n", " ")
+
+// excerpt makes a client's text fit an error line, in the way that Redis does.
+func excerpt(text []byte, limit int) string {
+	text, _, _ = bytes.Cut(text[:min(len(text), limit)], []byte{0})
+	return lineBreaks.Replace(string(text))
+}
+
+// index is a hash table with open addressing that ignores case. A Go map would
+// need the name copied and folded first.
+type index []*Command
+
+func newIndex(commands []*Command) index {
+	x := make(index, 4<<bits.Len(uint(len(commands))))
+	for _, c := range commands {
+		c.word = c.Name[strings.IndexByte(c.Name, '|')+1:]
+		i := x.home([]byte(c.word))
+		for x[i] != nil {
+			i = (i + 1) & (len(x) - 1)
+		}
+		x[i] = c
+	}
+	return x
+}
+
+func (x index) home(word []byte) int {
+	hash := uint32(len(word))
+	for _, b := range word {
+		hash = hash*33 + uint32(b|0x20)
+	}
+	return int(hash*0x9E3779B1>>12) & (len(x) - 1)
+}
+
+func (x index) find(word []byte) *Command {
+	for i := x.home(word); ; i = (i + 1) & (len(x) - 1) {
+		if c := x[i]; c == nil || Is(word, c.word) {
+			return c
+		}
+	}
+}
+
+// Is reports whether arg is the lower-case word, in any ASCII case.
+func Is(arg []byte, word string) bool {
+	if len(arg) != len(word) {
+		return false
+	}
+	for i, b := range arg {
+		if b-'A' <= 'Z'-'A' {
+			b += 'a' - 'A'
+		}
+		if b != word[i] {
+			return false
+		}
+	}
+	return true
+}
