@@ -1,0 +1,115 @@
+package routing
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/bitspan/bitspan/proxy/metrics"
+	"github.com/bitspan/bitspan/slotmap"
+)
+
+// Status asks every node how far it has come, and describes the policy and the
+// shards, one line each. A node that does not answer is shown as such.
+func (r *Router) Status(ctx context.Context) []string {
+	st, m := r.state.Load(), r.config.Map()
+	base := st.Policy.Base()
+	lines := []string{
+		fmt.Sprintf("policy name=%q version=%q reads.from=%s reads.maxLag=%v crossSlot.transactions=%s limits.maxBitOffset=%d rules=%d",
+			st.Name, st.Version, base.From, base.MaxLag, base.Transactions, base.MaxBitOffset, st.Policy.Rules()),
+		fmt.Sprintf("proxy zone=%q shards=%d", r.ownZone(st), len(m.Shards())),
+	}
+	shards := make([][]string, len(m.Shards()))
+	var asking sync.WaitGroup
+	for i, shard := range m.Shards() {
+		asking.Go(func() { shards[i] = r.shardStatus(ctx, st, i, shard) })
+	}
+	asking.Wait()
+	for _, shard := range shards {
+		lines = append(lines, shard...)
+	}
+	return lines
+}
+
+func (r *Router) shardStatus(ctx context.Context, st *state, index int, shard slotmap.Shard) []string {
+	slots := 0
+	for _, span := range shard.Ranges {
+		slots += span.Last - span.First + 1
+	}
+	describe := func(role string, node slotmap.Node, state string) string {
+		return fmt.Sprintf("  %s %s zone=%q %s", role, node.Addr, r.zoneOf(st, node), state)
+	}
+	lines := make([]string, 2+len(shard.Replicas))
+	lines[0] = fmt.Sprintf("shard %d slots=%d", index, slots)
+
+	head, err := r.position(ctx, shard.Primary.Addr)
+	switch {
+	case err != nil:
+		lines[1] = describe("primary", shard.Primary, fmt.Sprintf("state=unreachable error=%q", err))
+	case !head.primary:
+		lines[1] = describe("primary", shard.Primary, "state=demoted")
+	default:
+		lines[1] = describe("primary", shard.Primary, "state=ok")
+	}
+	var asking sync.WaitGroup
+	for i, node := range shard.Replicas {
+		asking.Go(func() { lines[2+i] = describe("replica", node, r.replicaStatus(ctx, node.Addr, head)) })
+	}
+	asking.Wait()
+	return lines
+}
+
+func (r *Router) replicaStatus(ctx context.Context, addr string, head position) string {
+	p, err := r.position(ctx, addr)
+	switch {
+	case err != nil:
+		return fmt.Sprintf("state=unreachable error=%q", err)
+	case p.primary:
+		return "state=promoted"
+	case !p.linked:
+		return "state=unlinked"
+	}
+	status := "state=ok"
+	if p.stream == head.stream {
+		status += " behind_bytes=" + strconv.FormatInt(max(head.offset-p.offset, 0), 10)
+	}
+	if lag, known := r.lag(r.view.Load().replicas[addr]); known {
+		status += " lag=" + lag.Round(time.Millisecond).String()
+	}
+	return status
+}
+
+// lag is an upper bound, since it includes the age of the last sample.
+func (r *Router) lag(replica *replica) (lag time.Duration, known bool) {
+	if replica == nil {
+		return 0, false
+	}
+	fresh := replica.freshAsOf()
+	return time.Duration(r.clock.now() - fresh), fresh != 0
+}
+
+// Describe makes the Router a prometheus.Collector.
+func (r *Router) Describe(descs chan<- *prometheus.Desc) {
+	descs <- metrics.PolicyInfo
+	descs <- metrics.ReplicaUsable
+	descs <- metrics.ReplicaLag
+}
+
+// Collect reports the policy in force and the replicas being sampled.
+func (r *Router) Collect(out chan<- prometheus.Metric) {
+	st := r.state.Load()
+	out <- metrics.Gauge(metrics.PolicyInfo, 1, cmp.Or(st.Name, "default"), st.Version, string(st.Policy.Base().From))
+	for addr, replica := range r.view.Load().replicas {
+		usable := 0.0
+		if lag, known := r.lag(replica); known {
+			usable = 1
+			out <- metrics.Gauge(metrics.ReplicaLag, lag.Seconds(), addr)
+		}
+		out <- metrics.Gauge(metrics.ReplicaUsable, usable, addr)
+	}
+}
