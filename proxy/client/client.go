@@ -1,0 +1,112 @@
+// Package client is what a command's handler may know and change about the client that sent it. It does no I/O.
+package client
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/cluster"
+)
+
+// Conn is a client's connection. Any goroutine may use it, also after it has closed, and no call blocks.
+type Conn interface {
+	// Push sends a message that no command asked for. It goes after the replies to forwarded commands that were
+	// received before it, and does not wait for a running handler. frame is an encoded array or push, which is copied
+	// with its first byte set to suit the client's protocol. A client that lets too many pile up is closed.
+	Push(frame []byte)
+	// Invalidate is Push, but it also goes after the reply of a running handler, unless that one's command blocks.
+	// Otherwise the client would cache a reply whose invalidation it has had already.
+	Invalidate(frame []byte)
+	// Kill closes the connection now.
+	Kill()
+}
+
+// Client is one connection to the proxy.
+type Client struct {
+	Conn
+	ID              int64
+	Addr, LocalAddr string
+	Created         time.Time
+
+	// These belong to the session, which lends them to the one handler that it is waiting for.
+
+	// Login is what the client's commands run under on a node.
+	Login cluster.Login
+	// Subscriptions counts channels, patterns and sharded channels. While it is above 0, the session allows a RESP2
+	// client only the commands that Redis does.
+	Subscriptions int
+	// Watch is the state of WATCH, or nil. The session gives EXEC to its handler while there is one, and releases it
+	// at DISCARD, at an EXEC that it aborts itself, at RESET and at the end.
+	Watch    interface{ Release() }
+	Tracking Tracking
+	// Quit makes the session close once it has written the handler's reply.
+	Quit     bool
+	cleanUps []func()
+
+	// The session keeps these current, for CLIENT LIST.
+
+	LastCommand atomic.Pointer[planner.Command]
+	LastActive  atomic.Int64 // Unix seconds
+	Queued      atomic.Int64 // commands since MULTI, or -1
+
+	mu      sync.Mutex
+	details Details
+}
+
+// Details is what other clients can see of a client.
+type Details struct {
+	Name, LibName, LibVersion string
+	User                      string
+	Proto                     resp.Proto
+}
+
+// Details may be called by any goroutine.
+func (c *Client) Details() Details {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.details
+}
+
+// Update changes the details.
+func (c *Client) Update(change func(*Details)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change(&c.details)
+}
+
+// CheckName is Redis's rule for a client's name.
+func CheckName(name []byte) error {
+	for _, c := range name {
+		if c < '!' || c > '~' {
+			return resp.Error("ERR Client names cannot contain spaces, newlines or special characters.")
+		}
+	}
+	return nil
+}
+
+// OnReset has cleanUp called once, at RESET or when the client has gone, and never beside one of its handlers. Only a
+// handler may call OnReset. cleanUp runs on a goroutine, and may wait.
+func (c *Client) OnReset(cleanUp func()) { c.cleanUps = append(c.cleanUps, cleanUp) }
+
+// Dirty reports whether Reset has anything to do.
+func (c *Client) Dirty() bool { return len(c.cleanUps) > 0 || c.Watch != nil }
+
+// Reset undoes what handlers have set up for the client.
+func (c *Client) Reset() {
+	c.Unwatch()
+	for _, cleanUp := range c.cleanUps {
+		cleanUp()
+	}
+	c.cleanUps, c.Subscriptions, c.Tracking = nil, 0, Tracking{}
+}
+
+// Unwatch releases the client's Watch, if it has one. That may wait for a node.
+func (c *Client) Unwatch() {
+	if c.Watch != nil {
+		c.Watch.Release()
+		c.Watch = nil
+	}
+}

@@ -1,0 +1,98 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/bitspan/bitspan/internal/resp"
+)
+
+// Authenticate has Redis check a login: the arguments of an AUTH, or none for a client that sent no AUTH. A refusal is
+// a [resp.Error]. The answer is never cached, since an open link is no proof that its password still holds.
+func (c *Cluster) Authenticate(ctx context.Context, credentials [][]byte) (Identity, error) {
+	var identity Identity
+	probe := resp.Command("AUTH", credentials)
+	switch len(credentials) {
+	case 0:
+		probe = resp.Command("HELLO") // RESET has logged the link out, unless the default user needs no password
+	case 1:
+		identity = Identity{User: "default", Password: string(credentials[0])}
+	default:
+		identity = Identity{User: string(credentials[0]), Password: string(credentials[1])}
+	}
+	// The last RESET leaves no user's rights on an idle link.
+	reset := resp.Command("RESET")
+	replies, err := c.Any(ctx, Login{Identity: Identity{kind: guest}}, reset, probe, reset)
+	if err != nil {
+		return Identity{}, err
+	}
+	return identity, replies[1].Err()
+}
+
+// Judge has Redis decide whether a caller may run a command whose keys are in several slots, which no node will run.
+// It must not be given any other command. A refusal is a [resp.Error].
+func (c *Cluster) Judge(ctx context.Context, caller Login, args [][]byte) error {
+	replies, err := c.Any(ctx, caller, args)
+	if err != nil {
+		return err
+	}
+	return Verdict(replies[0])
+}
+
+// Verdict reads a node's reply to a command over several slots. Redis checks the ACL before the slots, so any
+// complaint about slots means that the command is allowed.
+func Verdict(reply resp.Value) error {
+	if reply.Err() == nil {
+		return resp.Error("ERR a node ran this command although its keys are in several slots; is it in a Redis Cluster?")
+	}
+	refusal := resp.Error(reply.Bytes())
+	if refusal.Code() == "CROSSSLOT" || ParseBounce(refusal, "").Kind != NoBounce {
+		return nil
+	}
+	return refusal
+}
+
+// Permitted has Redis decide whether a caller may run any command, without running it. A refusal is the NOPERM error
+// that the command itself would get.
+func (c *Cluster) Permitted(ctx context.Context, caller Identity, args [][]byte) error {
+	replies, err := c.Any(ctx, Own(resp.RESP2), DryRun(caller, args))
+	if err != nil {
+		return err
+	}
+	return DryRunVerdict(replies[0])
+}
+
+// DryRun is the question that Permitted asks, as the proxy's own user.
+func DryRun(caller Identity, args [][]byte) [][]byte {
+	return resp.Command("ACL", "DRYRUN", caller.Name(), args)
+}
+
+// DryRunVerdict reads the reply to DryRun.
+func DryRunVerdict(reply resp.Value) error {
+	switch text := reply.Text(); {
+	case reply.Kind() == resp.Simple:
+		return nil
+	case reply.Err() != nil:
+		return fmt.Errorf("cannot check the command against the ACL: %s", text)
+	case strings.HasSuffix(text, "' key"):
+		return resp.Error("NOPERM No permissions to access a key")
+	case strings.HasSuffix(text, "' channel"):
+		return resp.Error("NOPERM No permissions to access a channel")
+	default:
+		return resp.Error("NOPERM " + text)
+	}
+}
+
+// Unrestricted reports whether a user may run every command on every key and channel, as of now.
+func (c *Cluster) Unrestricted(ctx context.Context, caller Identity) (bool, error) {
+	replies, err := c.Any(ctx, Own(resp.RESP2), resp.Command("ACL", "GETUSER", caller.Name()))
+	if err != nil {
+		return false, err
+	}
+	rights, fields := map[string]string{}, replies[0].Elems()
+	for i := 0; i+1 < len(fields); i += 2 {
+		rights[fields[i].Text()] = fields[i+1].Text()
+	}
+	return rights["commands"] == "+@all" && rights["keys"] == "~*" && rights["channels"] == "&*", nil
+}

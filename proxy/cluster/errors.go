@@ -1,0 +1,42 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/bitspan/bitspan/internal/resp"
+)
+
+// LinkError is a link that could not be made, or that broke. OnSlot tries again after one, so whoever has sent a write
+// must turn it into UnknownOutcome first.
+type LinkError struct {
+	Addr string
+	// Sent is false if the commands cannot have reached the node.
+	Sent bool
+	Err  error
+}
+
+func (e *LinkError) Error() string { return fmt.Sprintf("node %s: %v", e.Addr, e.Err) }
+func (e *LinkError) Unwrap() error { return e.Err }
+
+// ErrNoOwner is the reason for waiting on a slot that no node has.
+var ErrNoOwner = errors.New("no node owns it")
+
+// The errors below have the code ERR, on which no client sends a command again.
+
+// UnknownOutcome is the reply to a write that was sent and not answered.
+func UnknownOutcome(cause error) resp.Error {
+	return resp.Error(fmt.Sprintf("ERR the command may or may not have run, and was not sent again (%v)", cause))
+}
+
+// Unserved is the reply to a command that changed nothing, and for which the time to try again is over.
+func Unserved(slot int, cause error) resp.Error {
+	what := "the cluster"
+	if slot >= 0 {
+		what = fmt.Sprintf("slot %d", slot)
+	}
+	if reply, ok := errors.AsType[resp.Error](cause); ok {
+		cause = errors.New(ParseBounce(reply, "").meaning(reply))
+	}
+	return resp.Error(fmt.Sprintf("ERR timed out waiting for %s, and the command changed nothing (%v)", what, cause))
+}
