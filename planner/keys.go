@@ -22,10 +22,10 @@ type keySpec struct {
 type syntax uint8
 
 const (
-	syntaxPlain syntax = iota
-	syntaxSort      // STORE's key is in no spec
-	syntaxGeoradius // of several STOREs, the last counts
-	syntaxStreams   // a group may be named STREAMS, and only BLOCK blocks
+	syntaxPlain     syntax = iota
+	syntaxSort             // STORE's key is in no spec
+	syntaxGeoradius        // of several STOREs, the last counts
+	syntaxStreams          // a group may be named STREAMS, and only BLOCK blocks
 	syntaxSetbit
 	syntaxBitfield
 )
