@@ -1,0 +1,88 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/klog/v2"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"github.com/bitspan/bitspan/operator/api/v1alpha1"
+	"github.com/bitspan/bitspan/operator/scope"
+)
+
+// The leases are named for what they cover, so that operators with the same
+// scope take turns.
+const (
+	namespaceLease = "bitspan-operator"
+	clusterLease   = "bitspan-operator-all-namespaces"
+)
+
+type managerCommand struct {
+	Image            string            `required:"" help:"This program's own image. Proxies run it, and Redis pods copy the agent from it."`
+	ImagePullPolicy  corev1.PullPolicy `default:"IfNotPresent" enum:"Always,IfNotPresent,Never" help:"When to pull that image: ${enum}."`
+	ImagePullSecrets []string          `placeholder:"NAME" help:"Secrets for pulling that image, in each resource's namespace."`
+	Namespace        string            `help:"Serve this namespace alone. By default, serve all that have no operator of their own."`
+	LeaderElect      bool              `default:"true" negatable:"" help:"Act only while holding the leader's lease."`
+	Metrics          string            `default:":8080" help:"Where to serve /metrics."`
+	Probes           string            `default:":8081" help:"Where to serve /healthz and /readyz."`
+	LogLevel         slog.Level        `default:"info" help:"debug, info, warn or error."`
+}
+
+// Run runs the controllers until a signal stops them.
+func (c *managerCommand) Run() error {
+	logger := logr.FromSlogHandler(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: c.LogLevel}))
+	ctrl.SetLogger(logger)
+	klog.SetLogger(logger)
+
+	mgr, err := c.newManager()
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(
+		mgr.AddHealthzCheck("ping", healthz.Ping),
+		mgr.AddReadyzCheck("ping", healthz.Ping),
+		c.addControllers(mgr, scope.For(c.Namespace, mgr.GetClient())),
+	); err != nil {
+		return err
+	}
+	return mgr.Start(ctrl.SetupSignalHandler())
+}
+
+func (c *managerCommand) addControllers(mgr ctrl.Manager, guard scope.Guard) error {
+	return errors.Join()
+}
+
+func (c *managerCommand) newManager() (ctrl.Manager, error) {
+	config, err := ctrl.GetConfig()
+	if err != nil {
+		return nil, fmt.Errorf("find Kubernetes (run in a pod, or set KUBECONFIG): %w", err)
+	}
+	scheme := runtime.NewScheme()
+	if err := errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+		return nil, err
+	}
+	options := ctrl.Options{
+		Scheme:                        scheme,
+		Cache:                         cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
+		Metrics:                       metrics.Options{BindAddress: c.Metrics},
+		HealthProbeBindAddress:        c.Probes,
+		LeaderElection:                c.LeaderElect,
+		LeaderElectionID:              clusterLease,
+		LeaderElectionReleaseOnCancel: true,
+	}
+	if c.Namespace != "" {
+		options.Cache.DefaultNamespaces = map[string]cache.Config{c.Namespace: {}}
+		options.LeaderElectionID, options.LeaderElectionNamespace = namespaceLease, c.Namespace
+	}
+	return ctrl.NewManager(config, options)
+}
