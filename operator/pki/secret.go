@@ -1,0 +1,62 @@
+package pki
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+)
+
+// +kubebuilder:rbac:groups="",resources=secrets,verbs=get;list;watch;create;update
+
+// EnsureAuthority returns the authority kept in the Secret that meta names,
+// which it creates or renews as needed. Deleting that Secret rotates the
+// authority. No pod should mount it.
+func EnsureAuthority(ctx context.Context, c client.Client, meta metav1.ObjectMeta) (*Authority, error) {
+	var authority *Authority
+	_, err := ensure(ctx, c, meta, func(secret *corev1.Secret) (err error) {
+		authority, err = renewAuthority(secret, time.Now())
+		return err
+	})
+	return authority, err
+}
+
+// EnsureCertificate keeps tls.crt, tls.key and ca.crt in the Secret that meta
+// names. It returns that Secret, and the time by which to call it again.
+func (a *Authority) EnsureCertificate(ctx context.Context, c client.Client, meta metav1.ObjectMeta, want Request) (*corev1.Secret, time.Time, error) {
+	var due time.Time
+	secret, err := ensure(ctx, c, meta, func(secret *corev1.Secret) (err error) {
+		due, err = a.renewCertificate(secret, want, time.Now())
+		return err
+	})
+	return secret, due, err
+}
+
+// ensure applies the labels and owners in meta only when it creates the Secret.
+func ensure(ctx context.Context, c client.Client, meta metav1.ObjectMeta, renew func(*corev1.Secret) error) (*corev1.Secret, error) {
+	secret := &corev1.Secret{ObjectMeta: *meta.DeepCopy(), Type: corev1.SecretTypeTLS}
+	if _, err := controllerutil.CreateOrUpdate(ctx, c, secret, func() error { return renew(secret) }); err != nil {
+		return nil, fmt.Errorf("keep the certificate in Secret %s: %w", meta.Name, err)
+	}
+	return secret, nil
+}
+
+// ClientConfig presents the certificate in secret, and accepts a server whose
+// certificate is for serverName and comes from an authority in its ca.crt.
+func ClientConfig(secret *corev1.Secret, serverName string) (*tls.Config, error) {
+	pair, err := keyPair(secret)
+	if err != nil {
+		return nil, fmt.Errorf("read tls.crt and tls.key of Secret %s: %w", secret.Name, err)
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(secret.Data[CAKey]) {
+		return nil, fmt.Errorf("the %s of Secret %s holds no certificate", CAKey, secret.Name)
+	}
+	return &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{pair}, RootCAs: roots, ServerName: serverName}, nil
+}
