@@ -1,0 +1,173 @@
+package policyfile
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"reflect"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/bitspan/bitspan/policy"
+	"github.com/bitspan/bitspan/proxy/routing"
+)
+
+const (
+	apiVersion = "bitspan.dev/v1alpha1"
+	kind       = "RoutingPolicy"
+)
+
+// document is a RoutingPolicy resource. The fields of type any are Kubernetes'
+// business, so that a manifest, or the output of kubectl get, loads as it is.
+type document struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Metadata   any    `json:"metadata"`
+	Spec       struct {
+		ProxyRef any `json:"proxyRef"`
+		policy.Spec
+	} `json:"spec"`
+	Status any `json:"status"`
+}
+
+// Parse compiles the text of a policy file. Its errors name the line and field.
+func Parse(text []byte) (routing.Snapshot, error) {
+	root, err := onlyDocument(text)
+	if err != nil {
+		return routing.Snapshot{}, err
+	}
+	// The library's own decoding finds repeated keys and runaway aliases.
+	if err := root.Decode(new(any)); err != nil {
+		return routing.Snapshot{}, err
+	}
+	var doc document
+	at := lines{"": root.Line}
+	if err := at.decode(root, "", reflect.ValueOf(&doc).Elem()); err != nil {
+		return routing.Snapshot{}, err
+	}
+	switch {
+	case doc.APIVersion != apiVersion:
+		return routing.Snapshot{}, at.errorf("apiVersion", "must be %s", apiVersion)
+	case doc.Kind != kind:
+		return routing.Snapshot{}, at.errorf("kind", "must be %s", kind)
+	case at["spec"] == 0:
+		return routing.Snapshot{}, at.errorf("spec", "is missing; write spec: {} for the defaults")
+	}
+	compiled, err := policy.Compile(doc.Spec.Spec)
+	if bad, ok := errors.AsType[*policy.FieldError](err); ok {
+		return routing.Snapshot{}, at.errorf("spec."+bad.Field, "%s", bad.Problem)
+	}
+	metadata, _ := doc.Metadata.(map[string]any)
+	name, _ := metadata["name"].(string)
+	sum := sha256.Sum256(text)
+	return routing.Snapshot{Policy: compiled, Name: cmp.Or(name, "unnamed"), Version: fmt.Sprintf("%x", sum[:4])}, err
+}
+
+func onlyDocument(text []byte) (*yaml.Node, error) {
+	var root *yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var next yaml.Node
+		switch err := decoder.Decode(&next); {
+		case errors.Is(err, io.EOF) && root == nil:
+			return nil, errors.New("it is empty; it should hold a " + kind)
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, err
+		case isNull(next.Content[0]):
+		case root != nil:
+			return nil, fmt.Errorf("line %d: a second document; the file should hold one %s", next.Content[0].Line, kind)
+		default:
+			root = next.Content[0]
+		}
+	}
+}
+
+func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
+
+// lines holds the line of each field read, by its path. The library's decoder
+// knows neither json tags nor paths, so decode walks the tree itself.
+type lines map[string]int
+
+// errorf blames the field, or for a missing one the nearest field around it.
+func (at lines) errorf(path, format string, args ...any) error {
+	known := path
+	for at[known] == 0 {
+		known = known[:max(strings.LastIndexAny(known, ".["), 0)]
+	}
+	return fmt.Errorf("line %d: %s: %s", at[known], cmp.Or(path, "the document"), fmt.Sprintf(format, args...))
+}
+
+func (at lines) decode(node *yaml.Node, path string, into reflect.Value) error {
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	switch into.Kind() {
+	case reflect.Pointer:
+		into.Set(reflect.New(into.Type().Elem()))
+		return at.decode(node, path, into.Elem())
+	case reflect.Struct:
+		return at.decodeFields(node, path, into)
+	case reflect.Slice:
+		return at.decodeList(node, path, into)
+	case reflect.String:
+		if node.Kind != yaml.ScalarNode || isNull(node) {
+			return at.errorf(path, "needs one plain value")
+		}
+		into.SetString(node.Value)
+	case reflect.Int64:
+		var number float64
+		if isNull(node) || node.Decode(&number) != nil || number != math.Trunc(number) || math.Abs(number) > 1<<53 {
+			return at.errorf(path, "needs a whole number below 2^32, without quotes or units")
+		}
+		into.SetInt(int64(number))
+	default:
+		return node.Decode(into.Addr().Interface())
+	}
+	return nil
+}
+
+func (at lines) decodeList(node *yaml.Node, path string, into reflect.Value) error {
+	if node.Kind != yaml.SequenceNode && !isNull(node) {
+		return at.errorf(path, "needs a list, in [brackets] or with a - before each entry")
+	}
+	into.Set(reflect.MakeSlice(into.Type(), len(node.Content), len(node.Content)))
+	for i, entry := range node.Content {
+		entryPath := fmt.Sprintf("%s[%d]", path, i)
+		at[entryPath] = entry.Line
+		if err := at.decode(entry, entryPath, into.Index(i)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (at lines) decodeFields(node *yaml.Node, path string, into reflect.Value) error {
+	fields := slices.DeleteFunc(reflect.VisibleFields(into.Type()), func(f reflect.StructField) bool { return f.Anonymous })
+	names := make([]string, len(fields))
+	for i, field := range fields {
+		names[i], _, _ = strings.Cut(field.Tag.Get("json"), ",")
+	}
+	if node.Kind != yaml.MappingNode && !isNull(node) {
+		return at.errorf(path, "needs fields below it, from: %s", strings.Join(names, ", "))
+	}
+	for pair := range slices.Chunk(node.Content, 2) {
+		key, value := pair[0], pair[1]
+		fieldPath := strings.TrimPrefix(path+"."+key.Value, ".")
+		at[fieldPath] = key.Line
+		i := slices.Index(names, key.Value)
+		if i < 0 {
+			return at.errorf(fieldPath, "unknown field; the fields here are %s", strings.Join(names, ", "))
+		}
+		if err := at.decode(value, fieldPath, into.FieldByIndex(fields[i].Index)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
