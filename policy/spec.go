@@ -128,6 +128,7 @@ type Match struct {
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:items:Pattern=`(?s)^([^\[\\]|\\.|\[([^\]\\]|\\.)*\])*\\?$`
 	Keys []string `json:"keys,omitempty"`
 
 	// Commands are names in any case, such as BITCOUNT. OBJECT covers all its

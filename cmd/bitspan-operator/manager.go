@@ -13,6 +13,7 @@ import (
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
@@ -26,6 +27,10 @@ const (
 	namespaceLease = "bitspan-operator"
 	clusterLease   = "bitspan-operator-all-namespaces"
 )
+
+// uncached kinds are read from the API server, so that the operator holds no
+// copy of other programs' secrets and settings.
+var uncached = []client.Object{&corev1.Secret{}, &corev1.ConfigMap{}}
 
 type managerCommand struct {
 	Image            string            `required:"" help:"This program's own image. Proxies run it, and Redis pods copy the agent from it."`
@@ -74,6 +79,7 @@ func (c *managerCommand) newManager() (ctrl.Manager, error) {
 	options := ctrl.Options{
 		Scheme:                        scheme,
 		Cache:                         cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
+		Client:                        client.Options{Cache: &client.CacheOptions{DisableFor: uncached}},
 		Metrics:                       metrics.Options{BindAddress: c.Metrics},
 		HealthProbeBindAddress:        c.Probes,
 		LeaderElection:                c.LeaderElect,

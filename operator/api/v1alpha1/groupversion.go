@@ -16,6 +16,11 @@ var GroupVersion = schema.GroupVersion{Group: "bitspan.dev", Version: "v1alpha1"
 
 // AddToScheme makes the kinds of this API known to a scheme.
 func AddToScheme(scheme *runtime.Scheme) error {
+	scheme.AddKnownTypes(GroupVersion,
+		&RedisCluster{}, &RedisClusterList{},
+		&RedisProxy{}, &RedisProxyList{},
+		&RoutingPolicy{}, &RoutingPolicyList{},
+	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }
