@@ -1,0 +1,88 @@
+package link
+
+import (
+	"context"
+
+	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/proxy/reactor"
+	"github.com/bitspan/bitspan/slotmap"
+)
+
+// Pool is the shared links of one loop, to which it belongs.
+type Pool struct {
+	ctx    context.Context // ends the dials
+	loop   *reactor.Loop
+	nodes  *cluster.Cluster
+	groups map[cluster.Login]*Group
+}
+
+// NewPool makes an empty pool. Links are dialled when they are first wanted.
+func NewPool(ctx context.Context, loop *reactor.Loop, nodes *cluster.Cluster) *Pool {
+	return &Pool{ctx: ctx, loop: loop, nodes: nodes, groups: map[cluster.Login]*Group{}}
+}
+
+// Check ends the links that have been idle or silent for too long, and returns the number left. Call it several times
+// a second.
+func (p *Pool) Check() (links int) {
+	for login, group := range p.groups {
+		for _, l := range group.byAddr {
+			l.check(p.loop.Now)
+		}
+		if links += len(group.byAddr); len(group.byAddr) == 0 {
+			group.retired = true
+			delete(p.groups, login)
+		}
+	}
+	return links
+}
+
+// Group is the links of one login, at most one to each node.
+type Group struct {
+	pool    *Pool
+	login   cluster.Login
+	retired bool
+	byAddr  map[string]*Link
+	// byShard spares the fast path a look-up by address. It follows the shards of view.
+	byShard []*Link
+	view    *slotmap.Map
+}
+
+// Group finds the group of a login. Keep it only for as long as it is Current.
+func (p *Pool) Group(login cluster.Login) *Group {
+	group := p.groups[login]
+	if group == nil {
+		group = &Group{pool: p, login: login, byAddr: map[string]*Link{}}
+		p.groups[login] = group
+	}
+	return group
+}
+
+// Current reports whether the group may still be used. It may be called on nil.
+func (g *Group) Current() bool { return g != nil && !g.retired }
+
+// To is the link to a node.
+func (g *Group) To(addr string) *Link {
+	l := g.byAddr[addr]
+	if l == nil {
+		l = &Link{group: g, addr: addr, heard: g.pool.loop.Now}
+		g.byAddr[addr] = l
+		go l.connect()
+	}
+	return l
+}
+
+// Primary is the link to the primary of one of m's shards.
+func (g *Group) Primary(m *slotmap.Map, shard int) *Link {
+	if g.view != m {
+		g.view, g.byShard = m, make([]*Link, len(m.Shards()))
+	}
+	if g.byShard[shard] == nil {
+		g.byShard[shard] = g.To(m.Shards()[shard].Primary.Addr)
+	}
+	return g.byShard[shard]
+}
+
+func (g *Group) forget(l *Link) {
+	delete(g.byAddr, l.addr)
+	g.view = nil
+}

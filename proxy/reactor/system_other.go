@@ -1,0 +1,11 @@
+//go:build !linux
+
+package reactor
+
+import "golang.org/x/sys/unix"
+
+func newPoller() (poller, error) { return &portablePoller{}, nil }
+
+func receive(fd int, p []byte) (int, error) { return unix.Read(fd, p) }
+
+func send(fd int, pieces [][]byte) (int, error) { return unix.Writev(fd, pieces) }
