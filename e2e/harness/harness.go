@@ -1,0 +1,72 @@
+// Package harness gives tests real servers, the proxy as a real process, a raw
+// client, and the means to move slots and break links.
+//
+// Whatever a function starts is stopped when its test ends, and whatever goes
+// wrong fails that test. A package that uses it needs
+//
+//	func TestMain(m *testing.M) { harness.Main(m) }
+package harness
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"testing"
+	"time"
+)
+
+// Patience bounds each wait. It is far above what an idle machine needs.
+const Patience = 90 * time.Second
+
+// Main runs a package's tests, and then stops what they shared.
+func Main(m *testing.M) {
+	status := m.Run()
+	if err := stopShared(); err != nil {
+		fmt.Fprintln(os.Stderr, "FAIL:", err)
+		status = 1
+	}
+	os.Exit(status)
+}
+
+// Eventually waits until check returns nil, and fails the test with its last
+// error if that takes longer than Patience.
+func Eventually(t testing.TB, check func() error) {
+	t.Helper()
+	must(t, poll(check))
+}
+
+// Until is Eventually for a condition, which what describes.
+func Until(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	Eventually(t, func() error {
+		if !holds() {
+			return fmt.Errorf("waited in vain until %s", what)
+		}
+		return nil
+	})
+}
+
+func poll(check func() error) error {
+	deadline := time.Now().Add(Patience)
+	for pause := time.Millisecond; ; pause = min(2*pause, 25*time.Millisecond) {
+		err := check()
+		if err == nil || time.Now().After(deadline) {
+			return err
+		}
+		time.Sleep(pause)
+	}
+}
+
+// Root is the repository's top folder.
+func Root() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(file), "..", "..")
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,91 @@
+package harness
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"testing"
+)
+
+// Migration is an open legacy migration of one slot.
+type Migration struct {
+	Slot     int
+	From, To *Node
+	cluster  *Cluster
+}
+
+// MoveSlot moves a slot and its keys by legacy migration.
+func (c *Cluster) MoveSlot(t testing.TB, slot int, to *Node) {
+	t.Helper()
+	c.BeginMigration(t, slot, to).Finish(t)
+}
+
+// BeginMigration marks a slot as importing and migrating, and moves no key yet.
+func (c *Cluster) BeginMigration(t testing.TB, slot int, to *Node) *Migration {
+	t.Helper()
+	m := &Migration{Slot: slot, From: c.Owner(t, slot), To: to, cluster: c}
+	On(t, m.To, "CLUSTER", "SETSLOT", slot, "IMPORTING", m.From.ID)
+	On(t, m.From, "CLUSTER", "SETSLOT", slot, "MIGRATING", m.To.ID)
+	return m
+}
+
+// MoveKeys moves some of the slot's keys.
+func (m *Migration) MoveKeys(t testing.TB, keys ...string) {
+	t.Helper()
+	host, port, err := net.SplitHostPort(m.To.Addr())
+	must(t, err)
+	command := []any{"MIGRATE", host, port, "", 0, Patience.Milliseconds()}
+	if password := m.cluster.Options.Password; password != "" {
+		command = append(command, "AUTH", password)
+	}
+	command = append(command, "KEYS")
+	for _, key := range keys {
+		command = append(command, key)
+	}
+	On(t, m.From, command...)
+}
+
+// Finish moves the remaining keys one by one, and hands the slot over.
+func (m *Migration) Finish(t testing.TB) {
+	t.Helper()
+	for {
+		keys, err := m.From.Client().ClusterGetKeysInSlot(context.Background(), m.Slot, 100).Result()
+		must(t, err)
+		if len(keys) == 0 {
+			break
+		}
+		for _, key := range keys {
+			m.MoveKeys(t, key)
+		}
+	}
+	On(t, m.To, "CLUSTER", "SETSLOT", m.Slot, "NODE", m.To.ID)
+	On(t, m.From, "CLUSTER", "SETSLOT", m.Slot, "NODE", m.To.ID)
+	m.cluster.awaitOwner(t, m.Slot, m.To)
+}
+
+// MoveSlotAtomically moves a slot by the engine's atomic migration.
+func (c *Cluster) MoveSlotAtomically(t testing.TB, slot int, to *Node) {
+	t.Helper()
+	from := c.Owner(t, slot)
+	if !c.Options.Engine.MovesAtomically() {
+		t.Fatalf("%s has no atomic migration", c.Options.Engine)
+	}
+	// The nodes refuse while they still tidy up after an earlier move.
+	Eventually(t, func() error {
+		if c.Options.Engine == Valkey91 {
+			return from.Client().Do(context.Background(), "CLUSTER", "MIGRATESLOTS", "SLOTSRANGE", slot, slot, "NODE", to.ID).Err()
+		}
+		return to.Client().Do(context.Background(), "CLUSTER", "MIGRATION", "IMPORT", slot, slot).Err()
+	})
+	c.awaitOwner(t, slot, to)
+}
+
+// awaitOwner waits until every node knows the slot's owner. A move that began
+// sooner could be undone by gossip about the one before.
+func (c *Cluster) awaitOwner(t testing.TB, slot int, owner *Node) {
+	t.Helper()
+	Until(t, fmt.Sprintf("all nodes know that %s owns slot %d", owner.Addr(), slot), func() bool {
+		return !slices.ContainsFunc(c.Nodes, func(n *Node) bool { return n.Up() && !entries(t, n)[owner.ID].Owns(slot) })
+	})
+}
