@@ -82,6 +82,9 @@ func (p *Policy) note(s Settings, sets settingSet) {
 	if sets&setsFrom != 0 && s.From != Primary {
 		p.usesReplicas = true
 	}
+	if sets&setsTransactions != 0 && s.Transactions == Split {
+		p.splits = true
+	}
 	if sets&setsMaxLag != 0 {
 		p.shortestLag = min(p.shortestLag, s.MaxLag)
 	}

@@ -23,6 +23,7 @@ type Policy struct {
 
 	usesReplicas  bool
 	limitsOffsets bool
+	splits        bool
 	shortestLag   time.Duration
 }
 
@@ -31,6 +32,9 @@ func (p *Policy) UsesReplicas() bool { return p.usesReplicas }
 
 // LimitsOffsets reports whether any command has a maxBitOffset below Redis's own.
 func (p *Policy) LimitsOffsets() bool { return p.limitsOffsets }
+
+// Splits reports whether any all-or-nothing write may cross slots.
+func (p *Policy) Splits() bool { return p.splits }
 
 // ShortestLag is the least maxLag that any command can have.
 func (p *Policy) ShortestLag() time.Duration { return p.shortestLag }

@@ -3,6 +3,7 @@ package cluster
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/bitspan/bitspan/internal/resp"
 )
@@ -39,4 +40,10 @@ func Unserved(slot int, cause error) resp.Error {
 		cause = errors.New(ParseBounce(reply, "").meaning(reply))
 	}
 	return resp.Error(fmt.Sprintf("ERR timed out waiting for %s, and the command changed nothing (%v)", what, cause))
+}
+
+// NotRun reports whether an error of Do or DoAll proves that the request changed nothing.
+func NotRun(err error) bool {
+	_, refused := errors.AsType[*LoginError](err)
+	return refused || strings.HasPrefix(err.Error(), "ERR timed out waiting for ") || strings.HasPrefix(err.Error(), "ERR not run, ")
 }

@@ -23,6 +23,9 @@ func Key(slot int) string {
 	return "{" + slotmap.Tag(slot) + "}" + marker + process + ":" + strconv.FormatUint(serial.Add(1), 36)
 }
 
+// Shared returns a name in the slot that is the same in every proxy.
+func Shared(slot int, name string) string { return "{" + slotmap.Tag(slot) + "}" + marker + name }
+
 // IsKey reports whether the name has the form that Key gives.
 func IsKey[K ~string | ~[]byte](name K) bool {
 	if len(name) == 0 || name[0] != '{' {

@@ -1,0 +1,191 @@
+// Package executor runs the commands that are more than forwarding: the planner's plans over several slots,
+// transactions, and whatever has a handler. It blocks its caller, and never touches a shared link.
+package executor
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/tidwall/redcon"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/policy"
+	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/proxy/scratch"
+)
+
+// Config is what an Executor works with.
+type Config struct {
+	Cluster *cluster.Cluster
+	// Turns is the proxy's one set of turns on destinations.
+	Turns *scratch.Turns
+}
+
+// Executor runs commands. Register everything before the first Run; any goroutine may use it after that.
+type Executor struct {
+	cluster *cluster.Cluster
+	turns   *scratch.Turns
+
+	handlers   map[string]client.Handler
+	describers map[string]Describer
+	annotators []func(*client.Call) []string
+	stageBitop Stager
+}
+
+// Stager prepares BITOPs of a transaction, whose ACL has been judged and whose turns have come: it reads the sources
+// outside each destination's slot. An error aborts the transaction.
+type Stager func(ctx context.Context, calls []*client.Call) (Bitops, error)
+
+// Bitops is what a Stager has prepared, in the order of its calls.
+type Bitops interface {
+	// Commands take the place of a BITOP in its destination's MULTI. There may be none.
+	Commands(i int) [][][]byte
+	// Reply makes a BITOP's reply from the replies to its Commands.
+	Reply(i int, replies []resp.Value) []byte
+	Release()
+}
+
+// New makes an Executor that has the handlers of transactions and of BITSPAN.EXPLAIN.
+func New(config Config) *Executor {
+	e := &Executor{cluster: config.Cluster, turns: config.Turns, describers: map[string]Describer{}}
+	e.handlers = map[string]client.Handler{"exec": e.exec, "watch": e.watch, "unwatch": unwatch, "bitspan.explain": e.explain}
+	return e
+}
+
+// Handle gives a command, by its [planner.Command] name, to a handler.
+func (e *Executor) Handle(name string, handler client.Handler) { e.handlers[name] = handler }
+
+// Handles reports whether a command has a handler.
+func (e *Executor) Handles(name string) bool { return e.handlers[name] != nil }
+
+// StageBitop names what prepares the BITOPs of a transaction.
+func (e *Executor) StageBitop(stage Stager) { e.stageBitop = stage }
+
+// Run runs any command. It is a [client.Handler].
+func (e *Executor) Run(ctx context.Context, call *client.Call) ([]byte, error) {
+	if handler := e.handlers[call.Command.Name]; handler != nil && call.Route.Kind != planner.Refused {
+		return handler(ctx, call)
+	}
+	return e.run(ctx, call, choose(call))
+}
+
+// Move tries once, without blocking, to move a value between two slots, if the policy and the ACL allow it. The
+// reply is null when the source of a BLMOVE or a BRPOPLPUSH is empty.
+func (e *Executor) Move(ctx context.Context, call *client.Call) ([]byte, error) {
+	return e.run(ctx, call, choose(call))
+}
+
+func statement(call *client.Call) planner.Statement {
+	return planner.Statement{Command: call.Command, Args: call.Args, Route: call.Route}
+}
+
+func splits(call *client.Call) bool { return call.Settings().Transactions == policy.Split }
+
+func choose(call *client.Call) planner.Plan { return planner.Choose(statement(call), splits(call)) }
+
+// run returns Redis's own errors as replies. Its error is a refusal, or a failure of the plan.
+func (e *Executor) run(ctx context.Context, call *client.Call, plan planner.Plan) ([]byte, error) {
+	switch plan := plan.(type) {
+	case planner.Refusal:
+		return nil, resp.Error(plan)
+	case planner.Answer:
+		if plan.Status != "" {
+			return redcon.AppendString(nil, plan.Status), nil
+		}
+		return redcon.AppendBulk(nil, plan.Bulk), nil
+	case planner.Delegate:
+		if handler := e.handlers[call.Command.Name]; handler != nil {
+			return handler(ctx, call)
+		}
+		return nil, unsupported(call)
+	case planner.Send:
+		return e.cluster.Do(ctx, e.request(call, call.Client.Login, plan.Pieces()[0], call.Command.Write))
+	}
+
+	if err := e.cluster.Judge(ctx, call.Client.Login, call.Args); err != nil {
+		return nil, err
+	}
+	switch plan := plan.(type) {
+	case planner.Scatter:
+		return e.scatter(ctx, call, plan)
+	case planner.Sets:
+		return e.sets(ctx, call, plan)
+	case planner.Gather:
+		return e.gather(ctx, call, plan)
+	case planner.Move:
+		return e.move(ctx, call, plan)
+	case planner.Spread:
+		return e.spread(ctx, call, plan)
+	case planner.FirstOf:
+		return e.firstOf(ctx, call, plan)
+	}
+	return nil, unsupported(call)
+}
+
+func unsupported(call *client.Call) error {
+	where := ""
+	if call.InTransaction {
+		where = " inside a transaction"
+	} else if call.Route.CrossSlot() {
+		where = " across slots"
+	}
+	return fmt.Errorf("bitspan does not run %s%s", call.Command.Title(), where)
+}
+
+// own is the login for the steps of a call that has been judged.
+func own(call *client.Call) cluster.Login { return cluster.Own(call.Client.Login.Proto) }
+
+func (e *Executor) request(call *client.Call, login cluster.Login, piece planner.Piece, write bool) cluster.Request {
+	request := cluster.Request{Slot: e.someSlot(piece.Slot), Login: login, Write: write, Script: call.Command.Script, Grow: call.Grow}
+	if len(piece.Commands) == 1 {
+		request.Args = piece.Commands[0]
+	} else {
+		request.Multi = piece.Commands
+	}
+	return request
+}
+
+// someSlot turns NoSlot into a slot whose owner seems to be up.
+func (e *Executor) someSlot(slot int) int {
+	if slot != planner.NoSlot {
+		return slot
+	}
+	for _, shard := range e.cluster.Map().Shards() {
+		if !shard.Primary.Failing && len(shard.Ranges) > 0 {
+			return shard.Ranges[0].First
+		}
+	}
+	return 0
+}
+
+// read runs pieces that change nothing, side by side, and returns the replies to each one's commands.
+func (e *Executor) read(ctx context.Context, call *client.Call, pieces []planner.Piece) ([][]resp.Value, error) {
+	requests := make([]cluster.Request, len(pieces))
+	for i, piece := range pieces {
+		requests[i] = e.request(call, own(call), piece, false)
+	}
+	replies := make([][]resp.Value, len(pieces))
+	for i, result := range e.cluster.DoAll(ctx, requests) {
+		if result.Err != nil {
+			return nil, result.Err
+		}
+		if replies[i] = []resp.Value{result.Reply}; requests[i].Multi != nil && result.Reply.Err() == nil {
+			replies[i] = result.Reply.Elems()
+		}
+	}
+	return replies, nil
+}
+
+// firstError returns the first of the replies that is an error, or nil.
+func firstError(replies [][]resp.Value) resp.Value {
+	for _, piece := range replies {
+		for _, reply := range piece {
+			if reply.Err() != nil {
+				return reply
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,20 @@
+-- Runs a command on copies of keys from other slots, and leaves none of them.
+-- KEYS: the copies' names, then the command's keys in this slot.
+-- ARGV: the protocol, the number of copies, an expiry and a payload for each, then the command.
+local copies, reply = tonumber(ARGV[2]), nil
+for i = 1, copies do
+  local expiry, payload = ARGV[1 + 2 * i], ARGV[2 + 2 * i]
+  if payload ~= '' then
+    local restored = redis.pcall('RESTORE', KEYS[i], expiry, payload, 'ABSTTL')
+    if restored.err then
+      reply = restored
+      break
+    end
+  end
+end
+if not reply then
+  redis.setresp(tonumber(ARGV[1]))
+  reply = redis.pcall(unpack(ARGV, 3 + 2 * copies))
+end
+redis.call('UNLINK', unpack(KEYS, 1, copies))
+return reply

@@ -1,0 +1,139 @@
+package executor
+
+import (
+	"context"
+	"slices"
+
+	"github.com/tidwall/redcon"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/cluster"
+)
+
+func (e *Executor) scatter(ctx context.Context, call *client.Call, plan planner.Scatter) ([]byte, error) {
+	var requests []cluster.Request
+	for _, piece := range plan.Pieces() {
+		requests = append(requests, e.request(call, call.Client.Login, piece, call.Command.Write))
+	}
+	var done progress
+	replies := make([][]resp.Value, len(requests))
+	for i, result := range e.cluster.DoAll(ctx, requests) {
+		replies[i] = []resp.Value{result.Reply}
+		done.note(slotName(requests[i].Slot), call.Command.Write, result)
+	}
+	if err := done.err(call.Command.Title()); err != nil {
+		return nil, err
+	}
+	return mergeParts(plan.Parts, replies), nil
+}
+
+func mergeParts(parts planner.Parts, replies [][]resp.Value) []byte {
+	if failure := firstError(replies); failure != nil {
+		return failure
+	}
+	switch parts.Merge {
+	case planner.MergeSum:
+		var sum int64
+		for _, reply := range replies {
+			sum += reply[0].Int()
+		}
+		return redcon.AppendInt(nil, sum)
+	case planner.MergeArray:
+		elements := make([][]byte, parts.Keys)
+		for i, reply := range replies {
+			for n, element := range reply[0].Elems() {
+				elements[parts.Parts[i].Positions[n]] = element
+			}
+		}
+		return array(elements)
+	default:
+		return redcon.AppendOK(nil)
+	}
+}
+
+func array(elements [][]byte) []byte {
+	return slices.Concat(append([][]byte{redcon.AppendArray(nil, len(elements))}, elements...)...)
+}
+
+// spread lets one slot go first. If that one declines or finds a syntax error, nothing has been written.
+func (e *Executor) spread(ctx context.Context, call *client.Call, plan planner.Spread) ([]byte, error) {
+	keys := make([]string, len(call.Route.Keys))
+	for i, key := range call.Route.Keys {
+		keys[i] = string(key)
+	}
+	endTurn, err := e.turns.Take(ctx, keys...)
+	if err != nil {
+		return nil, err
+	}
+	defer endTurn()
+
+	first, err := e.firstToDecline(ctx, call, plan)
+	if err != nil {
+		return nil, err
+	}
+	requests := make([]cluster.Request, len(plan.Parts))
+	for i, part := range plan.Parts {
+		requests[i] = cluster.Request{Slot: part.Slot, Login: call.Client.Login, Args: part.Args, Write: true}
+	}
+	requests[0], requests[first] = requests[first], requests[0]
+	reply, err := e.cluster.Do(ctx, requests[0])
+	if err == nil && reply.Int() != 1 {
+		return reply, nil
+	}
+	var done progress
+	done.note(slotName(requests[0].Slot), true, cluster.Result{Reply: reply, Err: err})
+	if err == nil {
+		for i, result := range e.cluster.DoAll(ctx, requests[1:]) {
+			if result.Err == nil && result.Reply.Kind() == resp.Integer && result.Reply.Int() == 0 {
+				result.Reply = resp.AppendError(nil, resp.Error("ERR another client has just created or deleted one of the keys"))
+			}
+			done.note(slotName(requests[i+1].Slot), true, result)
+		}
+	}
+	return reply, done.err(call.Command.Title())
+}
+
+// firstToDecline returns a part whose keys do not meet the condition, or 0.
+func (e *Executor) firstToDecline(ctx context.Context, call *client.Call, plan planner.Spread) (int, error) {
+	if plan.Condition == planner.Always {
+		return 0, nil
+	}
+	checks := make([]planner.Piece, len(plan.Parts))
+	for i, part := range plan.Parts {
+		checks[i] = planner.Piece{Slot: part.Slot, Commands: [][][]byte{resp.Command("EXISTS", part.Keys)}}
+	}
+	counts, err := e.read(ctx, call, checks)
+	for i, count := range counts {
+		wanted := 0
+		if plan.Condition == planner.IfAllExist {
+			wanted = len(plan.Parts[i].Keys)
+		}
+		if count[0].Err() != nil || count[0].Int() != int64(wanted) {
+			return i, count[0].Err()
+		}
+	}
+	return 0, err
+}
+
+func (e *Executor) firstOf(ctx context.Context, call *client.Call, plan planner.FirstOf) (reply []byte, err error) {
+	for _, try := range plan.Tries {
+		request := e.request(call, call.Client.Login, try, true)
+		if call.Command.Blocking {
+			// Inside MULTI it does not block.
+			request.Args, request.Multi = nil, try.Commands
+		}
+		popped, err := e.cluster.Do(ctx, request)
+		if err != nil {
+			return nil, err
+		}
+		if request.Multi != nil && popped.Err() == nil {
+			popped = popped.Elems()[0]
+		}
+		if reply = popped; !popped.IsNull() {
+			break
+		}
+	}
+	return reply, nil
+}
