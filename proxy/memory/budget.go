@@ -6,6 +6,7 @@ package memory
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -292,6 +293,17 @@ func (b *Budget) Borrow(n int64) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return len(b.queue) == 0 && b.takeShare(&b.cache, n)
+}
+
+// Lacking is how much the cache must Return before it can Borrow n. No amount
+// is enough while a plan waits.
+func (b *Budget) Lacking(n int64) int64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.queue) > 0 {
+		return math.MaxInt64
+	}
+	return b.shortfall(n)
 }
 
 // Return gives back bytes that Borrow counted.

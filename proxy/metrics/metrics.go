@@ -21,6 +21,10 @@ var (
 		"direction", "fetched", "stored")
 	CacheLookups = counters("bitspan_cache_lookups_total", "Look-ups in the cache of bitmap sources.",
 		"result", "hit", "miss")
+	CacheDrops = counters("bitspan_cache_drops_total", "Values that left the cache of bitmap sources.",
+		"reason", "changed", "evicted")
+	Pushdowns = counters("bitspan_pushdowns_total", "Groups of BITOP sources that a shard was asked to combine.",
+		"result", "ok", "declined")
 	PolicyReloads = counters("bitspan_policy_reloads_total", "Changes of the policy file.",
 		"result", "ok", "error")
 

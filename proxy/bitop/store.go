@@ -1,0 +1,168 @@
+package bitop
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/tidwall/redcon"
+
+	"github.com/bitspan/bitspan/internal/bitmap"
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/proxy/memory"
+	"github.com/bitspan/bitspan/proxy/metrics"
+	"github.com/bitspan/bitspan/proxy/scratch"
+)
+
+var (
+	storedBytes = metrics.PlanBytes.WithLabelValues("stored")
+
+	// errSlotOpen is a slot in a key-by-key migration, where neither node takes
+	// a new temporary key together with the destination.
+	errSlotOpen = errors.New("the slot is being migrated")
+	errConflict = errors.New("its slot is half migrated, and other clients keep writing the destination")
+)
+
+// write is the commands that store a BITOP whose sources have been combined.
+type write struct {
+	planner.Stores
+	// length is that of the result, if the proxy has worked it out.
+	length int
+}
+
+func newWrite(plan *planner.Bitop, q *query) write {
+	if plan.OnShard() {
+		return write{Stores: plan.StoreOnShard(q.values, func() []byte { return []byte(scratch.Key(plan.Slot)) })}
+	}
+	operands := q.operands(&plan.Formula, nil)
+	result := operands[0]
+	if op := bitmap.Op(plan.Op); !op.IsIdentity(len(operands)) {
+		result = op.Apply(result, operands)
+	}
+	return write{plan.StoreResult(result), len(result)}
+}
+
+// reply gives the BITOP's reply, from those to the write's commands.
+func (w write) reply(replies []resp.Value) []byte {
+	if answer := replies[w.Answer]; w.FromShard || answer.Err() != nil {
+		return answer
+	}
+	return redcon.AppendInt(nil, int64(w.length))
+}
+
+// try runs the write once, as one command if it can. It returns a nil reply if a WATCH stopped it.
+func (w write) try(conn *cluster.Conn, target cluster.Target, watched bool) ([]byte, error) {
+	request := cluster.Request{Multi: w.Commands, Write: true}
+	if len(w.Commands) == 1 && !watched {
+		request.Args = w.Commands[0]
+	}
+	w.count()
+	reply, err := conn.Try(request, target.Asking)
+	switch {
+	case err != nil || reply.IsNull():
+		return nil, err
+	case reply.Err() != nil:
+		// The client sent no MULTI, and gets the cause alone.
+		return nil, resp.Error(strings.TrimPrefix(reply.Text(), "EXECABORT Transaction discarded because of: "))
+	case request.Args != nil:
+		return w.reply([]resp.Value{reply}), nil
+	}
+	return w.reply(reply.Elems()), nil
+}
+
+func (w write) count() {
+	for _, args := range w.Commands {
+		if string(args[0]) == "SET" {
+			storedBytes.Add(float64(len(args[2])))
+		}
+	}
+}
+
+// onPrimary lends try a link to whichever node has the slot.
+func (r *runner) onPrimary(ctx context.Context, slot int, try func(*cluster.Conn, cluster.Target) error) error {
+	return r.Cluster.OnSlot(ctx, slot, func(target cluster.Target) error {
+		conn, err := r.Cluster.Borrow(ctx, target.Addr, cluster.Own(resp.RESP3))
+		if err != nil {
+			return err
+		}
+		defer conn.Release()
+		return try(conn, target)
+	})
+}
+
+func (r *runner) store(ctx context.Context, plan *planner.Bitop, w write) (reply []byte, err error) {
+	err = r.onPrimary(ctx, plan.Slot, func(conn *cluster.Conn, target cluster.Target) (err error) {
+		reply, err = w.try(conn, target, false)
+		if refusal, ok := errors.AsType[resp.Error](err); ok && w.FromShard {
+			if cluster.ParseBounce(refusal, target.Addr).Kind == cluster.Ask || strings.Contains(string(refusal), "TRYAGAIN") {
+				return errSlotOpen
+			}
+		}
+		return err
+	})
+	return reply, err
+}
+
+// storeWatched finishes a formula whose only key is the destination, without a
+// temporary key: it reads the destination, and replaces it if nobody else has.
+func (r *runner) storeWatched(ctx context.Context, plan *planner.Bitop, q *query) (reply []byte, err error) {
+	deadline := time.Now().Add(r.Cluster.Timeout())
+	err = r.onPrimary(ctx, plan.Slot, func(conn *cluster.Conn, target cluster.Target) (err error) {
+		for reply == nil && err == nil {
+			if reply, err = r.replace(conn, target, plan, q); reply == nil && err == nil && time.Now().After(deadline) {
+				return cluster.Unserved(plan.Slot, errConflict)
+			}
+		}
+		if err != nil {
+			conn.Close() // it may still be watching
+		}
+		return err
+	})
+	return reply, err
+}
+
+func (r *runner) replace(conn *cluster.Conn, target cluster.Target, plan *planner.Bitop, q *query) ([]byte, error) {
+	at := place{asking: target.Asking}
+	at.send(conn, []byte("WATCH"), plan.Destination)
+	at.send(conn, get, plan.Destination)
+	if err := conn.Flush(); err != nil {
+		return nil, conn.Fail(err)
+	}
+	var (
+		length int
+		other  resp.Value
+		err    error
+	)
+	for range 2 {
+		if length, other, err = at.receive(conn); err != nil {
+			return nil, err
+		} else if other.Err() != nil {
+			return nil, other.Err()
+		}
+	}
+
+	size := max(length, bitmap.Longest(q.operands(&plan.Formula, nil)))
+	if !r.Budget.Charge(memory.Footprint(size)) {
+		return nil, resp.Error("ERR the destination's slot is half migrated, and the proxy has no memory free to read the destination; " +
+			"finish the migration, or raise --memory")
+	}
+	defer r.Budget.Refund(memory.Footprint(size))
+	buffer, err := r.Budget.Alloc(size)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Budget.Free(buffer)
+	if _, err = io.ReadFull(conn, buffer[:length]); err == nil && other == nil {
+		err = conn.EndBulk()
+	}
+	if err != nil {
+		return nil, conn.Fail(err)
+	}
+	fetchedBytes.Add(float64(length))
+	result := bitmap.Op(plan.Op).Apply(buffer, q.operands(&plan.Formula, buffer[:length]))
+	return write{plan.StoreResult(result), len(result)}.try(conn, target, true)
+}

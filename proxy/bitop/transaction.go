@@ -1,0 +1,63 @@
+package bitop
+
+import (
+	"context"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/executor"
+)
+
+// prepared is the BITOPs of one transaction, as commands for their destinations' slots.
+type prepared struct {
+	workspace *workspace
+	writes    []write
+	// failures has the error of each BITOP that has failed already.
+	failures []error
+}
+
+// prepare reads the sources that are outside each BITOP's destination slot.
+// Those inside stay there, and so show the transaction's earlier writes. The
+// caller has had the BITOPs judged, holds their turns, and must call Release.
+func (r *runner) prepare(ctx context.Context, bitops []*client.Call) (executor.Bitops, error) {
+	p := &prepared{workspace: r.newWorkspace(), writes: make([]write, len(bitops)), failures: make([]error, len(bitops))}
+	plans, queries := make([]*planner.Bitop, len(bitops)), make([]*query, len(bitops))
+	for i, call := range bitops {
+		var refusal planner.Refusal
+		queries[i] = &query{}
+		if plans[i], refusal = planner.PlanBitop(call.Args, planner.SlotStays); refusal != "" {
+			p.failures[i] = resp.Error(refusal)
+		} else {
+			queries[i].combines = plans[i].Combines
+		}
+	}
+	if err := r.compute(ctx, p.workspace, storing(func() error { return nil }), queries...); err != nil {
+		p.Release()
+		return nil, err
+	}
+	for i, q := range queries {
+		if q.failure != nil {
+			p.failures[i] = q.failure
+		} else if plans[i] != nil {
+			p.writes[i] = newWrite(plans[i], q)
+			p.writes[i].count()
+		}
+	}
+	return p, nil
+}
+
+// Commands take the place of the i-th BITOP in a MULTI of the proxy's own user.
+// There are none if it has failed already. They are valid until Release.
+func (p *prepared) Commands(i int) [][][]byte { return p.writes[i].Commands }
+
+// Reply is the i-th BITOP's reply, given those to its Commands.
+func (p *prepared) Reply(i int, replies []resp.Value) []byte {
+	if p.failures[i] != nil {
+		return resp.AppendError(nil, p.failures[i])
+	}
+	return p.writes[i].reply(replies)
+}
+
+// Release gives back the memory of the commands.
+func (p *prepared) Release() { p.workspace.release() }
