@@ -132,6 +132,21 @@ func (q *Queue) Pieces(pieces [][]byte) [][]byte {
 	return pieces
 }
 
+// Join makes Front longer, by putting the first two slices together, and returns it.
+func (q *Queue) Join() []byte {
+	first, second := q.head, q.head.next
+	if second != nil {
+		both := Get(len(first.B) - first.read + len(second.B) - second.read)
+		both.B, both.next = append(append(both.B, first.B[first.read:]...), second.B[second.read:]...), second.next
+		if q.head = both; q.tail == second {
+			q.tail = both
+		}
+		first.Free()
+		second.Free()
+	}
+	return q.Front()
+}
+
 // Bytes is the whole queue in one slice, which is valid until the queue changes.
 func (q *Queue) Bytes() []byte {
 	if q.head == q.tail {
@@ -141,8 +156,7 @@ func (q *Queue) Bytes() []byte {
 	for chunk := q.head; chunk != nil; chunk = chunk.next {
 		whole.B = append(whole.B, chunk.B[chunk.read:]...)
 	}
-	q.Reset()
-	q.dropSpare()
+	q.Release()
 	*q = Queue{head: whole, tail: whole, size: len(whole.B)}
 	return whole.B
 }
@@ -172,4 +186,10 @@ func (q *Queue) Reset() {
 	if q.size > 0 {
 		q.Discard(q.size)
 	}
+}
+
+// Release is Reset, but keeps no small chunk for the next bytes.
+func (q *Queue) Release() {
+	q.Reset()
+	q.dropSpare()
 }

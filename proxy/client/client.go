@@ -11,6 +11,9 @@ import (
 	"github.com/bitspan/bitspan/proxy/cluster"
 )
 
+// ErrNoAuth is the reply to a client that has to log in first.
+const ErrNoAuth = resp.Error("NOAUTH Authentication required.")
+
 // Conn is a client's connection. Any goroutine may use it, also after it has closed, and no call blocks.
 type Conn interface {
 	// Push sends a message that no command asked for. It goes after the replies to forwarded commands that were
@@ -35,6 +38,8 @@ type Client struct {
 
 	// Login is what the client's commands run under on a node.
 	Login cluster.Login
+	// LoggedIn says that Redis has accepted that login.
+	LoggedIn bool
 	// Subscriptions counts channels, patterns and sharded channels. While it is above 0, the session allows a RESP2
 	// client only the commands that Redis does.
 	Subscriptions int

@@ -70,9 +70,6 @@ type Cluster struct {
 	deposed deposed
 	// lastAnswered is the shard that Any asks first.
 	lastAnswered atomic.Int64
-
-	// Redirects counts the replies that sent a command elsewhere or to later, by kind.
-	Redirects [bounceKinds]atomic.Uint64
 }
 
 // New makes a Cluster. It dials nothing yet.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/metrics"
 )
 
 // LinkError is a link that could not be made, or that broke. OnSlot tries again after one, so whoever has sent a write
@@ -27,11 +28,18 @@ var ErrNoOwner = errors.New("no node owns it")
 
 // UnknownOutcome is the reply to a write that was sent and not answered.
 func UnknownOutcome(cause error) resp.Error {
-	return resp.Error(fmt.Sprintf("ERR the command may or may not have run, and was not sent again (%v)", cause))
+	metrics.Errors.WithLabelValues("unknown_outcome").Inc()
+	return resp.Error(fmt.Sprintf("ERR the command %s, and was not sent again (%v)", mayHaveRun, cause))
 }
+
+const mayHaveRun = "may or may not have run"
+
+// MayHaveRun reports whether err is, or quotes, an UnknownOutcome.
+func MayHaveRun(err error) bool { return err != nil && strings.Contains(err.Error(), mayHaveRun) }
 
 // Unserved is the reply to a command that changed nothing, and for which the time to try again is over.
 func Unserved(slot int, cause error) resp.Error {
+	metrics.Errors.WithLabelValues("unavailable").Inc()
 	what := "the cluster"
 	if slot >= 0 {
 		what = fmt.Sprintf("slot %d", slot)

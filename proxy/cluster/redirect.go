@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/metrics"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -21,7 +22,6 @@ const (
 	Moved               // the slot has another owner
 	Ask                 // this once, ask the node that is importing the slot
 	Later               // nobody can serve it just now
-	bounceKinds
 )
 
 // Bounce is an error reply that is meant for the proxy, and never for its client.
@@ -104,7 +104,7 @@ type Target struct {
 // A script can make up any reply. A redirect of one therefore changes no map, and leads only to a known node: the
 // caller's password goes wherever it points.
 func (c *Cluster) Follow(bounce Bounce, script bool) Target {
-	c.Redirects[bounce.Kind].Add(1)
+	metrics.Redirects.WithLabelValues([...]string{Moved: "moved", Ask: "ask", Later: "tryagain"}[bounce.Kind]).Inc()
 	switch {
 	case bounce.Kind == Later || script && !c.known(bounce.Addr):
 		c.Suspect()

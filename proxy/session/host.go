@@ -1,0 +1,135 @@
+// Package session serves clients from an event loop. It forwards what it can over shared links, keeps each client's
+// commands and replies in order, and hands every other command to a handler. It never blocks its loop.
+//
+// A command is framed (input.go), interpreted (interpret.go), queued as a request (request.go), sent when the order
+// allows (dispatch.go), sent again if a node turned it down (recovery.go), and answered (reply.go).
+package session
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/proxy/link"
+	"github.com/bitspan/bitspan/proxy/memory"
+	"github.com/bitspan/bitspan/proxy/reactor"
+	"github.com/bitspan/bitspan/proxy/routing"
+)
+
+const (
+	linkCheckInterval    = 50 * time.Millisecond
+	sessionCheckInterval = 500 * time.Millisecond
+)
+
+// Config is what all sessions share.
+type Config struct {
+	Nodes      *cluster.Cluster
+	Router     *routing.Router
+	Memory     *memory.Budget
+	Clients    *client.Registry
+	MaxClients int
+	Logger     *slog.Logger
+
+	// Table gives the command table, or nil while it is not known.
+	Table func() *planner.Table
+	// Admit waits for the table, and logs in a client that has sent no AUTH, if Redis allows that.
+	Admit func(context.Context, *client.Client) error
+	// Run runs every command that a session does not.
+	Run client.Handler
+}
+
+// Host is one event loop, with its sessions and its shared links. Its exported methods are for other goroutines.
+type Host struct {
+	Config
+	ctx      context.Context
+	loop     *reactor.Loop
+	links    *link.Pool
+	sessions map[*Session]struct{}
+	// helpers are the goroutines that work for sessions.
+	helpers sync.WaitGroup
+
+	// Scratch space for one command at a time.
+	keys     [][]byte
+	reframer resp.Framer
+
+	linkCount atomic.Int64
+}
+
+// NewHost makes a host that runs until ctx ends.
+func NewHost(ctx context.Context, config Config) (*Host, error) {
+	loop, err := reactor.New()
+	if err != nil {
+		return nil, err
+	}
+	return &Host{
+		Config: config, ctx: ctx, loop: loop,
+		links: link.NewPool(ctx, loop, config.Nodes), sessions: map[*Session]struct{}{},
+	}, nil
+}
+
+// Serve turns the loop. When the host's context ends it closes every client, and waits for their handlers.
+func (h *Host) Serve() error {
+	defer h.helpers.Wait()
+	defer context.AfterFunc(h.ctx, func() { h.loop.Post(h.stop) })()
+	h.every(linkCheckInterval, func() { h.linkCount.Store(int64(h.links.Check())) })
+	h.every(sessionCheckInterval, h.checkSessions)
+	return h.loop.Run()
+}
+
+func (h *Host) every(interval time.Duration, f func()) {
+	h.loop.After(interval, func() {
+		f()
+		h.every(interval, f)
+	})
+}
+
+func (h *Host) checkSessions() {
+	tight := h.Memory.Tight()
+	for s := range h.sessions {
+		s.closeIfStuck(tight)
+	}
+	// They point into the last command, which may be huge.
+	h.keys = nil
+	h.reframer.Release()
+}
+
+func (h *Host) stop() {
+	for s := range h.sessions {
+		s.close()
+	}
+	h.loop.Stop()
+}
+
+// Links is the number of the host's shared links.
+func (h *Host) Links() int { return int(h.linkCount.Load()) }
+
+// Adopt starts a session for a new client.
+func (h *Host) Adopt(socket *reactor.Socket, addr, localAddr string) {
+	if !h.loop.Post(func() { h.start(socket, addr, localAddr) }) {
+		socket.Close()
+	}
+}
+
+// Drain closes each client between two commands, at instants that are spread over the given time so that they do not
+// all reconnect at once. One that is never idle is then given no further command.
+func (h *Host) Drain(over time.Duration) {
+	h.loop.Post(func() {
+		turn, step := time.Duration(0), over/time.Duration(len(h.sessions)+1)
+		for s := range h.sessions {
+			h.loop.After(turn, s.leave)
+			turn += step
+		}
+		h.loop.After(over, func() {
+			for s := range h.sessions {
+				s.leave()
+				s.closing = true
+			}
+		})
+	})
+}

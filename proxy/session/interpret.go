@@ -1,0 +1,132 @@
+package session
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/policy"
+	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/metrics"
+)
+
+// interpret acts on one command, whose bytes are valid only during the call. It reports false if the command has to be
+// offered again, once the task that it has begun is over.
+func (s *Session) interpret(frame resp.Request) bool {
+	s.silent = s.repliesOff || s.skipReply
+	table := s.host.Table()
+	if table == nil {
+		return s.turnAway(nil)
+	}
+	command, refusal := table.Lookup(frame.Args)
+	switch {
+	case command == nil && (planner.Is(frame.Args[0], "post") || planner.Is(frame.Args[0], "host:")):
+		// A web page can make a browser send HTTP here, and the lines of its body would run as commands.
+		s.host.Logger.Warn("closing a client that speaks HTTP", "addr", s.client.Addr)
+		s.closing = true
+	case refusal != "":
+		s.refuse(command, resp.Error(refusal))
+	case !s.client.LoggedIn && !command.NoAuth:
+		return s.turnAway(command)
+	case s.client.Subscriptions > 0 && s.client.Login.Proto == resp.RESP2 && !forSubscribers(command):
+		s.refuse(command, resp.Error(fmt.Sprintf("ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / "+
+			"PING / QUIT / RESET are allowed in this context", command.Name)))
+	default:
+		if !s.route(table, command, frame) {
+			return false
+		}
+	}
+	s.endCommand(command)
+	return true
+}
+
+func forSubscribers(command *planner.Command) bool {
+	return strings.HasSuffix(command.Name, "subscribe") || command.Name == "ping" || command.Name == "quit" || command.Name == "reset"
+}
+
+// turnAway deals with a command from a client that is not logged in.
+func (s *Session) turnAway(command *planner.Command) bool {
+	if s.refused == nil {
+		s.admit()
+		return false
+	}
+	s.refuse(command, s.refused)
+	s.endCommand(command)
+	return true
+}
+
+func (s *Session) route(table *planner.Table, command *planner.Command, frame resp.Request) bool {
+	route := command.Route(frame.Args, s.host.keys)
+	s.host.keys = route.Keys
+	rules := s.host.Router.Policy()
+	if route.Kind == planner.Refused {
+		s.refuse(command, resp.Error(route.Refusal))
+		return true
+	}
+	if rules.LimitsOffsets() && command.Write {
+		limit := rules.Decide(s.client.Login.Identity.Name(), command.Name, route.Keys).MaxBitOffset
+		if refusal := command.CheckBitOffset(frame.Args, limit); refusal != "" {
+			metrics.Errors.WithLabelValues("bit_offset").Inc()
+			s.refuse(command, resp.Error(refusal))
+			return true
+		}
+	}
+
+	switch {
+	case s.tx != nil && command.NoMulti:
+		s.refuse(command, resp.Error("ERR Command not allowed inside a transaction"))
+	case s.tx != nil && !endsQueueing(command):
+		s.queueCall(table, command, frame)
+	case s.deaf && command.ReadOnly:
+	case route.Kind == planner.Forward:
+		s.forward(command, route, frame.Wire, rules)
+	case route.Kind == planner.Split:
+		s.splitUp(command, route, frame, rules)
+	case route.Kind == planner.Local:
+		return s.local(table, command, frame)
+	default:
+		s.hand(s.newCall(table, command, frame))
+	}
+	return true
+}
+
+// forward is the fast path.
+func (s *Session) forward(command *planner.Command, route planner.Route, wire []byte, rules *policy.Policy) {
+	r := s.enqueue(command)
+	r.slot, r.write, r.opaque = route.Slot, command.Write, command.Script && command.Write
+	r.keep(wire)
+	if len(route.Keys) > 1 || rules.UsesReplicas() {
+		r.hashKeys(route.Keys)
+		r.reading = s.readingFor(command, route.Keys, rules)
+	}
+	if s.client.Tracking.Mode != client.TrackingOff {
+		s.track(r, command, route.Keys)
+	}
+}
+
+// refuse answers a command that will not run. As on Redis, that dooms the transaction that it was meant for.
+func (s *Session) refuse(command *planner.Command, err error) {
+	if command != nil && command.Name == "exec" {
+		reason := bytes.TrimPrefix(resp.Value(resp.AppendError(nil, err)).Bytes(), []byte("ERR "))
+		s.discard(resp.AppendError(nil, resp.Error("EXECABORT Transaction discarded because of: "+string(reason))))
+		return
+	}
+	if s.tx != nil {
+		s.tx.doomed = true
+	}
+	s.replyError(err)
+}
+
+func (s *Session) replyError(err error) { s.enqueue(nil).fail(err) }
+
+// replyWith answers the command that is being interpreted.
+func (s *Session) replyWith(reply []byte) {
+	r := s.enqueue(nil)
+	r.setReply(reply)
+	r.finish()
+}
+
+var errSyntax = errors.New("syntax error")

@@ -1,0 +1,66 @@
+package session
+
+import (
+	"context"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/proxy/link"
+)
+
+// probe is a question of the proxy's own, with a short answer. It has no place in the order of a session's requests.
+type probe struct {
+	reply []byte
+	// done gets nil if the link failed.
+	done func(resp.Value)
+}
+
+func ask(to *link.Link, wire []byte, done func(resp.Value)) {
+	to.Send(&probe{done: done}, wire, 0, false)
+}
+
+func (p *probe) Receive(piece []byte, last bool, _ resp.Error) {
+	if p.reply = append(p.reply, piece...); last {
+		p.done(p.reply)
+	}
+}
+
+func (p *probe) Lost(error) { p.done(nil) }
+
+// consult holds a request back until a node has judged a question about it, which changes nothing and which the garbage
+// collector looks after. It asks the slot's owner over a shared link, and any node that answers if that one does not.
+func (s *Session) consult(r *request, login cluster.Login, slot int, question []byte, verdict func(resp.Value) error) {
+	host, open := s.host, r.gate()
+	askAny := func() {
+		host.helpers.Go(func() {
+			err := judgeAnywhere(host.ctx, host.Nodes, login, question, verdict)
+			host.loop.Post(func() { open(err) })
+		})
+	}
+	view := host.Nodes.Map()
+	shard := view.Owner(max(slot, 0))
+	if shard < 0 {
+		askAny()
+		return
+	}
+	to := host.links.Group(login).Primary(view, shard)
+	if to.Suspect() {
+		askAny()
+		return
+	}
+	ask(to, question, func(reply resp.Value) {
+		if reply != nil {
+			open(verdict(reply))
+		} else if !s.closed {
+			askAny()
+		}
+	})
+}
+
+func judgeAnywhere(ctx context.Context, nodes *cluster.Cluster, login cluster.Login, question []byte, verdict func(resp.Value) error) error {
+	replies, err := nodes.Any(ctx, login, reframe(new(resp.Framer), question).Args)
+	if err != nil {
+		return err
+	}
+	return verdict(replies[0])
+}

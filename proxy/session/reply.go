@@ -1,0 +1,155 @@
+package session
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/proxy/routing"
+)
+
+const (
+	// maxBounce is a size that no redirect exceeds.
+	maxBounce = 1 << 10
+	// flushAt is the size from which replies are written without waiting for the rest of their batch.
+	flushAt = 32 << 10
+)
+
+// Receive takes a piece of the request's reply from its link. Nothing reaches the client before the reply is whole, so
+// that a link which breaks half way costs it no more than that command.
+func (r *request) Receive(piece []byte, last bool, early resp.Error) {
+	s := r.session
+	if s.closed {
+		if last {
+			r.stamp(s.host.Router.Wrote)
+		}
+		return
+	}
+	whole := last && r.reply.Len() == 0 && r.dropped == 0
+	if whole && r == s.head && resp.Kind(piece[0]) != resp.SimpleError && r.split == nil && !r.onReplica && !r.silent {
+		s.socket.Out.Append(piece)
+		s.answered(r, len(piece))
+		return
+	}
+
+	if r.dropped > 0 || len(piece) > maxBounce && !s.room(len(piece)) {
+		r.dropped += r.reply.Len() + len(piece)
+		r.setReply(nil)
+	} else {
+		r.reply.Append(piece)
+		s.heldBytes += len(piece)
+	}
+	switch {
+	case !last:
+	case r.dropped > 0:
+		s.droppedReply(r)
+	case resp.Kind(r.reply.Front()[0]) == resp.SimpleError && r.reply.Len() <= maxBounce && s.bounce(r, early):
+	case r.onReplica:
+		s.checkReplicaReply(r)
+	default:
+		s.answered(r, r.reply.Len())
+	}
+}
+
+func (s *Session) answered(r *request, size int) {
+	s.landed(r)
+	r.stamp(s.host.Router.Wrote)
+	r.ran, s.cautious = true, false
+	r.finish()
+	s.adaptWindow(size)
+}
+
+// stamp tells the router of a write, so that no replica serves its keys before it has it.
+func (r *request) stamp(wrote func(hashes []uint64)) {
+	if !r.write || !r.session.host.Router.Policy().UsesReplicas() || r.command.Class == planner.ClassPubSub {
+		return
+	}
+	hashes := r.keyHashes()
+	if r.opaque && r.slot != planner.NoSlot {
+		hashes = []uint64{routing.HashSlot(r.slot)}
+	}
+	wrote(hashes)
+}
+
+// droppedReply deals with a reply that there was no memory for. A read waits for others to give some back.
+func (s *Session) droppedReply(r *request) {
+	size := r.dropped
+	r.dropped = 0
+	err := fmt.Errorf("its reply of %d bytes does not fit in the proxy's memory; see --memory", size)
+	if r.write || int64(size) > s.host.Memory.Capacity() {
+		r.setReply(resp.AppendError(nil, fmt.Errorf("the command ran, but %w", err)))
+		s.answered(r, size)
+		return
+	}
+	s.landed(r)
+	s.adaptWindow(size)
+	s.retryLater(r, err)
+}
+
+// Lost deals with a request whose link has failed.
+func (r *request) Lost(err error) {
+	s := r.session
+	broken, _ := errors.AsType[*cluster.LinkError](err)
+	unknown := broken != nil && broken.Sent && r.write
+	if unknown {
+		r.stamp(s.host.Router.MayHaveWritten)
+	}
+	if s.closed {
+		return
+	}
+	s.landed(r)
+	r.dropped = 0
+	if r.slot == planner.NoSlot && s.inFlight == s.keyed {
+		s.home++
+	}
+	switch refused, _ := errors.AsType[*cluster.LoginError](err); {
+	case r.onReplica:
+		s.replicaLost(r, refused != nil)
+	case refused != nil:
+		// Redis closes the connections of a user that is gone. The client can log in afresh.
+		r.fail(refused.Reply)
+		s.closing = true
+	case unknown:
+		r.ran = true
+		s.expired(r, err)
+		r.fail(cluster.UnknownOutcome(err))
+	default:
+		s.retryLater(r, err)
+	}
+}
+
+// deliver moves the replies that are due to the socket.
+func (s *Session) deliver() {
+	for r := s.head; r != nil && r.state == done; r = s.head {
+		if r.split != nil && r.split.left > 0 {
+			return
+		}
+		s.delivered = r.arrived
+		if r.split != nil {
+			s.merge(r.split)
+			continue
+		}
+		s.heldBytes -= r.reply.Len()
+		if r.silent {
+			r.reply.Reset()
+		} else if r.reply.Len() > 0 {
+			s.socket.Out.Take(&r.reply)
+		}
+		s.pop()
+	}
+}
+
+// flush writes the replies. Those to one batch of commands come from several shards, and are written together.
+func (s *Session) flush() {
+	switch unwritten := s.socket.Out.Len(); {
+	case unwritten == 0:
+	case s.deaf:
+		s.socket.Out.Reset()
+	case unwritten < flushAt && s.head != nil && s.head.arrived.Equal(s.delivered):
+		s.socket.FlushSoon()
+	default:
+		s.socket.Flush()
+	}
+}

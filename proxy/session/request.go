@@ -1,0 +1,214 @@
+package session
+
+import (
+	"sync"
+	"time"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/policy"
+	"github.com/bitspan/bitspan/proxy/buffer"
+	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/proxy/routing"
+)
+
+type state uint8
+
+const (
+	waiting state = iota // to be sent, for the first time or again
+	sent
+	done // its reply is ready
+)
+
+// request is a place in the order of a session's replies, and usually something to send to one node for it: a command,
+// one slot's part of a command, or a whole transaction.
+type request struct {
+	session *Session
+	next    *request
+	state   state
+	arrived time.Time
+	silent  bool // CLIENT REPLY has turned its reply off
+	reply   buffer.Queue
+
+	command  *planner.Command
+	slot     int
+	wire     []byte
+	chunk    *buffer.Chunk // holds wire, unless the garbage collector does
+	preludes int
+	write    bool
+	// opaque marks a write by a script, which may touch any key of its slot.
+	opaque bool
+	// hashes stand for its keys. Use keyHashes.
+	hashes []uint64
+	// manyKeys marks one that can get TRYAGAIN while a later one on one of its keys runs.
+	manyKeys bool
+	split    *split
+	tx       *transaction
+
+	// gates counts the questions to be answered before it is sent, and refusal is the first "no".
+	gates   int
+	refusal error
+
+	attempt
+	reading
+}
+
+// attempt is what is known of a request's way to its node.
+type attempt struct {
+	addr string
+	// guarded says that it is counted among the session's hazards.
+	guarded bool
+	// dropped is the size of a reply that there was no memory for.
+	dropped int
+	// ran says that a node has run it, or may have.
+	ran bool
+
+	// bounced is why it has to be sent again, and detour is where to, if not to the slot's owner.
+	bounced  error
+	detour   cluster.Target
+	detoured time.Time
+	hops     int
+}
+
+// reading is the state of a read that the policy may give to a replica.
+type reading struct {
+	settings  policy.Settings
+	mayUse    bool // a replica
+	onReplica bool
+	// since is when it began to wait for a fresh replica.
+	since time.Time
+}
+
+var requests = sync.Pool{New: func() any { return new(request) }}
+
+// queue is a session's requests, in the order of their replies.
+type queue struct {
+	head, tail *request
+	// cursor is the first request that dispatch has not got past.
+	cursor             *request
+	requests, commands int
+	// delivered is when the last request to be answered had arrived.
+	delivered time.Time
+}
+
+// enqueue adds a request that is waiting.
+func (s *Session) enqueue(command *planner.Command) *request {
+	r := requests.Get().(*request)
+	r.session, r.command, r.arrived, r.silent = s, command, s.host.loop.Now, s.silent
+	if s.tail == nil {
+		s.head = r
+	} else {
+		s.tail.next = r
+	}
+	if s.tail = r; s.cursor == nil {
+		s.cursor = r
+	}
+	s.requests++
+	s.commands++
+	return r
+}
+
+// pop ends the life of the first request, and keeps its small buffers for the next.
+func (s *Session) pop() {
+	r := s.head
+	if s.head = r.next; s.head == nil {
+		s.tail = nil
+	}
+	if s.cursor == r {
+		s.cursor = r.next
+	}
+	s.requests--
+	s.commands--
+	s.wireBytes -= len(r.wire)
+
+	chunk, reply, hashes := r.chunk, r.reply, r.hashes[:0]
+	if chunk != nil && !chunk.Small() {
+		chunk.Free()
+		chunk = nil
+	}
+	if cap(hashes) > 16 {
+		hashes = nil
+	}
+	*r = request{}
+	r.chunk, r.reply, r.hashes = chunk, reply, hashes
+	requests.Put(r)
+}
+
+// space is an empty slice with room for size bytes, for carry.
+func (r *request) space(size int) []byte {
+	if r.chunk == nil || cap(r.chunk.B) < size {
+		r.chunk.Free()
+		r.chunk = buffer.Get(size)
+	}
+	return r.chunk.B[:0]
+}
+
+// carry says what to send.
+func (r *request) carry(wire []byte) {
+	r.wire = wire
+	r.session.wireBytes += len(wire)
+}
+
+// keep says to send the command that is being interpreted.
+func (r *request) keep(wire []byte) {
+	if lent := r.session.lend(wire); lent != nil {
+		r.chunk.Free()
+		r.chunk = lent
+		r.carry(wire)
+	} else {
+		r.carry(append(r.space(len(wire)), wire...))
+	}
+}
+
+// keyHashes stands for the request's keys. Most requests never need them, so a lone command's are found late.
+func (r *request) keyHashes() []uint64 {
+	if len(r.hashes) == 0 && r.slot != planner.NoSlot {
+		host := r.session.host
+		var room [1][]byte
+		r.hashKeys(r.command.Route(reframe(&host.reframer, r.wire).Args, room[:0]).Keys)
+	}
+	return r.hashes
+}
+
+func (r *request) hashKeys(keys [][]byte) {
+	r.hashes = appendHashes(r.hashes, keys)
+	r.manyKeys = len(r.hashes) > 1
+}
+
+func appendHashes(hashes []uint64, keys [][]byte) []uint64 {
+	for _, key := range keys {
+		hashes = append(hashes, routing.Hash(key))
+	}
+	return hashes
+}
+
+// setReply replaces whatever of a reply has come.
+func (r *request) setReply(reply []byte) {
+	r.session.heldBytes += len(reply) - r.reply.Len()
+	r.reply.Reset()
+	r.reply.Append(reply)
+}
+
+// fail makes an error the request's reply.
+func (r *request) fail(err error) {
+	r.setReply(resp.AppendError(nil, err))
+	r.finish()
+}
+
+func (r *request) finish() {
+	r.state, r.bounced = done, nil
+	if r.split != nil {
+		r.split.left--
+	}
+}
+
+// gate holds the request back until open is called, on the loop.
+func (r *request) gate() (open func(error)) {
+	r.gates++
+	return func(err error) {
+		if r.gates--; r.refusal == nil {
+			r.refusal = err
+		}
+		r.session.wake()
+	}
+}

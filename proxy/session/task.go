@@ -1,0 +1,174 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"runtime/debug"
+	"sync/atomic"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/proxy/routing"
+)
+
+var (
+	errPanic        = errors.New("internal error in the proxy, so the command may or may not have run; see its log")
+	errNoRoomToWork = resp.Error("ERR the command needs more of the proxy's memory than is free just now; see --memory")
+)
+
+// task is work for a session that may wait, and so runs on a goroutine. It starts when the session's earlier commands
+// have been answered, and later ones wait for it. While it runs it owns the session's client.
+type task struct {
+	run func(context.Context) (reply []byte, err error)
+	// then, if not nil, is called on the loop afterwards.
+	then func()
+	// call is the command that it runs, if any.
+	call  *client.Call
+	bytes int
+
+	running, blocking, silent bool
+	// grown is the memory that the handler has asked for.
+	grown atomic.Int64
+}
+
+// newCall copies the command that is being interpreted.
+func (s *Session) newCall(table *planner.Table, command *planner.Command, frame resp.Request) *client.Call {
+	args := s.own(frame).Args
+	return &client.Call{Client: &s.client, Command: command, Args: args, Route: command.Route(args, nil), Table: table}
+}
+
+// hand gives a command to its handler.
+func (s *Session) hand(call *client.Call) {
+	s.await(&task{call: call, bytes: wireSize(call.Args), blocking: call.Command.Blocking, run: s.handler(call)})
+}
+
+func (s *Session) handler(call *client.Call) func(context.Context) ([]byte, error) {
+	arm := s.trackCall(call)
+	return func(ctx context.Context) ([]byte, error) {
+		if err := arm(ctx); err != nil {
+			return nil, err
+		}
+		reply, err := s.host.Run(ctx, call)
+		stampCall(s.host.Router, call, err)
+		return reply, err
+	}
+}
+
+// prepare finds something out that the next command depends on. It gives no reply.
+func (s *Session) prepare(find func(context.Context), then func()) {
+	s.await(&task{then: then, run: func(ctx context.Context) ([]byte, error) {
+		find(ctx)
+		return nil, nil
+	}})
+}
+
+// admit tries the login of a client that has sent no AUTH.
+func (s *Session) admit() {
+	var err error
+	s.prepare(func(ctx context.Context) { err = s.host.Admit(ctx, &s.client) }, func() { s.refused = err })
+}
+
+func (s *Session) await(t *task) {
+	t.silent = s.silent
+	s.task = t
+	s.wireBytes += t.bytes
+}
+
+func (s *Session) startTask() {
+	t, host := s.task, s.host
+	if t == nil || t.running || s.head != nil {
+		return
+	}
+	t.running = true
+	if t.call != nil {
+		grow := func(n int) error {
+			if !host.Memory.Charge(int64(n)) {
+				return errNoRoomToWork
+			}
+			t.grown.Add(int64(n))
+			return nil
+		}
+		for _, call := range append([]*client.Call{t.call}, t.call.Queued...) {
+			call.Policy, call.Gone, call.Grow = host.Router.Policy(), s.goneContext(), grow
+		}
+	}
+	login := s.client.Login
+	host.helpers.Go(func() {
+		reply, err := s.runTask(t)
+		if !host.loop.Post(func() { s.finishTask(login, reply, err) }) {
+			s.client.Reset()
+		}
+	})
+}
+
+// runTask keeps a fault in one handler from ending every client's connection.
+func (s *Session) runTask(t *task) (reply []byte, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			s.host.Logger.Error("a command's handler panicked", "cause", cause, "stack", string(debug.Stack()))
+			reply, err, s.client.Quit = nil, errPanic, true
+		}
+	}()
+	return t.run(s.host.ctx)
+}
+
+func (s *Session) finishTask(before cluster.Login, reply []byte, err error) {
+	t := s.task
+	s.host.Memory.Refund(t.grown.Load())
+	if s.closed {
+		if s.client.Dirty() {
+			s.host.helpers.Go(s.client.Reset)
+		}
+		return
+	}
+	s.takePushes(s.client.Login.Proto) // those that the handler made come before its reply
+	if s.closed {
+		s.host.helpers.Go(s.client.Reset)
+		return
+	}
+	s.task = nil
+	s.wireBytes -= t.bytes
+	switch {
+	case errors.Is(err, errGone):
+		s.closing = true
+	case t.silent:
+	case err != nil:
+		s.socket.Out.Append(resp.AppendError(nil, err))
+	default:
+		s.socket.Out.Attach(reply)
+	}
+	s.socket.Out.Take(&s.pushes.afterReply)
+
+	if s.client.Login != before {
+		s.links, s.rights = nil, rights{}
+	}
+	if refused, ok := errors.AsType[*cluster.LoginError](err); s.client.Quit || ok && refused.Login == before {
+		s.closing = true
+	}
+	if t.then != nil {
+		t.then()
+	}
+	s.wake()
+}
+
+// stampCall tells the router of what a handler may have written.
+func stampCall(router *routing.Router, call *client.Call, err error) {
+	if !router.Policy().UsesReplicas() {
+		return
+	}
+	wrote := router.Wrote
+	if cluster.MayHaveRun(err) {
+		wrote = router.MayHaveWritten
+	}
+	for _, c := range append([]*client.Call{call}, call.Queued...) {
+		switch {
+		case !c.Command.Write || c.Command.Class == planner.ClassPubSub:
+		case c.Command.Script && c.Route.Slot != planner.NoSlot:
+			wrote([]uint64{routing.HashSlot(c.Route.Slot)})
+		default:
+			wrote(appendHashes(nil, c.Route.Keys))
+		}
+	}
+}
