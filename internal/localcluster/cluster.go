@@ -13,8 +13,6 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sync/errgroup"
-
-	"github.com/bitspan/bitspan/slotmap"
 )
 
 // Options describe the servers. Only Server, and Shards for a cluster, are required.
@@ -61,6 +59,7 @@ func Start(ctx context.Context, options Options) (*Cluster, error) {
 }
 
 func (c *Cluster) form(ctx context.Context) error {
+	const slots = 16384
 	shards := c.options.Shards
 	var group errgroup.Group
 	for i := range c.Nodes {
@@ -74,7 +73,7 @@ func (c *Cluster) form(ctx context.Context) error {
 			if err := n.client.Do(ctx, "CLUSTER", "SET-CONFIG-EPOCH", i+1).Err(); err != nil || i >= shards {
 				return err
 			}
-			return n.client.ClusterAddSlotsRange(ctx, i*slotmap.Slots/shards, (i+1)*slotmap.Slots/shards-1).Err()
+			return n.client.ClusterAddSlotsRange(ctx, i*slots/shards, (i+1)*slots/shards-1).Err()
 		})
 	}
 	if err := group.Wait(); err != nil {

@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/bitspan/bitspan/slotmap"
 )
+
+// Range is a run of slots. It includes both ends.
+type Range struct{ First, Last int }
 
 // Entry is a line of CLUSTER NODES.
 type Entry struct {
@@ -15,12 +16,12 @@ type Entry struct {
 	// PrimaryID is empty for a primary.
 	PrimaryID string
 	Failing   bool
-	Ranges    []slotmap.Range
+	Ranges    []Range
 }
 
 // Owns reports whether the slot is among the entry's.
 func (e Entry) Owns(slot int) bool {
-	return slices.ContainsFunc(e.Ranges, func(r slotmap.Range) bool { return r.First <= slot && slot <= r.Last })
+	return slices.ContainsFunc(e.Ranges, func(r Range) bool { return r.First <= slot && slot <= r.Last })
 }
 
 // Entries returns what n knows of each node, by ID.
@@ -32,7 +33,7 @@ func (n *Node) Entries(ctx context.Context) (map[string]Entry, error) {
 		entry := Entry{PrimaryID: strings.TrimPrefix(fields[3], "-"), Failing: strings.Contains(fields[2], ",fail")}
 		entry.Addr, _, _ = strings.Cut(fields[1], "@")
 		for _, run := range fields[8:] {
-			var r slotmap.Range
+			var r Range
 			// A lone slot fills only First, and an open migration neither.
 			if filled, _ := fmt.Sscanf(run, "%d-%d", &r.First, &r.Last); filled > 0 {
 				r.Last = max(r.First, r.Last)

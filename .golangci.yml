@@ -1,0 +1,83 @@
+version: "2"
+
+run:
+  timeout: 15m
+
+linters:
+  default: standard # errcheck, govet, ineffassign, staticcheck, unused
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errorlint
+    - misspell
+    - nilerr
+    - nolintlint
+    - unconvert
+    - usestdlibvars
+  exclusions:
+    presets: [std-error-handling]
+  settings:
+    errorlint:
+      errorf: false
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    # A command travels one way, and the proxy links no Kubernetes code.
+    depguard:
+      rules:
+        slotmap:
+          list-mode: strict
+          files: ["${base-path}/slotmap/*.go", "!$test"]
+          allow: [$gostd]
+        discovery:
+          list-mode: strict
+          files: ["${base-path}/slotmap/discovery/**", "!$test"]
+          allow: [$gostd, github.com/redis/go-redis/v9, github.com/bitspan/bitspan/slotmap]
+        policy:
+          list-mode: strict
+          files: ["${base-path}/policy/**", "!$test"]
+          allow: [$gostd]
+        planner:
+          list-mode: strict
+          files: ["${base-path}/planner/**", "!$test"]
+          allow: [$gostd, github.com/bitspan/bitspan/slotmap$, github.com/bitspan/bitspan/policy]
+        pure:
+          list-mode: lax
+          files: ["${base-path}/planner/**", "${base-path}/policy/**", "${base-path}/slotmap/*.go", "!$test"]
+          deny:
+            - {pkg: net, desc: this package does no I/O}
+            - {pkg: os, desc: this package does no I/O}
+        proxy:
+          list-mode: lax
+          files: ["${base-path}/proxy/**", "${base-path}/cmd/bitspan/**", "!$test"]
+          deny:
+            - {pkg: github.com/bitspan/bitspan/operator, desc: the proxy links no Kubernetes code}
+            - {pkg: k8s.io, desc: the proxy links no Kubernetes code}
+            - {pkg: sigs.k8s.io/controller-runtime, desc: the proxy links no Kubernetes code}
+            - {pkg: github.com/redis/go-redis, desc: the data path forwards bytes}
+            - {pkg: github.com/bitspan/bitspan/e2e, desc: only tests use the harness}
+        operator:
+          list-mode: lax
+          files: ["${base-path}/operator/**", "${base-path}/cmd/bitspan-operator/**", "!$test"]
+          deny:
+            - {pkg: github.com/bitspan/bitspan/proxy, desc: the operator reaches proxies only by gRPC}
+            - {pkg: github.com/bitspan/bitspan/planner, desc: the operator runs no client commands}
+            - {pkg: github.com/bitspan/bitspan/e2e, desc: only tests use the harness}
+        internal:
+          list-mode: lax
+          files: ["${base-path}/internal/**", "!$test"]
+          allow: [github.com/bitspan/bitspan/internal]
+          deny:
+            - {pkg: github.com/bitspan/bitspan, desc: internal packages are leaves}
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/bitspan/bitspan]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,61 @@
+# `make help` lists the targets. Servers and tools are installed into .tools.
+
+# CONDA_CREATE FOLDER PACKAGE... installs packages from conda-forge.
+CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
+CONDA_CREATE = $(or $(CONDA),$(error $@ needs micromamba, mamba or conda on PATH)) create -q -y --override-channels -c conda-forge -p
+
+ENGINES := .tools/redis-8.8/bin/redis-server .tools/redis-7.2/bin/redis-server .tools/valkey-9.1/bin/valkey-server
+LINTER := .tools/lint/bin/golangci-lint
+SHELLCHECK := .tools/shellcheck/bin/shellcheck
+
+# The race detector needs a C compiler.
+RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+GO_TEST := go test $(RACE) -timeout 30m
+# The Kubernetes tests and those of other languages' clients have their own targets.
+PACKAGES = $(shell go list ./... | grep -Ev '/e2e/(kube|clients)(/|$$)')
+SOAK ?= 10m
+
+.PHONY: help build run servers test soak lint
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build bin/bitspan
+	go build -o bin/bitspan ./cmd/bitspan
+
+run: build ## Start a local cluster and a proxy; pass flags in ARGS
+	@server=$$(scripts/find-server) && exec bin/bitspan dev --server "$$server" $(ARGS)
+
+servers: $(ENGINES) ## Install the servers that the tests use
+
+.tools/redis-8.8/bin/redis-server:
+	$(CONDA_CREATE) $(CURDIR)/.tools/redis-8.8 redis-server=8.8
+.tools/redis-7.2/bin/redis-server:
+	$(CONDA_CREATE) $(CURDIR)/.tools/redis-7.2 redis-server=7.2
+.tools/valkey-9.1/bin/valkey-server:
+	$(CONDA_CREATE) $(CURDIR)/.tools/valkey-9.1 valkey-server=9.1
+$(LINTER):
+	$(CONDA_CREATE) $(CURDIR)/.tools/lint golangci-lint=2.12
+$(SHELLCHECK):
+	$(CONDA_CREATE) $(CURDIR)/.tools/shellcheck shellcheck
+
+test: ## Run the unit tests, and the proxy's tests on real servers
+ifneq ($(CONDA),)
+test: servers
+endif
+ifneq ($(CONDA)$(wildcard $(ENGINES))$(TEST_REDIS_8_8),)
+test:
+	$(GO_TEST) $(PACKAGES)
+else
+test:
+	@scripts/test-with-one-server "$(GO_TEST)" $(PACKAGES)
+endif
+
+soak: servers ## Run the chaos test for SOAK on each engine, with a new seed
+	go test $(RACE) -timeout 0 -count 1 -v ./e2e/faults -run TestChaos -chaos.time $(SOAK) -chaos.seed $(or $(SEED),$(shell date +%s))
+
+lint: $(LINTER) $(SHELLCHECK) ## Lint the Go code (go vet is among the linters) and the shell scripts
+	$(LINTER) run --allow-parallel-runners
+	$(SHELLCHECK) $$(git grep -lE '^#!.*\b(ba)?sh$$')
+
+include deploy/kube.mk
