@@ -15,7 +15,7 @@ GO_TEST := go test $(RACE) -timeout 30m
 PACKAGES = $(shell go list ./... | grep -Ev '/e2e/(kube|clients)(/|$$)')
 SOAK ?= 10m
 
-.PHONY: help build run servers test soak lint
+.PHONY: help build run servers test test-arm64 soak bench lint
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -51,8 +51,15 @@ test:
 	@scripts/test-with-one-server "$(GO_TEST)" $(PACKAGES)
 endif
 
+test-arm64: ## Test the arm64 kernels under qemu-user
+	GOARCH=arm64 go test -exec qemu-aarch64 ./internal/bitmap
+
 soak: servers ## Run the chaos test for SOAK on each engine, with a new seed
 	go test $(RACE) -timeout 0 -count 1 -v ./e2e/faults -run TestChaos -chaos.time $(SOAK) -chaos.seed $(or $(SEED),$(shell date +%s))
+
+bench: servers ## Measure BITOP and small commands; PEER and ONLY are described in docs/performance.md
+	go run ./e2e/bench/bitop
+	go test ./e2e/bench/commands -timeout 0 -run '^$$' -bench . -benchtime 1x -args $(if $(PEER),-peer '$(PEER)') $(if $(ONLY),-only '$(ONLY)')
 
 lint: $(LINTER) $(SHELLCHECK) ## Lint the Go code (go vet is among the linters) and the shell scripts
 	$(LINTER) run --allow-parallel-runners
