@@ -15,9 +15,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
-	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
+	"github.com/bitspan/bitspan/operator/metrics"
+	"github.com/bitspan/bitspan/operator/redisproxy"
 	"github.com/bitspan/bitspan/operator/scope"
 )
 
@@ -56,6 +58,7 @@ func (c *managerCommand) Run() error {
 	if err := errors.Join(
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("ping", healthz.Ping),
+		metrics.Register(mgr.GetCache()),
 		c.addControllers(mgr, scope.For(c.Namespace, mgr.GetClient())),
 	); err != nil {
 		return err
@@ -64,7 +67,9 @@ func (c *managerCommand) Run() error {
 }
 
 func (c *managerCommand) addControllers(mgr ctrl.Manager, guard scope.Guard) error {
-	return errors.Join()
+	return errors.Join(
+		redisproxy.Add(mgr, guard, redisproxy.Image{Name: c.Image, PullPolicy: c.ImagePullPolicy, PullSecrets: c.ImagePullSecrets}),
+	)
 }
 
 func (c *managerCommand) newManager() (ctrl.Manager, error) {
@@ -80,7 +85,7 @@ func (c *managerCommand) newManager() (ctrl.Manager, error) {
 		Scheme:                        scheme,
 		Cache:                         cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
 		Client:                        client.Options{Cache: &client.CacheOptions{DisableFor: uncached}},
-		Metrics:                       metrics.Options{BindAddress: c.Metrics},
+		Metrics:                       server.Options{BindAddress: c.Metrics},
 		HealthProbeBindAddress:        c.Probes,
 		LeaderElection:                c.LeaderElect,
 		LeaderElectionID:              clusterLease,

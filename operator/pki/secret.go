@@ -4,16 +4,21 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 )
 
 // +kubebuilder:rbac:groups="",resources=secrets,verbs=get;list;watch;create;update
+
+// ErrForeignSecret means that a Secret of the wanted name is someone else's.
+var ErrForeignSecret = errors.New("the operator did not make that Secret, and leaves it alone")
 
 // EnsureAuthority returns the authority kept in the Secret that meta names,
 // which it creates or renews as needed. Deleting that Secret rotates the
@@ -38,10 +43,19 @@ func (a *Authority) EnsureCertificate(ctx context.Context, c client.Client, meta
 	return secret, due, err
 }
 
-// ensure applies the labels and owners in meta only when it creates the Secret.
+// ensure applies the labels and owners in meta when it creates the Secret, and
+// later knows the Secret by those labels.
 func ensure(ctx context.Context, c client.Client, meta metav1.ObjectMeta, renew func(*corev1.Secret) error) (*corev1.Secret, error) {
-	secret := &corev1.Secret{ObjectMeta: *meta.DeepCopy(), Type: corev1.SecretTypeTLS}
-	if _, err := controllerutil.CreateOrUpdate(ctx, c, secret, func() error { return renew(secret) }); err != nil {
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: meta.Namespace, Name: meta.Name}}
+	_, err := controllerutil.CreateOrUpdate(ctx, c, secret, func() error {
+		if secret.ResourceVersion == "" {
+			secret.ObjectMeta, secret.Type = *meta.DeepCopy(), corev1.SecretTypeTLS
+		} else if !labels.SelectorFromSet(meta.Labels).Matches(labels.Set(secret.Labels)) {
+			return ErrForeignSecret
+		}
+		return renew(secret)
+	})
+	if err != nil {
 		return nil, fmt.Errorf("keep the certificate in Secret %s: %w", meta.Name, err)
 	}
 	return secret, nil

@@ -1,0 +1,230 @@
+package redisproxy
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/bitspan/bitspan/operator/api/v1alpha1"
+	"github.com/bitspan/bitspan/operator/pki"
+)
+
+const (
+	// unlistSeconds lets the Service stop sending new clients before a proxy drains.
+	unlistSeconds = 3
+	nonRootID     = 65532
+	containerName = "proxy"
+)
+
+// Image is the operator's own image, which proxies run unless their spec names another.
+type Image struct {
+	Name        string
+	PullPolicy  corev1.PullPolicy
+	PullSecrets []string
+}
+
+func service(p *v1alpha1.RedisProxy) *corev1.Service {
+	want := p.Spec.Service
+	s := &corev1.Service{
+		ObjectMeta: owned(p, ""),
+		Spec: corev1.ServiceSpec{
+			Type:                     want.Type,
+			Selector:                 selector(p),
+			Ports:                    []corev1.ServicePort{{Name: "redis", Port: want.Port, TargetPort: intstr.FromString("redis")}},
+			LoadBalancerSourceRanges: want.LoadBalancerSourceRanges,
+			TrafficDistribution:      want.TrafficDistribution,
+		},
+	}
+	s.Annotations = want.Annotations
+	return s
+}
+
+func disruptionBudget(p *v1alpha1.RedisProxy) *policyv1.PodDisruptionBudget {
+	return &policyv1.PodDisruptionBudget{
+		ObjectMeta: owned(p, workloadSuffix),
+		Spec: policyv1.PodDisruptionBudgetSpec{
+			Selector:                   &metav1.LabelSelector{MatchLabels: selector(p)},
+			MaxUnavailable:             new(intstr.FromInt32(1)),
+			UnhealthyPodEvictionPolicy: new(policyv1.AlwaysAllow),
+		},
+	}
+}
+
+// deployment holds nothing that changes with the policy, the zones, a password
+// or a certificate, so none of those restarts a proxy.
+func deployment(p *v1alpha1.RedisProxy, cluster *v1alpha1.RedisCluster, image Image) *appsv1.Deployment {
+	labels := objectLabels(p)
+	labels[v1alpha1.LabelClientOf] = cluster.Name
+	return &appsv1.Deployment{
+		ObjectMeta: owned(p, workloadSuffix),
+		Spec: appsv1.DeploymentSpec{
+			Replicas: p.Spec.Replicas,
+			Selector: &metav1.LabelSelector{MatchLabels: selector(p)},
+			Strategy: appsv1.DeploymentStrategy{
+				Type:          appsv1.RollingUpdateDeploymentStrategyType,
+				RollingUpdate: &appsv1.RollingUpdateDeployment{MaxUnavailable: new(intstr.FromInt32(0))},
+			},
+			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: podSpec(p, cluster, image)},
+		},
+	}
+}
+
+func podSpec(p *v1alpha1.RedisProxy, cluster *v1alpha1.RedisCluster, image Image) corev1.PodSpec {
+	place := p.Spec.Placement
+	spec := corev1.PodSpec{
+		Containers:                   []corev1.Container{container(p, image)},
+		AutomountServiceAccountToken: new(false),
+		// A Service named bitspan would otherwise set BITSPAN_* variables.
+		EnableServiceLinks: new(false),
+		SecurityContext: &corev1.PodSecurityContext{
+			RunAsNonRoot:   new(true),
+			RunAsUser:      new(int64(nonRootID)),
+			RunAsGroup:     new(int64(nonRootID)),
+			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+		},
+		NodeSelector:      place.NodeSelector,
+		Tolerations:       place.Tolerations,
+		PriorityClassName: place.PriorityClassName,
+	}
+	if place.NodeAffinity != nil {
+		spec.Affinity = &corev1.Affinity{NodeAffinity: place.NodeAffinity}
+	}
+	for _, key := range []string{corev1.LabelTopologyZone, corev1.LabelHostname} {
+		spec.TopologySpreadConstraints = append(spec.TopologySpreadConstraints, corev1.TopologySpreadConstraint{
+			TopologyKey:       key,
+			MaxSkew:           1,
+			WhenUnsatisfiable: corev1.ScheduleAnyway,
+			LabelSelector:     &metav1.LabelSelector{MatchLabels: selector(p)},
+			MatchLabelKeys:    []string{appsv1.DefaultDeploymentUniqueLabelKey},
+		})
+	}
+	for _, name := range image.PullSecrets {
+		spec.ImagePullSecrets = append(spec.ImagePullSecrets, corev1.LocalObjectReference{Name: name})
+	}
+	pod := podBuilder{&spec}
+	pod.connectToCluster(cluster)
+	pod.connectToOperator(p)
+	pod.secureClients(p)
+	return spec
+}
+
+func container(p *v1alpha1.RedisProxy, image Image) corev1.Container {
+	probe := func(path string, period, failures int32) *corev1.Probe {
+		return &corev1.Probe{
+			ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromString("admin")}},
+			PeriodSeconds: period, TimeoutSeconds: 3, FailureThreshold: failures,
+		}
+	}
+	c := corev1.Container{
+		Name:            containerName,
+		Image:           cmp.Or(p.Spec.Image, image.Name),
+		ImagePullPolicy: image.PullPolicy,
+		Command:         []string{"/bitspan", "proxy"},
+		Args: []string{
+			fmt.Sprintf("--listen=:%d", clientPort),
+			fmt.Sprintf("--admin=:%d", adminPort),
+			fmt.Sprintf("--control=:%d", controlPort),
+		},
+		Env: []corev1.EnvVar{{
+			Name:      "BITSPAN_CONTROL_HOST",
+			ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "spec.nodeName"}},
+		}},
+		Ports: []corev1.ContainerPort{
+			{Name: "redis", ContainerPort: clientPort},
+			{Name: "admin", ContainerPort: adminPort},
+			{Name: "control", ContainerPort: controlPort},
+		},
+		Resources:                p.Spec.Resources,
+		StartupProbe:             probe("/healthz", 1, 120),
+		ReadinessProbe:           probe("/readyz", 2, 3),
+		LivenessProbe:            probe("/healthz", 10, 6),
+		Lifecycle:                &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: unlistSeconds}}},
+		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+		SecurityContext: &corev1.SecurityContext{
+			AllowPrivilegeEscalation: new(false),
+			ReadOnlyRootFilesystem:   new(true),
+			Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+		},
+	}
+	if len(c.Resources.Requests) == 0 && len(c.Resources.Limits) == 0 {
+		c.Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m"), corev1.ResourceMemory: resource.MustParse("128Mi")}
+		c.Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1Gi")}
+	}
+	if p.Spec.MaxClients != nil {
+		c.Args = append(c.Args, fmt.Sprintf("--max-clients=%d", *p.Spec.MaxClients))
+	}
+	return c
+}
+
+// podBuilder adds files to a pod, along with the flags that name them.
+type podBuilder struct{ spec *corev1.PodSpec }
+
+// file is a key of a Secret or ConfigMap, and the flag that takes its path.
+type file struct{ key, flag string }
+
+func (b podBuilder) connectToCluster(cluster *v1alpha1.RedisCluster) {
+	b.flags(fmt.Sprintf("--cluster=%s:%d", cluster.NodesHost(), v1alpha1.NodePort), "--cluster-user="+v1alpha1.ProxyUser)
+	files := []file{{v1alpha1.ProxyPasswordKey, "--cluster-password-file"}}
+	if cluster.Spec.TLS != nil {
+		b.flags("--cluster-tls", "--cluster-server-name="+cluster.NodesHost())
+		files = append(files, file{v1alpha1.NodesCAKey, "--cluster-ca-file"})
+	}
+	b.mountSecret("cluster", cluster.NodesSecretName(), files...)
+}
+
+func (b podBuilder) connectToOperator(p *v1alpha1.RedisProxy) {
+	b.mountSecret("control", p.Name+controlServerSuffix,
+		file{corev1.TLSCertKey, "--control-cert-file"},
+		file{corev1.TLSPrivateKeyKey, "--control-key-file"},
+		file{pki.CAKey, "--control-ca-file"},
+	)
+	source := &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: p.Name + snapshotSuffix}}
+	source.Items = b.mount("snapshot", corev1.VolumeSource{ConfigMap: source}, file{snapshotKey, "--snapshot"})
+}
+
+func (b podBuilder) secureClients(p *v1alpha1.RedisProxy) {
+	if p.Spec.TLS != nil {
+		b.mountSecret("tls", clientTLSSecret(p), clientTLSFiles(p)...)
+	}
+}
+
+func clientTLSSecret(p *v1alpha1.RedisProxy) string {
+	return cmp.Or(p.Spec.TLS.SecretName, p.Name+clientTLSSuffix)
+}
+
+func clientTLSFiles(p *v1alpha1.RedisProxy) []file {
+	files := []file{{corev1.TLSCertKey, "--tls-cert-file"}, {corev1.TLSPrivateKeyKey, "--tls-key-file"}}
+	if p.Spec.TLS.RequireClientCertificate {
+		files = append(files, file{pki.CAKey, "--tls-client-ca-file"})
+	}
+	return files
+}
+
+func (b podBuilder) flags(flags ...string) {
+	b.spec.Containers[0].Args = append(b.spec.Containers[0].Args, flags...)
+}
+
+// mountSecret shows the pod only these keys of the Secret.
+func (b podBuilder) mountSecret(volume, secret string, files ...file) {
+	source := &corev1.SecretVolumeSource{SecretName: secret}
+	source.Items = b.mount(volume, corev1.VolumeSource{Secret: source}, files...)
+}
+
+func (b podBuilder) mount(volume string, source corev1.VolumeSource, files ...file) (items []corev1.KeyToPath) {
+	dir := path.Join("/etc/bitspan", volume)
+	b.spec.Volumes = append(b.spec.Volumes, corev1.Volume{Name: volume, VolumeSource: source})
+	c := &b.spec.Containers[0]
+	c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: volume, MountPath: dir, ReadOnly: true})
+	for _, f := range files {
+		b.flags(f.flag + "=" + path.Join(dir, f.key))
+		items = append(items, corev1.KeyToPath{Key: f.key, Path: f.key})
+	}
+	return items
+}
