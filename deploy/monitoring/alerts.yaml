@@ -1,0 +1,1 @@
+../../helm/bitspan/files/alerts.yaml

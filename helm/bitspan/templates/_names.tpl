@@ -1,0 +1,58 @@
+{{- define "bitspan.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{/* The labels of one component. Call it with (list $ "component"). */}}
+{{- define "bitspan.labels" -}}
+app.kubernetes.io/name: bitspan
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{/* An object's metadata, to which more labels can be added. Call it with (list $ "component" "suffix"). */}}
+{{- define "bitspan.metadata" -}}
+metadata:
+  name: {{ print (first .).Release.Name (last .) | quote }}
+  namespace: {{ (first .).Release.Namespace | quote }}
+  labels:
+    {{- include "bitspan.labels" (initial .) | nindent 4 }}
+{{- end }}
+
+{{/* Not empty if the release has a RedisProxy. */}}
+{{- define "bitspan.hasProxy" -}}
+{{ if and .Values.proxy.enabled (or .Values.cluster.enabled .Values.proxy.clusterRef) }}true{{ end }}
+{{- end }}
+
+{{/* The Secret with the certificate that clients see, or nothing without TLS. */}}
+{{- define "bitspan.clientTLSSecret" -}}
+{{ if or .Values.tls.enabled (hasKey .Values.proxy "tls") -}}
+{{ (.Values.proxy.tls).secretName | default (print .Release.Name "-proxy-tls") }}
+{{- end }}
+{{- end }}
+
+{{- define "bitspan.authSecret" -}}
+{{ (.Values.proxy.clusterRef).name | default .Release.Name }}-auth
+{{- end }}
+
+{{/* With the next, this meets the "restricted" Pod Security level. */}}
+{{- define "bitspan.podSecurity" -}}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "bitspan.containerSecurity" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}

@@ -1,0 +1,35 @@
+{{- $tls := ternary (dict "tls" dict) dict .Values.tls.enabled }}
+{{- if .Values.cluster.enabled }}
+{{- $spec := merge (deepCopy .Values.cluster) (deepCopy $tls) }}
+{{- range $key, $value := $spec.config }}
+  {{- $_ := set $spec.config $key (include "bitspan.configValue" $value) }}
+{{- end }}
+{{- range .Values.image.pullSecrets }}
+  {{- $_ := set $spec "imagePullSecrets" (append ($spec.imagePullSecrets | default list) (dict "name" .) | uniq) }}
+{{- end }}
+---
+apiVersion: bitspan.dev/v1alpha1
+kind: RedisCluster
+{{ include "bitspan.metadata" (list . "cluster" "") }}
+{{ include "bitspan.spec" (list . "cluster" "redisclusters" $spec) }}
+{{- end }}
+{{- if include "bitspan.hasProxy" . }}
+{{- $spec := merge (deepCopy .Values.proxy) (deepCopy $tls) (dict "clusterRef" (dict "name" .Release.Name)) }}
+{{- if .Values.operator.enabled }}
+  {{- /* Another release's operator may be this namespace's leader. */}}
+  {{- $spec = merge $spec (dict "image" (include "bitspan.image" .)) }}
+{{- end }}
+---
+apiVersion: bitspan.dev/v1alpha1
+kind: RedisProxy
+{{ include "bitspan.metadata" (list . "proxy" "") }}
+{{ include "bitspan.spec" (list . "proxy" "redisproxies" $spec) }}
+{{- if .Values.policy.enabled }}
+{{- $spec := merge (deepCopy .Values.policy) (dict "proxyRef" (dict "name" .Release.Name)) }}
+---
+apiVersion: bitspan.dev/v1alpha1
+kind: RoutingPolicy
+{{ include "bitspan.metadata" (list . "policy" "") }}
+{{ include "bitspan.spec" (list . "policy" "routingpolicies" $spec) }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,51 @@
+{{- if include "bitspan.hasProxy" . }}
+{{- $tlsSecret := include "bitspan.clientTLSSecret" . }}
+apiVersion: v1
+kind: Pod
+{{ include "bitspan.metadata" (list . "test" "-test") }}
+  annotations:
+    helm.sh/hook: test
+spec:
+  restartPolicy: Never
+  automountServiceAccountToken: false
+  {{- include "bitspan.podSecurity" . | nindent 2 }}
+  containers:
+    - name: bitop
+      image: {{ quote .Values.cluster.image }}
+      {{- include "bitspan.containerSecurity" . | nindent 6 }}
+      env:
+        - name: REDISCLI_AUTH
+          valueFrom:
+            secretKeyRef: {name: {{ include "bitspan.authSecret" . | quote }}, key: password}
+      command:
+        - /bin/sh
+        - -ec
+        - |
+          cli="$(command -v valkey-cli || command -v redis-cli) -h {{ .Release.Name }} -p {{ (.Values.proxy.service).port | default 6379 }}"
+          {{- if $tlsSecret }}
+          cli="$cli --tls"
+          [ ! -e /tls/ca.crt ] || cli="$cli --cacert /tls/ca.crt"
+          {{- if (.Values.proxy.tls).requireClientCertificate }}
+          cli="$cli --cert /tls/tls.crt --key /tls/tls.key"
+          {{- end }}
+          {{- end }}
+          for _ in $(seq 90); do [ "$($cli PING 2>&1)" != PONG ] || break; sleep 1; done
+
+          # The three tags are in three slots.
+          run=$(cat /proc/sys/kernel/random/uuid)
+          a="helm-test:{a}:$run" b="helm-test:{b}:$run" c="helm-test:{c}:$run"
+          trap '$cli DEL "$a" "$b" "$c" >/dev/null' EXIT
+          $cli SET "$a" foobar EX 600
+          $cli SET "$b" abcdef EX 600
+          $cli BITOP OR "$c" "$a" "$b"
+          result=$($cli GET "$c")
+          echo "BITOP OR of foobar and abcdef, across slots: $result"
+          [ "$result" = goofev ]
+  {{- if $tlsSecret }}
+      volumeMounts:
+        - {name: tls, mountPath: /tls, readOnly: true}
+  volumes:
+    - name: tls
+      secret: {secretName: {{ quote $tlsSecret }}}
+  {{- end }}
+{{- end }}
