@@ -1,0 +1,99 @@
+package crossslot_test
+
+import (
+	"strconv"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/bitspan/bitspan/e2e/harness"
+	"github.com/bitspan/bitspan/planner"
+)
+
+func numbered(prefix string, count int) []string {
+	names := make([]string, count)
+	for i := range names {
+		names[i] = prefix + strconv.Itoa(i)
+	}
+	return names
+}
+
+func TestADestinationThatIsAlsoASourceLosesNoWrite(t *testing.T) {
+	s := harness.Shared(t, harness.Redis88)
+	c, adder := s.Proxy.Dial(t), s.Proxy.Dial(t)
+	c.Must("SADD", "extra", "x")
+	const adds = 500
+	var group errgroup.Group
+	group.Go(func() (err error) {
+		for i := 0; i < adds && err == nil; i++ {
+			_, err = adder.TryDo("SADD", "acc", i)
+		}
+		return err
+	})
+	for range adds / 2 {
+		c.Must("SUNIONSTORE", "acc", "acc", "extra")
+	}
+	if err := group.Wait(); err != nil {
+		t.Fatal(err)
+	}
+	expect(t, c, "SCARD acc", harness.Int(adds+1))
+}
+
+func TestASmallIntersectionDoesNotFetchALargeSet(t *testing.T) {
+	s := harness.Shared(t, harness.Redis88)
+	c, oracle := s.Proxy.Dial(t), harness.Dial(t, s.Oracle.Addr)
+	c.Same(oracle, "SADD", "large", numbered("member", 100_000))
+	same(t, c, oracle, "SADD small member7 stranger")
+	sent := func() int64 { return harness.InfoInt(t, s.Cluster.OwnerOf(t, "large"), "total_net_output_bytes") }
+	before := sent()
+	same(t, c, oracle, "SINTER large small; SDIFF small large; SINTERCARD 2 large small; SINTER large missing")
+	if bytes := sent() - before; bytes > 500_000 {
+		t.Errorf("the shard of the large set sent %d bytes", bytes)
+	}
+	if got, want := c.Must("SDIFF", "large", "small"), oracle.Must("SDIFF", "large", "small"); got.Sorted() != want.Sorted() {
+		t.Errorf("SDIFF gave %d members, want %d", len(got.Elems()), len(want.Elems()))
+	}
+}
+
+func TestReadsAcrossSlotsWorkOnFullShards(t *testing.T) {
+	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
+		s := harness.Shared(t, engine)
+		c := s.Proxy.Dial(t)
+		run(t, c, "SADD a 1 2; SADD b 2 3; SADD d old")
+		for _, node := range s.Cluster.Primaries(t) {
+			fill(t, node)
+		}
+		expect(t, c, "SINTER a b", harness.Array(harness.Bulk("2")))
+		expect(t, c, "ZINTER 2 a b", harness.Array(harness.Bulk("2")))
+		expectError(t, c, "SINTERSTORE d a b", "OOM")
+		expect(t, c, "SMEMBERS d", harness.Array(harness.Bulk("old")))
+		expectKeys(t, s.Cluster, "a", "b", "d")
+	})
+}
+
+// A node turns down the DUMP of a newer version in the same way, during an upgrade.
+func TestAFailedImportLeavesTheDestinationAlone(t *testing.T) {
+	cluster := harness.SharedCluster(t, harness.Redis88)
+	setUser(t, cluster, "norestore", "reset on >own ~* &* +@all")
+	options := cluster.ProxyOptions(append(splitPolicy(t), "--cluster-user", "norestore")...)
+	options.Env = append(options.Env, "BITSPAN_CLUSTER_PASSWORD=own")
+	c := harness.StartProxyWith(t, options).Dial(t)
+	run(t, c, "SADD a 1; SADD b 1; SADD d old")
+	setUser(t, cluster, "norestore", "-restore")
+
+	expectError(t, c, "SINTERSTORE d a b", "ERR", "'restore'")
+	expectError(t, c, "RENAME a d", "ERR", "'restore'")
+	expect(t, c, "SMEMBERS d", harness.Array(harness.Bulk("old")))
+	expectKeys(t, cluster, "a", "b", "d")
+}
+
+func TestACommandMayGatherUpToTheStatedLimit(t *testing.T) {
+	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
+		c := harness.Shared(t, engine).Proxy.Dial(t)
+		run(t, c, "SADD k5 x; SADD k7000 y")
+		c.Expect(harness.Int(2), "SUNIONSTORE", "d", numbered("k", planner.MaxGatherArgs-2))
+		if got := c.Do("SUNIONSTORE", "d", numbered("k", planner.MaxGatherArgs-1)); !got.HasError("ERR SUNIONSTORE takes at most") {
+			t.Errorf("got %v", got)
+		}
+	})
+}
