@@ -19,7 +19,7 @@ func TestMain(m *testing.M) { harness.Main(m) }
 
 func tableOf(t testing.TB, server *harness.Node) *planner.Table {
 	t.Helper()
-	reply, _ := resp.Value(harness.Dial(t, server.Addr).Must("COMMAND")).Decode().([]any)
+	reply, _ := resp.Value(harness.Dial(t, server.Addr()).Must("COMMAND")).Decode().([]any)
 	table, err := planner.NewTable(reply)
 	if err != nil {
 		t.Fatal(err)
@@ -41,7 +41,7 @@ func statement(t testing.TB, table *planner.Table, line string) planner.Statemen
 
 func TestLookupRefusesInRedissWords(t *testing.T) {
 	server := harness.SharedOracle(t)
-	table, oracle, long := tableOf(t, server), harness.Dial(t, server.Addr), strings.Repeat("x", 100)
+	table, oracle, long := tableOf(t, server), harness.Dial(t, server.Addr()), strings.Repeat("x", 100)
 	for _, command := range [][]string{
 		{"nope"}, {""}, {"nope", "a", ""}, {"no\r\npe", "a\nb", "c\x00d"}, {long + long, long, long, long}, {"g\x05t", "k"},
 		{"client|list"}, {"client"}, {"CLIENT", "nope"}, {"Client", long + long}, {"command", "nope"}, {"OBJECT", "Encoding"},
@@ -67,7 +67,7 @@ func TestLookupFindsEveryCommandInAnyCase(t *testing.T) {
 func TestKeysAreThoseThatTheServerFinds(t *testing.T) {
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
 		server := harness.StartStandalone(t, harness.Options{Engine: engine})
-		table, c := tableOf(t, server), harness.Dial(t, server.Addr)
+		table, c := tableOf(t, server), harness.Dial(t, server.Addr())
 		lines := []string{
 			"SORT a BY store GET store LIMIT 0 1 STORE b", "SORT a STORE b STORE c", "SORT a ALPHA", "SORT_RO a BY x",
 			"GEORADIUS a 1 2 3 km STORE b", "GEORADIUSBYMEMBER a store 3 km STOREDIST b",
@@ -76,7 +76,7 @@ func TestKeysAreThoseThatTheServerFinds(t *testing.T) {
 		}
 		// With numbers as arguments, every other command has a count of keys that fits.
 		for _, command := range table.Commands() {
-			if command.IsOwn() || command.IsContainer() || command.Class == planner.ClassRefused || command.Class == planner.ClassPubSub {
+			if command.IsContainer() || command.Class == planner.ClassServer || command.IsOwn() || command.Class == planner.ClassRefused || command.Class == planner.ClassPubSub {
 				continue
 			}
 			args := strings.Fields(command.Title())
@@ -120,7 +120,7 @@ func TestRoutes(t *testing.T) {
 func TestBitopIsForwardedOnlyToAnEngineThatHasItsOperator(t *testing.T) {
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
 		server := harness.StartStandalone(t, harness.Options{Engine: engine})
-		table, c := tableOf(t, server), harness.Dial(t, server.Addr)
+		table, c := tableOf(t, server), harness.Dial(t, server.Addr())
 		for _, op := range strings.Fields("and XOR diff DIFF1 andor one") {
 			line := "BITOP " + op + " {t}d {t}a {t}b"
 			if native := !c.Do(strings.Fields(line)).IsError(); native != (statement(t, table, line).Route.Kind == planner.Forward) {

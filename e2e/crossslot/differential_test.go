@@ -32,7 +32,7 @@ type comparison struct {
 func newComparison(t *testing.T, proxy *harness.Proxy, oracle *harness.Node, proto int, split bool) *comparison {
 	c := &comparison{
 		generator: generator{Rand: rand.New(rand.NewPCG(*seed, uint64(proto)))}, split: split, succeeded: map[string]int{},
-		proxy: harness.DialProtocol(t, proxy.Addr, proto), oracle: harness.DialProtocol(t, oracle.Addr, proto),
+		proxy: harness.DialProtocol(t, proxy.Addr, proto), oracle: harness.DialProtocol(t, oracle.Addr(), proto),
 	}
 	c.proxy.Must("FLUSHALL")
 	c.oracle.Must("FLUSHALL")

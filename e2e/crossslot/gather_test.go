@@ -41,7 +41,7 @@ func TestADestinationThatIsAlsoASourceLosesNoWrite(t *testing.T) {
 
 func TestASmallIntersectionDoesNotFetchALargeSet(t *testing.T) {
 	s := harness.Shared(t, harness.Redis88)
-	c, oracle := s.Proxy.Dial(t), harness.Dial(t, s.Oracle.Addr)
+	c, oracle := s.Proxy.Dial(t), harness.Dial(t, s.Oracle.Addr())
 	c.Same(oracle, "SADD", "large", numbered("member", 100_000))
 	same(t, c, oracle, "SADD small member7 stranger")
 	sent := func() int64 { return harness.InfoInt(t, s.Cluster.OwnerOf(t, "large"), "total_net_output_bytes") }

@@ -118,7 +118,7 @@ func TestAMoveSurvivesItsProxyBeingKilledAtAnyStep(t *testing.T) {
 		proxy.Kill()
 		relay.Release()
 		if test.meanwhile != "" {
-			run(t, harness.Dial(t, r.Nodes[1].Addr), fillIn(test.name, test.meanwhile))
+			run(t, harness.Dial(t, r.Nodes[1].Addr()), fillIn(test.name, test.meanwhile))
 		}
 	}
 	if !slices.ContainsFunc(r.Keys(t), scratch.IsKey[string]) {

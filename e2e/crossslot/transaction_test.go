@@ -32,7 +32,7 @@ func TestWritesToSeveralSlotsAreRefusedBeforeAnyWrite(t *testing.T) {
 func TestTransactionErrorsAreRediss(t *testing.T) {
 	s := harness.Shared(t, harness.Redis88)
 	for _, proto := range []int{2, 3} {
-		c, oracle := harness.DialProtocol(t, s.Proxy.Addr, proto), harness.DialProtocol(t, s.Oracle.Addr, proto)
+		c, oracle := harness.DialProtocol(t, s.Proxy.Addr, proto), harness.DialProtocol(t, s.Oracle.Addr(), proto)
 		for _, text := range []string{
 			"EXEC; DISCARD; UNWATCH; WATCH; MULTI; EXEC", "MULTI; MULTI; WATCH a; GET a; GET b; EXEC", "MULTI; GET a; EXEC now; EXEC",
 			"WATCH a; EXEC; SET a 1; MULTI; GET a; EXEC", "WATCH a; SET a 2; MULTI; NOPE; EXEC; MULTI; GET a; EXEC",
@@ -49,7 +49,7 @@ func TestTransactionErrorsAreRediss(t *testing.T) {
 func TestBitopInATransactionHasEveryOperatorOnEveryEngine(t *testing.T) {
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
 		s := harness.Shared(t, engine)
-		c, split, oracle := s.Proxy.Dial(t), splitProxy(t, s.Cluster).Dial(t), harness.Dial(t, s.Oracle.Addr)
+		c, split, oracle := s.Proxy.Dial(t), splitProxy(t, s.Cluster).Dial(t), harness.Dial(t, s.Oracle.Addr())
 		same(t, c, oracle, "SET a first; SET b other-and-longer; RPUSH l x")
 		for _, op := range strings.Fields("AND OR XOR DIFF DIFF1 ANDOR ONE NOT BAD") {
 			with := func(text string) string { return strings.ReplaceAll(text, "$op", op) }
@@ -122,7 +122,7 @@ func TestAWatchThatCanNoLongerSeeItsKeyAborts(t *testing.T) {
 	migration.Finish(t)
 
 	run(t, c, "WATCH w")
-	owner := harness.Dial(t, s.Cluster.Owner(t, slot).Addr)
+	owner := harness.Dial(t, s.Cluster.Owner(t, slot).Addr())
 	for line := range strings.Lines(owner.Must("CLIENT", "LIST").Text()) {
 		if strings.Contains(line, " watch=1 ") {
 			owner.Must("CLIENT", "KILL", "ID", strings.TrimPrefix(strings.Fields(line)[0], "id="))
@@ -148,7 +148,7 @@ func TestUnderSplitAWatchInAnySlotStopsEveryWrite(t *testing.T) {
 // fill makes a node refuse writes that need memory, until the test ends.
 func fill(t *testing.T, node *harness.Node) {
 	harness.On(t, node, "CONFIG", "SET", "maxmemory", "1")
-	t.Cleanup(func() { harness.Dial(t, node.Addr).Must("CONFIG", "SET", "maxmemory", "0") })
+	t.Cleanup(func() { harness.Dial(t, node.Addr()).Must("CONFIG", "SET", "maxmemory", "0") })
 }
 
 func TestAPartialFailureSaysWhichPartRan(t *testing.T) {

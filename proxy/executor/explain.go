@@ -94,7 +94,7 @@ func subject(outer *client.Call, args [][]byte) (*client.Call, error) {
 	}
 	call := *outer
 	call.Command, call.Args, call.Route = command, args, command.Route(args, nil)
-	if refusal := command.CheckBitOffset(args, call.Settings().MaxBitOffset); refusal != "" {
+	if refusal := command.CheckBitOffset(args, call.Settings().MaxBitOffset); refusal != "" && call.Policy.LimitsOffsets() {
 		call.Route.Kind, call.Route.Refusal = planner.Refused, refusal
 	}
 	return &call, nil

@@ -83,8 +83,8 @@ func (e *Executor) exec(ctx context.Context, call *client.Call) ([]byte, error) 
 }
 
 func (t *transaction) run(ctx context.Context) error {
-	if !t.native() {
-		// The ACL may have changed since the commands were queued, and no node will check them all before the first write.
+	if !t.judgedByNodes() {
+		// The ACL may have changed since the commands were queued.
 		if err := t.permitAll(ctx, t.call, t.call.Queued); err != nil {
 			return err
 		}
@@ -105,11 +105,18 @@ func (t *transaction) run(ctx context.Context) error {
 	return t.secure(ctx, nil)
 }
 
-// native reports whether the transaction is one MULTI of the caller's own.
-func (t *transaction) native() bool {
-	stage := t.plan.Stages[0]
-	return len(t.plan.Stages) == 1 && len(stage.Before)+len(stage.After) == 0 && len(stage.Rounds) == 1 &&
-		len(stage.Rounds[0]) == 1 && t.login(stage.Rounds[0][0]) == t.call.Client.Login
+// judgedByNodes reports whether the nodes see every command as the caller's, and refuse it before anything is written.
+func (t *transaction) judgedByNodes() bool {
+	stage, writes := t.plan.Stages[0], 0
+	for _, batch := range slices.Concat(stage.Rounds...) {
+		if batch.Steps || t.login(batch) != t.call.Client.Login {
+			return false
+		}
+		if batch.Write {
+			writes++
+		}
+	}
+	return writes <= 1 && len(t.plan.Stages) == 1 && len(stage.Before)+len(stage.After) == 0
 }
 
 // permitAll asks the ACL about commands, without running them. The handlers of the proxy's own check for themselves.

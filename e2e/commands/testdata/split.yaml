@@ -1,0 +1,5 @@
+apiVersion: bitspan.dev/v1alpha1
+kind: RoutingPolicy
+metadata: {name: split}
+spec:
+  crossSlot: {transactions: Split}

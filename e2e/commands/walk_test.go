@@ -1,0 +1,94 @@
+// Package commands_test holds the command table against the servers, the proxy and the manual.
+package commands_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/bitspan/bitspan/e2e/harness"
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
+)
+
+func TestMain(m *testing.M) { harness.Main(m) }
+
+func tableOf(t *testing.T, server *harness.Node) *planner.Table {
+	t.Helper()
+	reply, _ := resp.Value(harness.Dial(t, server.Addr()).Must("COMMAND")).Decode().([]any)
+	table, err := planner.NewTable(reply)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return table
+}
+
+// samples has arguments for the commands that mere filler would not give keys in two slots, or would block.
+var samples = map[string]string{
+	"bitop": "OR d a b", "bitspan.count": "OR a b", "bitspan.explain": "GET a",
+	"blmove": "a b LEFT LEFT 0.01", "brpoplpush": "a b 0.01", "lmove": "a b LEFT LEFT",
+	"blpop": "a b 0.01", "brpop": "a b 0.01", "bzpopmax": "a b 0.01", "bzpopmin": "a b 0.01",
+	"blmpop": "0.01 2 a b LEFT", "bzmpop": "0.01 2 a b MIN", "lmpop": "2 a b LEFT", "zmpop": "2 a b MIN",
+	"del": "a b", "exists": "a b", "mget": "a b", "touch": "a b", "unlink": "a b", "watch": "a b",
+	"mset": "a 1 b 2", "msetnx": "a 1 b 2", "msetex": "2 a 1 b 2",
+	"eval": "return 2 a b", "eval_ro": "return 2 a b", "evalsha": "x 2 a b", "evalsha_ro": "x 2 a b", "fcall": "f 2 a b", "fcall_ro": "f 2 a b",
+	"georadius": "a 0 0 1 km STORE b", "georadiusbymember": "a m 1 km STORE b", "sort": "a STORE b",
+	"pfcount": "a b", "pfmerge": "a b", "sdiff": "a b", "sinter": "a b", "sunion": "a b", "sintercard": "2 a b",
+	"zdiff": "2 a b", "zinter": "2 a b", "zintercard": "2 a b", "zunion": "2 a b",
+	"zdiffstore": "d 2 a b", "zinterstore": "d 2 a b", "zunionstore": "d 2 a b",
+	"xread": "BLOCK 1 STREAMS a b 0 0", "xreadgroup": "GROUP g c BLOCK 1 STREAMS a b > >",
+	"wait": "0 1", "waitaof": "0 0 1",
+}
+
+func sample(command *planner.Command) [][]byte {
+	args := strings.Fields(command.Title() + " " + samples[command.Name])
+	for len(args) < max(command.Arity, -command.Arity) {
+		args = append(args, string(rune('a'+len(args))))
+	}
+	return resp.Command(args)
+}
+
+// crossing has the classes whose commands are sampled with keys in two slots.
+var crossing = map[planner.Class]bool{
+	planner.ClassGather: true, planner.ClassIndependent: true, planner.ClassWait: true, planner.ClassAllOrNothing: true, planner.ClassScript: true,
+}
+
+// Each command goes to a running proxy, so that it meets the handlers that are really registered.
+func TestEveryCommandIsHandledOrRefusedOnPurpose(t *testing.T) {
+	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
+		cluster := harness.StartCluster(t, harness.Options{Engine: engine})
+		proxy := harness.StartProxy(t, cluster, "--policy", "testdata/split.yaml")
+		for _, command := range tableOf(t, cluster.Nodes[0]).Commands() {
+			if command.IsContainer() {
+				continue
+			}
+			args := sample(command)
+			route := command.Route(args, nil)
+			c := proxy.Dial(t)
+			c.SendRaw(string(resp.AppendCommand(nil, args)))
+			reply := c.Receive()
+			_ = c.Close()
+
+			switch {
+			case command.Unlisted:
+				t.Errorf("%s is in no listing of the planner", command.Title())
+			case crossing[command.Class] && !route.CrossSlot():
+				t.Errorf("%s needs a sample with keys in two slots", command.Title())
+			case command.Class == planner.ClassRefused || command.Class == planner.ClassScript:
+				if route.Refusal == "" || !reply.HasError(route.Refusal) {
+					t.Errorf("%s is not refused: %v", command.Title(), reply)
+				}
+			case unhandled(reply):
+				t.Errorf("%s is not handled: %v", command.Title(), reply)
+			}
+		}
+	})
+}
+
+func unhandled(reply harness.Reply) bool {
+	for _, prefix := range []string{"ERR bitspan does not run", "ERR unknown command", "ERR unknown subcommand '", "ERR internal error", "CROSSSLOT", "MOVED"} {
+		if reply.HasError(prefix) {
+			return true
+		}
+	}
+	return false
+}
