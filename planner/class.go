@@ -72,9 +72,10 @@ var listings = []listing{
 	{class: ClassAllOrNothing, kind: Planned, names: "blmove brpoplpush"},
 	{class: ClassScript, kind: Forward, names: "eval eval_ro evalsha evalsha_ro fcall fcall_ro"},
 	{class: ClassKeyspace, kind: Planned, names: `dbsize flushall flushdb info keys randomkey scan wait waitaof
-		config|get config|resetstat config|set slowlog|get slowlog|len slowlog|reset
+		config|get config|resetstat config|rewrite config|set slowlog|get slowlog|len slowlog|reset
+		acl|deluser acl|load acl|log acl|save acl|setuser bgrewriteaof bgsave lastsave save memory|purge memory|stats
 		script|exists script|flush script|kill script|load
-		function|delete function|flush function|kill function|load function|restore`},
+		function|delete function|flush function|kill function|load function|restore function|stats`},
 	{class: ClassTransaction, kind: Local, names: "discard exec multi unwatch watch"},
 	{class: ClassPubSub, kind: Forward, names: "publish spublish"},
 	{class: ClassPubSub, kind: Planned, names: "pubsub|channels pubsub|numpat pubsub|numsub pubsub|shardchannels pubsub|shardnumsub"},
@@ -91,13 +92,10 @@ var listings = []listing{
 	refused("it would change the cluster's replication", "failover psync replconf replicaof slaveof sync"),
 	refused("a cluster has only database 0", "move swapdb"),
 	refused("it would move keys behind the cluster's back; use DUMP and RESTORE", "migrate"),
-	refused("users must be the same on every node, so manage them where the nodes are configured",
-		"acl|deluser acl|load acl|save acl|setuser"),
 	refused("it would act on a link to a node that other clients share",
 		"client|capa client|import-source client|no-evict client|no-touch script|debug"),
-	refused("it is about one node, so send it to that node", `acl|log bgrewriteaof bgsave client|pause client|unpause
-		commandlog|* config|rewrite debug function|stats hotkeys|* lastsave latency|* memory|doctor memory|malloc-stats
-		memory|purge memory|stats module|load module|loadex module|unload monitor pfselftest save script|show shutdown`),
+	refused("it is about one node, so send it to that node", `client|pause client|unpause commandlog|* debug hotkeys|* latency|*
+		memory|doctor memory|malloc-stats module|load module|loadex module|unload monitor pfselftest script|show shutdown`),
 }
 
 // noClusterSupport is what a standalone Redis says. Clients match on it.

@@ -86,12 +86,19 @@ func build(shards []Shard, owners *[Slots]int16) *Map {
 			place(i)
 		}
 	}
+	slices.SortFunc(m.all[m.owning:], func(a, b Shard) int {
+		return cmp.Or(cmp.Compare(a.Primary.ID, b.Primary.ID), cmp.Compare(a.Primary.Addr, b.Primary.Addr))
+	})
 	return m
 }
 
 // Shards returns the shards that own slots, in the order of their lowest slot.
 // A failover does not change that order.
 func (m *Map) Shards() []Shard { return m.all[:m.owning:m.owning] }
+
+// All returns Shards, and then the shards that own no slot. Those may hold keys
+// that are migrating to them.
+func (m *Map) All() []Shard { return m.all }
 
 // Owner returns the index in Shards of the slot's owner, or -1 if it has none.
 func (m *Map) Owner(slot int) int { return int(m.owners[slot]) }
@@ -146,9 +153,9 @@ func (m *Map) SameOwners(other *Map) bool {
 	})
 }
 
-// Equal reports whether both maps give the same Shards, in every detail.
+// Equal reports whether both maps give the same All, in every detail.
 func (m *Map) Equal(other *Map) bool {
-	return slices.EqualFunc(m.Shards(), other.Shards(), func(a, b Shard) bool {
+	return slices.EqualFunc(m.all, other.all, func(a, b Shard) bool {
 		return a.Primary == b.Primary && slices.Equal(a.Replicas, b.Replicas) && slices.Equal(a.Ranges, b.Ranges)
 	})
 }

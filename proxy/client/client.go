@@ -2,6 +2,7 @@
 package client
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 // ErrNoAuth is the reply to a client that has to log in first.
@@ -47,6 +49,8 @@ type Client struct {
 	// at DISCARD, at an EXEC that it aborts itself, at RESET and at the end.
 	Watch    interface{ Release() }
 	Tracking Tracking
+	// WroteUnder is the map at the client's first write since its last WAIT, or nil if there was none.
+	WroteUnder *slotmap.Map
 	// Quit makes the session close once it has written the handler's reply.
 	Quit     bool
 	cleanUps []func()
@@ -59,6 +63,7 @@ type Client struct {
 
 	mu      sync.Mutex
 	details Details
+	unblock context.CancelCauseFunc
 }
 
 // Details is what other clients can see of a client.
@@ -66,7 +71,15 @@ type Details struct {
 	Name, LibName, LibVersion string
 	User                      string
 	Proto                     resp.Proto
+
+	Channels, Patterns, ShardChannels int
+	Tracking                          TrackingMode
+	// Redirect is the ID of the client that gets this one's invalidations, or 0.
+	Redirect int64
 }
+
+// Subscribed reports whether the client has any subscription.
+func (d Details) Subscribed() bool { return d.Channels+d.Patterns+d.ShardChannels > 0 }
 
 // Details may be called by any goroutine.
 func (c *Client) Details() Details {

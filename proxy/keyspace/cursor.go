@@ -1,0 +1,151 @@
+package keyspace
+
+import (
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"strconv"
+	"strings"
+
+	"github.com/bitspan/bitspan/proxy/fanout"
+	"github.com/bitspan/bitspan/slotmap"
+)
+
+const (
+	slotBits = 14
+	sealBits = 20
+	// The fields of a cursor, from its low end. The place is last, so that cursors stay below 2^53 on all but very
+	// large nodes: some clients keep them in a double.
+	targetShift = slotBits
+	sealShift   = targetShift + 1
+	placeShift  = sealShift + sealBits
+)
+
+// cursor is the whole state of a scan, so any proxy can carry it on. A scan goes through the slots in order.
+type cursor struct {
+	// slot is the first one that is not done.
+	slot int
+	// atTarget says that the slot is migrating and its source is done. Keys move only from source to target, so this
+	// order misses none.
+	atTarget bool
+	// place is a position in a node's hash table, and seal says which table. Under another seal, the place is void.
+	place, seal uint64
+}
+
+func decodeCursor(n uint64) cursor {
+	return cursor{
+		slot: int(n % slotmap.Slots), atTarget: n>>targetShift&1 == 1,
+		seal: n >> sealShift & (1<<sealBits - 1), place: n >> placeShift,
+	}
+}
+
+func (c cursor) done() bool { return c.slot == slotmap.Slots }
+
+func (c cursor) encode() (uint64, error) {
+	if c.done() {
+		return 0, nil
+	}
+	if c.place >= 1<<(64-placeShift) {
+		return 0, errors.New("a node has too many keys for a cursor of 64 bits")
+	}
+	n := uint64(c.slot) | c.seal<<sealShift | c.place<<placeShift
+	if c.atTarget {
+		n |= 1 << targetShift
+	}
+	return n, nil
+}
+
+// node is what a scan needs to know of a server.
+type node struct {
+	fanout.Self
+	// run differs for each process, as the order of its hash tables does.
+	run string
+	// bySlot says that it has a table for each slot, and the slot in the low bits of its own cursors.
+	bySlot bool
+}
+
+func readNode(info, nodes string) *node {
+	majorText, rest, _ := strings.Cut(fanout.InfoField(info, "redis_version"), ".")
+	minorText, _, _ := strings.Cut(rest, ".")
+	major, _ := strconv.Atoi(majorText)
+	minor, _ := strconv.Atoi(minorText)
+	valkey := fanout.InfoField(info, "valkey_version")
+	return &node{
+		Self:   fanout.ReadSelf(nodes),
+		run:    fanout.InfoField(info, "run_id"),
+		bySlot: major > 7 || major == 7 && minor >= 4 || valkey != "" && !strings.HasPrefix(valkey, "7."),
+	}
+}
+
+// stretch is a run of slots that one node's SCAN covers. It is comparable.
+type stretch struct {
+	slotmap.Range
+	run              string
+	bySlot, atTarget bool
+	// migratingTo is the node that has to be scanned next, for the same slot.
+	migratingTo string
+}
+
+// stretchAt is what n can scan from the cursor on. It is not ok if the node has nothing to do with that slot.
+func (n *node) stretchAt(c cursor) (s stretch, ok bool) {
+	s = stretch{Range: slotmap.Range{First: c.slot, Last: c.slot}, run: n.run, bySlot: n.bySlot, atTarget: c.atTarget}
+	if c.atTarget {
+		return s, n.Importing[c.slot] != ""
+	}
+	for _, r := range n.Ranges {
+		if c.slot < r.First || c.slot > r.Last {
+			continue
+		}
+		if s.migratingTo = n.Migrating[c.slot]; s.migratingTo == "" {
+			s.Last = r.Last
+			for slot := range n.Migrating {
+				if slot > c.slot {
+					s.Last = min(s.Last, slot-1)
+				}
+			}
+		}
+		return s, true
+	}
+	return stretch{}, false
+}
+
+// seal names the table that a place belongs to. Where one table has all slots, the place is only good for the slots
+// that the node has had all along.
+func (s stretch) seal() uint64 {
+	hash := fnv.New64a()
+	_, _ = fmt.Fprint(hash, s.run, s.atTarget)
+	if !s.bySlot {
+		_, _ = fmt.Fprint(hash, s.Last)
+	}
+	return hash.Sum64() >> 16 & (1<<sealBits - 1)
+}
+
+// resumes reports whether the cursor's place, if it has one, is still good.
+func (s stretch) resumes(c cursor) bool { return c.place == 0 || c.seal == s.seal() }
+
+// nodeCursor is what to send the node.
+func (s stretch) nodeCursor(c cursor) uint64 {
+	if !s.resumes(c) {
+		c.place = 0
+	}
+	if s.bySlot {
+		return c.place<<slotBits | uint64(c.slot)
+	}
+	return c.place
+}
+
+// after is the cursor that follows the node's, and whether that has left the stretch.
+func (s stretch) after(nodeCursor uint64) (next cursor, left bool) {
+	next = cursor{slot: s.First, atTarget: s.atTarget, place: nodeCursor, seal: s.seal()}
+	if s.bySlot {
+		next.slot, next.place = int(nodeCursor%slotmap.Slots), nodeCursor>>slotBits
+	}
+	switch {
+	case nodeCursor != 0 && next.slot <= s.Last:
+		return next, false
+	case s.migratingTo != "":
+		return cursor{slot: s.First, atTarget: true}, true
+	default:
+		return cursor{slot: s.Last + 1}, true
+	}
+}

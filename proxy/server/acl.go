@@ -1,0 +1,85 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/tidwall/redcon"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/fanout"
+)
+
+// everyNode insists on failed nodes too: one that came back would still accept a revoked password.
+func (s *server) everyNode(ctx context.Context, call *client.Call) (fanout.Answers, error) {
+	request := fanout.Change(call)
+	request.Strict = true
+	return fanout.Nodes(ctx, s.cluster, request)
+}
+
+func (s *server) changeACL(ctx context.Context, call *client.Call) ([]byte, error) {
+	return fanout.Agreed(s.everyNode(ctx, call))
+}
+
+func (s *server) setUser(ctx context.Context, call *client.Call) ([]byte, error) {
+	if err := s.spareOwnUser(ctx, call.Args[2:3]); err != nil {
+		return nil, err
+	}
+	return s.changeACL(ctx, call)
+}
+
+func (s *server) deleteUsers(ctx context.Context, call *client.Call) ([]byte, error) {
+	users := call.Args[2:]
+	if !named(users, "default") { // the nodes refuse that one, in their own words
+		if err := s.spareOwnUser(ctx, users); err != nil {
+			return nil, err
+		}
+	}
+	answers, err := s.everyNode(ctx, call)
+	if _, err := fanout.Agreed(answers, err); err != nil {
+		return nil, err
+	}
+	for _, c := range s.clients.All() {
+		switch {
+		case !named(users, c.Details().User):
+		case c == call.Client:
+			c.Quit = true
+		default:
+			c.Kill()
+		}
+	}
+	var deleted int64
+	for _, answer := range answers {
+		deleted = max(deleted, answer.Replies[0].Int())
+	}
+	return redcon.AppendInt(nil, deleted), nil
+}
+
+func named(users [][]byte, name string) bool {
+	return slices.ContainsFunc(users, func(user []byte) bool { return string(user) == name })
+}
+
+func (s *server) spareOwnUser(ctx context.Context, users [][]byte) error {
+	own, err := s.askAny(ctx, resp.RESP2, resp.Command("ACL", "WHOAMI"))
+	if err == nil && named(users, own.Text()) {
+		return fmt.Errorf("the proxy logs in as %s, and could lock itself out; change that user on the nodes, "+
+			"or give the proxy another with --cluster-user", planner.Show(own.Bytes()))
+	}
+	return err
+}
+
+func (s *server) aclLog(ctx context.Context, call *client.Call) ([]byte, error) {
+	answers, err := fanout.Nodes(ctx, s.cluster, fanout.For(call))
+	reply, err := fanout.Agreed(answers, err)
+	if err != nil || resp.Value(reply).Kind() != resp.Array {
+		return reply, err
+	}
+	var entries []resp.Value
+	for _, answer := range answers {
+		entries = append(entries, answer.Replies[0].Elems()...)
+	}
+	return newest(entries, call, func(entry resp.Value) int64 { return field(entry, "timestamp-last-updated").Int() }), nil
+}
