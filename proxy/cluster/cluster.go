@@ -20,14 +20,14 @@ const (
 	// RetryPause is the wait before asking again when a node said "later" or could not be reached.
 	RetryPause = 20 * time.Millisecond
 
-	dialTimeout   = 2 * time.Second
+	dialTimeout   = 1500 * time.Millisecond
 	sweepInterval = 100 * time.Millisecond
 )
 
 // Config says how to reach the nodes.
 type Config struct {
 	// TLS gives the settings for a new connection to a host. It is nil for plain TCP.
-	TLS func(host string) (*tls.Config, error)
+	TLS func(host string) *tls.Config
 	// Credentials gives the proxy's own user. It is called for each new connection.
 	Credentials func() (user, password string)
 	Timeout     time.Duration
@@ -49,17 +49,14 @@ func (c Config) dial(ctx context.Context, addr string, wrap func(*net.TCPConn) n
 		return conn, nil
 	}
 	host, _, _ := net.SplitHostPort(addr) // it has just been dialled
-	settings, err := c.TLS(host)
-	if err == nil {
-		secure := tls.Client(conn, settings)
-		ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-		defer cancel()
-		if err = secure.HandshakeContext(ctx); err == nil {
-			return secure, nil
-		}
+	secure := tls.Client(conn, c.TLS(host))
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	if err := secure.HandshakeContext(ctx); err != nil {
+		_ = tcp.Close()
+		return nil, err
 	}
-	_ = tcp.Close()
-	return nil, err
+	return secure, nil
 }
 
 // Cluster is the way to the nodes. Any goroutine may use it.

@@ -80,9 +80,13 @@ func (s *Session) endCommand(command *planner.Command) {
 	}
 }
 
-// Answer is the handler of PING, ECHO and SELECT, for when they are part of a transaction.
-func Answer(_ context.Context, call *client.Call) ([]byte, error) {
-	return answer(call.Client, call.Command, call.Args), nil
+// Handlers gives, by name, the handlers of the commands that a session answers itself, for when they are part of a
+// transaction.
+func Handlers() map[string]client.Handler {
+	handler := func(_ context.Context, call *client.Call) ([]byte, error) {
+		return answer(call.Client, call.Command, call.Args), nil
+	}
+	return map[string]client.Handler{"ping": handler, "echo": handler, "select": handler}
 }
 
 func answer(c *client.Client, command *planner.Command, args [][]byte) []byte {

@@ -1,0 +1,46 @@
+// Command bitspan makes a Redis Cluster look like one Redis.
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+)
+
+// version is set at link time.
+var version = "dev"
+
+type commandLine struct {
+	Proxy   proxyCommand   `cmd:"" help:"Serve a Redis Cluster at one address."`
+	Version versionCommand `cmd:"" help:"Print the version."`
+
+	LogLevel slog.Level `default:"info" help:"The least level that is logged: debug, info, warn or error."`
+}
+
+type versionCommand struct{}
+
+func (versionCommand) Run() error {
+	_, err := fmt.Println("bitspan", version)
+	return err
+}
+
+func main() {
+	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, restore) // a second signal ends the process at once
+
+	var line commandLine
+	command := kong.Parse(&line,
+		kong.Name("bitspan"),
+		kong.Description("Makes a Redis Cluster look like one Redis. To try it, run: bitspan dev"),
+		kong.DefaultEnvars("BITSPAN"),
+		kong.BindTo(ctx, (*context.Context)(nil)),
+		kong.ShortUsageOnError(),
+	)
+	logger := slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: line.LogLevel}))
+	command.FatalIfErrorf(command.Run(logger))
+}

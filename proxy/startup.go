@@ -1,0 +1,113 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/slotmap/discovery"
+)
+
+const (
+	findEvery    = 200 * time.Millisecond
+	remindEvery  = 10 * time.Second
+	catalogEvery = 30 * time.Second
+)
+
+// neededRights are samples of what the proxy's own user has to be allowed.
+var neededRights = []string{
+	"COMMAND", "INFO", "ACL GETUSER default", "CLIENT TRACKING ON", "ASKING", "READONLY", "MULTI", "EXEC", "WATCH k",
+	"GET k", "SET k v", "EXISTS k", "UNLINK k", "BITOP OR k k", "DUMP k", "RESTORE k 0 v", "EVAL s 1 k", "SUBSCRIBE c",
+}
+
+var errRights = errors.New("the proxy's own user lacks a right")
+
+// followCatalog makes the proxy ready, and then keeps its command table current.
+func (p *Proxy) followCatalog(ctx context.Context) error {
+	var reminded time.Time
+	for err := p.findCluster(ctx); err != nil; err = p.findCluster(ctx) {
+		if advice := fatalAdvice(err); advice != "" {
+			return fmt.Errorf("%w; %s", err, advice)
+		}
+		if time.Since(reminded) > remindEvery && ctx.Err() == nil {
+			reminded = time.Now()
+			p.config.Logger.Warn("waiting for the cluster; if it is running, check --cluster and --cluster-tls", "error", err)
+		}
+		if !sleep(ctx, findEvery) {
+			return nil
+		}
+	}
+	close(p.ready)
+	p.config.Logger.Info("ready", "listen", p.config.Listener.Addr().String(), "shards", len(p.nodes.Map().Shards()), "version", p.config.Version)
+	for sleep(ctx, catalogEvery) {
+		if err := p.catalog.Load(ctx); err != nil && ctx.Err() == nil {
+			p.config.Logger.Warn("keeping the last command table", "error", err)
+		}
+	}
+	return nil
+}
+
+func (p *Proxy) findCluster(ctx context.Context) error {
+	if err := p.nodes.Refresh(ctx); err != nil {
+		return err
+	}
+	if err := p.checkOwnRights(ctx); err != nil {
+		return err
+	}
+	return p.catalog.Load(ctx)
+}
+
+// fatalAdvice says what to do about an error that waiting will not cure, and is empty for any other.
+func fatalAdvice(err error) string {
+	_, refused := errors.AsType[*cluster.LoginError](err)
+	switch {
+	case errors.Is(err, discovery.ErrNotCluster):
+		return "give --cluster a node with cluster-enabled yes, or try `bitspan dev`, which starts a cluster"
+	case errors.Is(err, discovery.ErrAuth) || refused:
+		return "check --cluster-user, and --cluster-password-file or BITSPAN_CLUSTER_PASSWORD"
+	case errors.Is(err, errRights):
+		return "grant it `~* &* +@all` on every node, or name another with --cluster-user"
+	default:
+		return ""
+	}
+}
+
+func (p *Proxy) checkOwnRights(ctx context.Context) error {
+	user, _ := p.config.Nodes.Credentials()
+	questions := make([][][]byte, len(neededRights))
+	for i, sample := range neededRights {
+		questions[i] = cluster.DryRun(cluster.Identity{User: user}, resp.Command(strings.Fields(sample)))
+	}
+	replies, err := p.nodes.Any(ctx, cluster.Own(resp.RESP2), questions...)
+	for _, reply := range replies {
+		if reply.Kind() == resp.Bulk || resp.Error(reply.Text()).Code() == "NOPERM" {
+			return fmt.Errorf("%w: %s", errRights, reply.Text())
+		}
+	}
+	return err
+}
+
+// whenReady adds a chore that starts once the cluster has been found.
+func (p *Proxy) whenReady(chore func(context.Context)) {
+	p.chores = append(p.chores, func(ctx context.Context) {
+		select {
+		case <-p.ready:
+			chore(ctx)
+		case <-ctx.Done():
+		}
+	})
+}
+
+// sleep reports whether the whole time passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
