@@ -19,10 +19,11 @@ type Gather struct {
 	Statement
 	Slot    int
 	Imports []Import
-	// Locals are the keys that are in Slot already, and Written is the one of
-	// them that the command writes, if it writes.
-	Locals  [][]byte
-	Written []byte
+	// Locals are the keys that are in Slot already.
+	Locals [][]byte
+	// Written is the key that the command writes, if it writes.
+	Written  []byte
+	IsDetour bool
 }
 
 // Import is a foreign key of a Gather.
@@ -37,7 +38,7 @@ func (g Gather) Pieces() []Piece {
 	pieces := make([]Piece, len(g.Imports))
 	for i, in := range g.Imports {
 		commands := [][][]byte{{[]byte("DUMP"), in.Key}}
-		if g.Command.Name == "copy" {
+		if g.Command.Name == "copy" || g.IsDetour {
 			commands = append(commands, [][]byte{[]byte("PEXPIRETIME"), in.Key})
 		}
 		pieces[i] = Piece{slotmap.Slot(in.Key), commands}
@@ -68,9 +69,8 @@ func planAlgebra(s Statement, preferred map[int]bool) Plan {
 		return Refusal("CROSSSLOT SORT with a BY or GET pattern cannot STORE in another slot; give its keys and patterns one {tag}")
 	}
 
-	keys := s.Command.Keys(s.Args)
 	g := Gather{Statement: s, Slot: slotmap.Slot(s.Route.Keys[0])}
-	for _, key := range keys {
+	for _, key := range s.Command.Keys(s.Args) {
 		name := s.Args[key.Position]
 		if key.Written {
 			g.Slot, g.Written = slotmap.Slot(name), name
@@ -80,10 +80,22 @@ func planAlgebra(s Statement, preferred map[int]bool) Plan {
 			g.Slot = slotmap.Slot(name)
 		}
 	}
+	return g.sortKeys()
+}
+
+// Detour returns the plan for when g's slot is half migrated, so that no node
+// takes a temporary key there. It imports every key, the written one too, into
+// a slot far from that one; the caller stores the result.
+func (g Gather) Detour() Gather {
+	detour := Gather{Statement: g.Statement, Slot: (g.Slot + slotmap.Slots/2) % slotmap.Slots, Written: g.Written, IsDetour: true}
+	return detour.sortKeys()
+}
+
+func (g Gather) sortKeys() Gather {
 	seen := map[string]int{}
-	for _, key := range keys {
-		name := s.Args[key.Position]
-		if slotmap.Slot(name) == g.Slot {
+	for _, key := range g.Command.Keys(g.Args) {
+		name := g.Args[key.Position]
+		if slotmap.Slot(name) == g.Slot && !g.IsDetour {
 			g.Locals = append(g.Locals, name)
 			continue
 		}

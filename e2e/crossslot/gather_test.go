@@ -1,13 +1,16 @@
 package crossslot_test
 
 import (
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/bitspan/bitspan/e2e/harness"
 	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 func numbered(prefix string, count int) []string {
@@ -23,20 +26,54 @@ func TestADestinationThatIsAlsoASourceLosesNoWrite(t *testing.T) {
 	c, adder := s.Proxy.Dial(t), s.Proxy.Dial(t)
 	c.Must("SADD", "extra", "x")
 	const adds = 500
-	var group errgroup.Group
-	group.Go(func() (err error) {
-		for i := 0; i < adds && err == nil; i++ {
-			_, err = adder.TryDo("SADD", "acc", i)
+	race := func(prefix string) {
+		var group errgroup.Group
+		group.Go(func() (err error) {
+			for i := 0; i < adds && err == nil; i++ {
+				_, err = adder.TryDo("SADD", "acc", prefix+strconv.Itoa(i))
+			}
+			return err
+		})
+		for range adds / 2 {
+			c.Must("SUNIONSTORE", "acc", "acc", "extra")
 		}
-		return err
+		if err := group.Wait(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	race("stable")
+	defer s.Cluster.BeginMigration(t, slotmap.Slot("acc"), s.Cluster.OtherPrimary(t, s.Cluster.OwnerOf(t, "acc"))).Finish(t)
+	race("migrating")
+	expect(t, c, "SCARD acc", harness.Int(2*adds+1))
+}
+
+func TestGatheringWorksInSlotsThatStayHalfMigrated(t *testing.T) {
+	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
+		s, oracle := harness.Shared(t, engine), harness.StartStandalone(t, harness.Options{Engine: engine})
+		c := newComparison(t, s.Proxy, oracle, 3, false)
+		var migrations []*harness.Migration
+		var templates []string
+		for _, template := range slices.Concat(gatherWrites, reads, oneSlotWrites) {
+			if !strings.Contains(template, "BITOP") && !strings.Contains(template, "XREAD") {
+				templates = append(templates, template)
+			}
+		}
+		for step := range 3000 {
+			if step == 1000 {
+				for _, key := range []string{"set:1", "zset:1", "hll:1", "list:1", "geo:1", "str:1"} {
+					migrations = append(migrations, s.Cluster.BeginMigration(t, slotmap.Slot(key), s.Cluster.OtherPrimary(t, s.Cluster.OwnerOf(t, key))))
+				}
+			}
+			if err := c.step([][]string{c.command(templates)}); err != nil {
+				t.Error(err)
+				break
+			}
+		}
+		for _, migration := range migrations {
+			migration.Finish(t)
+		}
+		c.expectSameData(t, s.Cluster)
 	})
-	for range adds / 2 {
-		c.Must("SUNIONSTORE", "acc", "acc", "extra")
-	}
-	if err := group.Wait(); err != nil {
-		t.Fatal(err)
-	}
-	expect(t, c, "SCARD acc", harness.Int(adds+1))
 }
 
 func TestASmallIntersectionDoesNotFetchALargeSet(t *testing.T) {

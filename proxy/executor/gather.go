@@ -1,15 +1,19 @@
 package executor
 
 import (
+	"bytes"
 	"context"
 	_ "embed"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/cluster"
 	"github.com/bitspan/bitspan/proxy/scratch"
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 //go:embed gather.lua
@@ -32,15 +36,74 @@ func (e *Executor) gather(ctx context.Context, call *client.Call, plan planner.G
 		}
 		defer done()
 	}
+	request, err := e.gatherRequest(ctx, call, plan)
+	if err != nil {
+		return nil, err
+	}
+	var reply resp.Value
+	err = e.cluster.OnSlot(ctx, plan.Slot, func(target cluster.Target) error {
+		conn, err := e.cluster.Borrow(ctx, target.Addr, request.Login)
+		if err != nil {
+			return err
+		}
+		reply, err = conn.Try(request, target.Asking)
+		conn.Release()
+		// Both nodes of a half-migrated slot say this about a command with a key that neither has.
+		if bounce, _ := errors.AsType[resp.Error](err); bounce.Code() == "TRYAGAIN" {
+			if reply, err = e.detour(ctx, call, plan.Detour()); errors.Is(err, errTripped) {
+				return bounce
+			}
+		}
+		return err
+	})
+	return reply, err
+}
+
+// gatherRequest reads a plan's imports, and returns the request that runs the command on them.
+func (e *Executor) gatherRequest(ctx context.Context, call *client.Call, plan planner.Gather) (cluster.Request, error) {
 	dumps, err := e.read(ctx, call, plan.Pieces())
 	if err != nil {
-		return nil, err
+		return cluster.Request{}, err
 	}
 	script, err := gatherScript(call, plan, dumps)
+	return e.request(call, own(call), planner.Piece{Slot: plan.Slot, Commands: [][][]byte{script}}, call.Command.Write && !plan.IsDetour), err
+}
+
+// detour runs a command on copies of all its keys, and stores the result unless the destination has changed meanwhile.
+func (e *Executor) detour(ctx context.Context, call *client.Call, plan planner.Gather) (resp.Value, error) {
+	w := newWatch()
+	defer w.Release()
+	if call.Command.Write {
+		err := e.cluster.OnSlot(ctx, slotmap.Slot(plan.Written), func(target cluster.Target) error {
+			return w.add(ctx, e.cluster, own(call), target, [][]byte{plan.Written})
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	request, err := e.gatherRequest(ctx, call, plan)
 	if err != nil {
 		return nil, err
 	}
-	return e.cluster.Do(ctx, e.request(call, own(call), planner.Piece{Slot: plan.Slot, Commands: [][][]byte{script}}, call.Command.Write))
+	result, err := e.cluster.Do(ctx, request)
+	if err != nil || !call.Command.Write || result.Err() != nil {
+		return result, err
+	}
+	reply, value := result.Elems()[0], readDump(result.Elems()[1:])
+	if reply.Err() != nil || call.Command.Name == "copy" && reply.Int() == 0 {
+		return reply, nil
+	}
+	store := resp.Command("RESTORE", plan.Written, value.args(), "ABSTTL", "REPLACE")
+	if len(value.payload) == 0 {
+		store = resp.Command("DEL", plan.Written)
+	} else if err := checkImport(call.Command.Title(), len(value.payload)); err != nil {
+		return nil, err
+	}
+	stored, err := w.asGuard(own(call)).exec(e.cluster, cluster.Request{Multi: [][][]byte{store}})
+	if failure := firstError([][]resp.Value{{stored}, stored.Elems()}); err != nil || failure != nil {
+		return failure, err
+	}
+	return reply, nil
 }
 
 // gatherScript returns the EVAL that runs a Gather, given the replies to its pieces.
@@ -49,7 +112,11 @@ func gatherScript(call *client.Call, plan planner.Gather, dumps [][]resp.Value) 
 		return nil, failure.Err()
 	}
 	args, names, values, size := slices.Clone(plan.Args), [][]byte{}, [][]byte{}, 0
+	export := 0
 	for i, in := range plan.Imports {
+		if plan.IsDetour && call.Command.Write && bytes.Equal(in.Key, plan.Written) {
+			export = i + 1
+		}
 		name, value := []byte(scratch.Key(plan.Slot)), readDump(dumps[i])
 		for _, position := range in.Positions {
 			args[position] = name
@@ -60,11 +127,11 @@ func gatherScript(call *client.Call, plan planner.Gather, dumps [][]resp.Value) 
 		return nil, err
 	}
 	body := gatherToRead
-	if call.Command.Write {
+	if call.Command.Write && !plan.IsDetour {
 		body = gatherToWrite
 	}
 	return resp.Command("EVAL", body, len(names)+len(plan.Locals), names, plan.Locals,
-		int(call.Client.Login.Proto), len(names), values, args), nil
+		int(call.Client.Login.Proto), len(names), export, values, args), nil
 }
 
 func checkImport(command string, size int) error {

@@ -92,7 +92,7 @@ func (t *transfer) conclude(ctx context.Context, call *client.Call, reply []byte
 }
 
 func (t *transfer) unfinished(cause error) error {
-	return resp.Error(fmt.Sprintf("ERR %s was cut short, and may or may not take effect. The value is not lost: it is in the source, "+
+	return resp.Error(fmt.Sprintf("ERR %s was cut short, and may or may not have run. The value is not lost: it is in the source, "+
 		"in the destination, or parked in %s until a proxy finishes or undoes the move. The cause: %s", t.move.Verb, t.parked, inQuotes(cause)))
 }
 

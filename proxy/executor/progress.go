@@ -50,7 +50,7 @@ func (p *progress) err(what string) error {
 		report = append(report, "Ran: "+some(p.ran))
 	}
 	if len(p.unknown) > 0 {
-		report = append(report, "May have run: "+some(p.unknown))
+		report = append(report, "These may or may not have run: "+some(p.unknown))
 	}
 	if len(p.failed) > 0 {
 		report = append(report, "Failed: "+some(p.failed))

@@ -33,6 +33,8 @@ type watchedSlot struct {
 	known  map[string]bool
 }
 
+func newWatch() *watch { return &watch{links: map[string]watchLink{}, slots: map[int]*watchedSlot{}} }
+
 func watchOf(c *client.Client) *watch {
 	w, _ := c.Watch.(*watch)
 	return w
@@ -46,7 +48,7 @@ func unwatch(_ context.Context, call *client.Call) ([]byte, error) {
 func (e *Executor) watch(ctx context.Context, call *client.Call) ([]byte, error) {
 	w := watchOf(call.Client)
 	if w == nil {
-		w = &watch{links: map[string]watchLink{}, slots: map[int]*watchedSlot{}}
+		w = newWatch()
 		call.Client.Watch = w
 	}
 	err := e.addWatches(ctx, call, w)
