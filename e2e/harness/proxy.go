@@ -248,6 +248,18 @@ func (p *Proxy) PeakRSS(t testing.TB) int64 {
 	return p.memory(t, "VmHWM:")
 }
 
+// CPU is the processor time that the proxy has used, in steps of 10 ms.
+func (p *Proxy) CPU(t testing.TB) time.Duration {
+	t.Helper()
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.PID()))
+	must(t, err)
+	afterName := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	var user, system time.Duration
+	_, err = fmt.Sscan(afterName[11]+" "+afterName[12], &user, &system)
+	must(t, err)
+	return (user + system) * 10 * time.Millisecond
+}
+
 func (p *Proxy) memory(t testing.TB, field string) int64 {
 	t.Helper()
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))

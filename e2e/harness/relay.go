@@ -117,6 +117,13 @@ func (r *Relay) cutLocked(link *relayed) {
 	r.resumed.Broadcast()
 }
 
+// Connections is the number of open connections.
+func (r *Relay) Connections() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.links)
+}
+
 // Hold stops all bytes, both ways, until Release.
 func (r *Relay) Hold() { r.setHeld(true) }
 

@@ -1,0 +1,85 @@
+package faults
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/bitspan/bitspan/e2e/harness"
+)
+
+func TestFrozenShardFailsItsOwnRequestsAndNoOthers(t *testing.T) {
+	c := harness.StartCluster(t, harness.Options{})
+	p := harness.StartPlainProxy(t, c)
+	frozen := c.Nodes[0]
+	tag, healthy := c.KeyOn(t, frozen, "tag"), c.KeyOn(t, c.Nodes[1], "healthy")
+	key := func(name any) string { return fmt.Sprintf("{%s}%v", tag, name) }
+
+	var reads []harness.Command
+	setup := p.Dial(t)
+	for n := range 500 {
+		setup.Must("SET", key(n), n)
+		reads = append(reads, harness.Command{"GET", key(n)})
+	}
+	batches := map[string][]harness.Command{
+		"one read":      reads[:1],
+		"many reads":    reads,
+		"a write":       {{"INCR", key("counter")}},
+		"a full socket": slices.Repeat([]harness.Command{{"SET", key("large"), strings.Repeat("x", mib)}}, 64),
+		"a split":       {{"MGET", healthy, key(1)}},
+		"plans":         slices.Repeat([]harness.Command{{"BITOP", "OR", healthy, key(1), key(2)}}, 3),
+		"the keyspace":  {{"DBSIZE"}},
+		"a watch":       {{"WATCH", key(1)}},
+	}
+	clients := map[string]*harness.Client{}
+	for name := range batches {
+		clients[name] = p.Dial(t)
+		clients[name].Expect(harness.Bulk("0"), "GET", key(0))
+	}
+	neighbours := startNeighbours(t, c, p, c.Nodes[1], c.Nodes[2])
+
+	frozen.Freeze()
+	began := time.Now()
+	var victims sync.WaitGroup
+	for name, batch := range batches {
+		victims.Go(func() {
+			replies, err := clients[name].TryPipeline(batch...)
+			expectWithin(t, "failing "+name, time.Since(began), 10*time.Second)
+			if err != nil || slices.ContainsFunc(replies, func(r harness.Reply) bool { return !r.HasError("ERR") }) {
+				t.Errorf("%s: got %v (%v)", name, replies, err)
+			}
+		})
+	}
+	for range 12 {
+		arrived, newcomer := time.Now(), p.Dial(t)
+		newcomer.Pipeline(harness.Command{"HELLO", 3}, harness.Command{"PING"})
+		newcomer.Must("BITOP", "OR", c.KeyOn(t, c.Nodes[2], "result"), healthy)
+		if took := time.Since(arrived); took > slack {
+			t.Errorf("a new client of the other shards waited %v", took)
+		}
+	}
+	victims.Wait()
+	expectWithin(t, "the neighbours' slowest reply", neighbours.finish(), 0)
+
+	// The node now answers all that was given up on, while new requests wait for it.
+	for _, client := range clients {
+		client.Send("GET", key(499))
+	}
+	frozen.Thaw()
+	for name, client := range clients {
+		if got := client.Receive(); got != harness.Bulk("499") {
+			t.Fatalf("%s: got %v after the thaw", name, got)
+		}
+		for n, got := range client.Pipeline(reads...) {
+			if got != harness.Bulk(fmt.Sprint(n)) {
+				t.Fatalf("%s: read %d got %v", name, n, got)
+			}
+		}
+	}
+	if count := setup.Do("GET", key("counter")).Int(); count > 1 {
+		t.Errorf("one INCR counted %d times", count)
+	}
+}
