@@ -143,7 +143,7 @@ func (f *Framer) bulks(in []byte, limits Limits, collect bool) (end int, exact b
 // lengthLine reads the number after the type byte at in[at]. next is where the following line starts, or 0 if this
 // one is unfinished.
 func lengthLine(in []byte, at int) (n int64, next int, valid bool) {
-	if line := in[at:]; len(line) >= 5 {
+	if line := in[at:]; len(line) >= 5 && line[0] != '\r' {
 		first, second := line[1]-'0', line[2]-'0'
 		if first <= 9 && line[2] == '\r' {
 			return int64(first), at + 4, true

@@ -82,7 +82,7 @@ func (v Value) Bytes() []byte {
 		return bytes.TrimSuffix(v[1:], []byte("\r\n"))
 	case kind == Bulk || kind == BulkError || kind == Verbatim:
 		size, start, _ := lengthLine(v, 0)
-		text := v[start : start+int(size)]
+		text := v[start : start+int(max(size, 0))]
 		if kind == Verbatim {
 			return text[min(formatPrefix, len(text)):]
 		}
