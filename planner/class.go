@@ -114,7 +114,7 @@ var listed = func() map[string]*listing {
 var (
 	// COMMAND hides the flag that these have: they replicate without being writes.
 	unflaggedWrites = strings.Fields("eval evalsha fcall publish spublish")
-	primaryOnly     = strings.Fields(`hscan sscan zscan touch evalsha_ro memory|usage
+	primaryOnly     = strings.Fields(`hscan sscan zscan sort_ro touch evalsha_ro memory|usage
 		object|encoding object|freq object|idletime object|refcount`)
 	syntaxes = map[string]syntax{
 		"sort": syntaxSort, "georadius": syntaxGeoradius, "georadiusbymember": syntaxGeoradius,

@@ -15,7 +15,7 @@ import (
 func (p *Proxy) wireHandlers(desk login.Desk, sessions *session.Config) {
 	turns := new(scratch.Turns)
 	exec := executor.New(executor.Config{Cluster: p.nodes, Turns: turns})
-	sessions.Run = exec.Run
+	sessions.Run = countingPlans(exec.Run)
 	p.whenReady(func(ctx context.Context) { exec.Recover(ctx, p.router.Policy) })
 	handle := func(handlers map[string]client.Handler) {
 		for name, handler := range handlers {
@@ -24,6 +24,8 @@ func (p *Proxy) wireHandlers(desk login.Desk, sessions *session.Config) {
 	}
 
 	handle(desk.Handlers())
+	exec.Handle("bitspan.status", p.status)
+	exec.Annotate(p.explainRouting)
 	handle(session.Handlers())
 	bitop.Register(exec, bitop.Config{Cluster: p.nodes, Budget: p.budget, Router: p.router, Turns: turns})
 }

@@ -117,7 +117,7 @@ func (p *Proxy) Run(ctx context.Context) error {
 		})
 	}
 	if p.config.Admin != nil {
-		endpoints := admin.Config{Ready: p.readiness, Collectors: []prometheus.Collector{p.router}, Pprof: p.config.Pprof}
+		endpoints := admin.Config{Ready: p.readiness, Collectors: []prometheus.Collector{p.router, prometheus.CollectorFunc(p.collect)}, Pprof: p.config.Pprof}
 		parts.Go(func() error { return admin.Serve(life, p.config.Admin, endpoints) })
 	}
 	parts.Go(func() error { return p.followCatalog(life) })

@@ -14,10 +14,11 @@ type proxyCommand struct {
 	clusterFlags `group:"The cluster:"`
 	serveFlags   `group:"Serving:"`
 
-	Admin string        `group:"Serving:" default:"127.0.0.1:9121" help:"Where /metrics, /healthz and /readyz are served; empty for nowhere."`
-	Pprof bool          `group:"Serving:" help:"Serve /debug/pprof/ at the admin address."`
-	Zone  string        `group:"Serving:" placeholder:"NAME" help:"This proxy's zone, for reads.from: Nearest."`
-	Drain time.Duration `group:"Serving:" default:"5s" help:"The time over which clients are closed after SIGTERM."`
+	Admin     string            `group:"Serving:" default:"127.0.0.1:9121" help:"Where /metrics, /healthz and /readyz are served; empty for nowhere."`
+	Pprof     bool              `group:"Serving:" help:"Serve /debug/pprof/ at the admin address."`
+	Zone      string            `group:"Serving:" placeholder:"NAME" help:"This proxy's zone, for reads.from: Nearest."`
+	NodeZones map[string]string `group:"Serving:" mapsep:"," placeholder:"NODE=ZONE,..." help:"The nodes' zones, each by host, host:port or node ID. Valkey's availability-zone needs no flag."`
+	Drain     time.Duration     `group:"Serving:" default:"5s" help:"The time over which clients are closed after SIGTERM."`
 
 	TLSCertFile     string `group:"TLS to clients:" placeholder:"FILE" help:"Serve TLS with this certificate. Renewed files are picked up."`
 	TLSKeyFile      string `group:"TLS to clients:" placeholder:"FILE" help:"The certificate's key."`
@@ -29,7 +30,8 @@ func (c *proxyCommand) Run(ctx context.Context, logger *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	config.Pprof, config.Zones.Proxy, config.Drain = c.Pprof, c.Zone, c.Drain
+	config.Pprof, config.Drain = c.Pprof, c.Drain
+	config.Zones.Proxy, config.Zones.Nodes = c.Zone, c.NodeZones
 	if config.Seeds, config.Nodes, err = c.nodes(logger); err != nil {
 		return err
 	}

@@ -24,7 +24,8 @@ const (
 type Config struct {
 	// Ready returns why the proxy should get no new clients, or nil.
 	Ready func() error
-	// Collectors are served along with those of Prometheus's default registry.
+	// Collectors are served along with those of Prometheus's default registry. They
+	// are read first, and so may bring its counters up to date.
 	Collectors []prometheus.Collector
 	// Pprof adds /debug/pprof/.
 	Pprof bool
@@ -45,7 +46,7 @@ func handler(config Config) http.Handler {
 	own.MustRegister(config.Collectors...)
 
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(prometheus.Gatherers{prometheus.DefaultGatherer, own}, promhttp.HandlerOpts{}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(prometheus.Gatherers{own, prometheus.DefaultGatherer}, promhttp.HandlerOpts{}))
 	mux.Handle("GET /healthz", probe(func() error { return nil }))
 	mux.Handle("GET /readyz", probe(config.Ready))
 	if config.Pprof {

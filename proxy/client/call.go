@@ -37,7 +37,11 @@ type Call struct {
 	Grow func(bytes int) error
 }
 
-// Settings is what the policy says about the command.
+// Settings is what the policy says about the command, with From set to Primary where no replica may serve it.
 func (c *Call) Settings() policy.Settings {
-	return c.Policy.Decide(c.Client.Login.Identity.Name(), c.Command.Name, c.Route.Keys)
+	settings := c.Policy.Decide(c.Client.Login.Identity.Name(), c.Command.Name, c.Route.Keys)
+	if c.InTransaction || c.Client.BarsReplicas(c.Command, c.Route.Kind) != "" {
+		settings.From = policy.Primary
+	}
+	return settings
 }

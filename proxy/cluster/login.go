@@ -45,6 +45,8 @@ type Login struct {
 	Proto    resp.Proto
 	// Replica lets a replica answer reads. Without it, a demoted primary redirects them and serves nothing stale.
 	Replica bool
+	// Patient gives a silent replica the whole timeout, for reads that have no primary to fall back on.
+	Patient bool
 }
 
 // Own is the login of the proxy's own user. A caller's script must never run under it, nor any step of a command

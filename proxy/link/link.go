@@ -54,6 +54,9 @@ type exchange struct {
 
 // Link is one connection to a node. It belongs to its loop.
 type Link struct {
+	// Reads counts reads for the link's user, who may reset it.
+	Reads int
+
 	group *Group
 	addr  string
 	// socket is nil until the node has accepted the login.
@@ -81,6 +84,9 @@ type Link struct {
 
 // Addr is the node's address.
 func (l *Link) Addr() string { return l.addr }
+
+// ToReplica reports whether the link was made for reads from a replica.
+func (l *Link) ToReplica() bool { return l.group.login.Replica }
 
 // Ready reports whether a request would be written at once.
 func (l *Link) Ready() bool { return l.socket != nil && !l.suspect }
@@ -236,6 +242,7 @@ func (l *Link) Failed(cause error) {
 	lost := l.pending[l.first:]
 	l.pending, l.first = nil, 0
 	_, refused := errors.AsType[*cluster.LoginError](cause)
+	l.group.pool.ended(l, !refused && !errors.Is(cause, errIdle))
 	if len(lost) > 0 && !refused {
 		l.group.pool.nodes.Suspect()
 	}
@@ -256,7 +263,7 @@ func (l *Link) check(now time.Time) {
 		if silence > idleLife {
 			l.Failed(errIdle)
 		}
-	case silence > nodes.Timeout() || l.group.login.Replica && silence > replicaTimeout:
+	case silence > nodes.Timeout() || l.ToReplica() && !l.group.login.Patient && silence > replicaTimeout:
 		l.Failed(errSilent)
 	case nodes.Deposed(l.addr, l.heard):
 		l.Failed(errDeposed)

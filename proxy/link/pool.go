@@ -14,26 +14,37 @@ type Pool struct {
 	loop   *reactor.Loop
 	nodes  *cluster.Cluster
 	groups map[cluster.Login]*Group
+	ended  func(l *Link, broken bool)
 }
 
-// NewPool makes an empty pool. Links are dialled when they are first wanted.
-func NewPool(ctx context.Context, loop *reactor.Loop, nodes *cluster.Cluster) *Pool {
-	return &Pool{ctx: ctx, loop: loop, nodes: nodes, groups: map[cluster.Login]*Group{}}
+// NewPool makes an empty pool. Links are dialled when they are first wanted. ended hears of the end of each link before
+// its waiters do, and whether the node was at fault.
+func NewPool(ctx context.Context, loop *reactor.Loop, nodes *cluster.Cluster, ended func(l *Link, broken bool)) *Pool {
+	return &Pool{ctx: ctx, loop: loop, nodes: nodes, groups: map[cluster.Login]*Group{}, ended: ended}
 }
 
-// Check ends the links that have been idle or silent for too long, and returns the number left. Call it several times
-// a second.
-func (p *Pool) Check() (links int) {
+// Check ends the links that have been idle or silent for too long. Call it several times a second.
+func (p *Pool) Check() {
 	for login, group := range p.groups {
 		for _, l := range group.byAddr {
 			l.check(p.loop.Now)
 		}
-		if links += len(group.byAddr); len(group.byAddr) == 0 {
+		if len(group.byAddr) == 0 {
 			group.retired = true
 			delete(p.groups, login)
 		}
 	}
-	return links
+}
+
+// All yields every link.
+func (p *Pool) All(yield func(*Link) bool) {
+	for _, group := range p.groups {
+		for _, l := range group.byAddr {
+			if !yield(l) {
+				return
+			}
+		}
+	}
 }
 
 // Group is the links of one login, at most one to each node.

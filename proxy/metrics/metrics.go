@@ -35,11 +35,30 @@ var (
 
 // Metrics that a collector reads from their owner at each scrape.
 var (
+	commandsTotal   = desc("bitspan_commands_total", "Commands received.", "class")
+	commandDuration = desc("bitspan_command_duration_seconds",
+		"Time from a command's arrival to its reply, for those that need a node or a handler.", "class")
+
+	Clients      = desc("bitspan_clients", "Open client connections.")
+	Links        = desc("bitspan_links", "Open connections to nodes, for commands.", "kind")
+	Memory       = desc("bitspan_memory_bytes", "Memory counted against the limit.", "use")
+	MemoryLimit  = desc("bitspan_memory_limit_bytes", "The value of --memory.")
+	PlansWaiting = desc("bitspan_plans_waiting", "Plans that wait for memory.")
+
 	PolicyInfo = desc("bitspan_policy_info", "The policy in force; always 1.", "name", "version", "reads_from")
 	ReplicaLag = desc("bitspan_replica_lag_seconds",
 		"Age of the newest sample of its primary that a replica has applied.", "replica")
 	ReplicaUsable = desc("bitspan_replica_usable", "1 if a replica answers, is linked, and has a known lag.", "replica")
 )
+
+var reads = promauto.NewCounterVec(prometheus.CounterOpts{
+	Name: "bitspan_reads_total", Help: "Reads sent to nodes over shared links.",
+}, []string{"role", "zone"})
+
+// CountReads counts n reads that were sent to a node.
+func CountReads(role, zone string, n int) {
+	reads.WithLabelValues(role, strings.ToValidUTF8(zone, "?")).Add(float64(n))
+}
 
 // counters starts every series at zero, so that rate() sees the first event.
 func counters(name, help, label string, values ...string) *prometheus.CounterVec {

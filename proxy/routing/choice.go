@@ -2,11 +2,11 @@ package routing
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
 
+	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/policy"
 	"github.com/bitspan/bitspan/proxy/metrics"
 	"github.com/bitspan/bitspan/slotmap"
@@ -19,9 +19,11 @@ const (
 	replicaWait = time.Second
 )
 
-// ErrUnavailable is the reply, prefix and all, for the verdict Unavailable.
-var ErrUnavailable = errors.New("ERR no replica of this key's shard is fresh enough, and the policy has reads.from: Replica; " +
+// ErrUnavailable is the reply for the verdict Unavailable.
+const ErrUnavailable = resp.Error("ERR no replica of this key's shard is fresh enough, and the policy has reads.from: Replica; " +
 	"see BITSPAN.STATUS, or use PreferReplica to fall back to the primary")
+
+var unavailableReads = metrics.Errors.WithLabelValues("no_fresh_replica")
 
 // Verdict says what to do with a read.
 type Verdict uint8
@@ -56,8 +58,11 @@ func (r *Router) Choose(m *slotmap.Map, shard int, hashes []uint64, s policy.Set
 	}
 	c := r.choose(m, shard, hashes, s, waitingSince)
 	switch {
-	case c.verdict == Wait || c.verdict == Unavailable:
-		return "", c.verdict
+	case c.verdict == Wait:
+		return "", Wait
+	case c.verdict == Unavailable:
+		unavailableReads.Inc()
+		return "", Unavailable
 	case c.why != metrics.NoFallback:
 		c.why.Count()
 	case c.verdict == UseReplica:
@@ -100,24 +105,28 @@ func (r *Router) choose(m *slotmap.Map, shard int, hashes []uint64, s policy.Set
 		// The policy has changed since it gave these settings.
 		return choice{verdict: UsePrimary}
 	}
-	waiting := s.From == policy.Replica && !waitingSince.IsZero()
+	strict := s.From == policy.Replica
+	since := now
+	if strict && !waitingSince.IsZero() {
+		since = r.clock.at(waitingSince)
+	}
+	expired := now-since >= instant(replicaWait)
 
 	c := choice{why: metrics.FallbackTopology}
 	if v.slots != m || v.state.writes != st.writes {
 		r.outdated.raise()
 	} else {
 		written := st.writes.last(hashes)
-		if waiting {
-			written = min(written, r.clock.at(waitingSince))
+		if strict {
+			written = min(written, since)
 		}
 		c = v.shards[shard].choose(s.From, now-instant(s.MaxLag), written)
-		if c.why != metrics.NoFallback && s.From == policy.Replica {
-			v.shards[shard].sampler.hurry.raise()
+		if strict && c.why != metrics.NoFallback {
+			expired = v.shards[shard].sampler.wanted(since, expired)
 		}
 	}
-	if c.why != metrics.NoFallback && s.From == policy.Replica {
-		c.verdict = Wait
-		if waiting && now-r.clock.at(waitingSince) >= instant(replicaWait) {
+	if strict && c.why != metrics.NoFallback {
+		if c.verdict = Wait; expired {
 			c.verdict = Unavailable
 		}
 	}
@@ -188,6 +197,8 @@ func (r *Router) Explain(m *slotmap.Map, shard int, hashes []uint64, s policy.Se
 	switch {
 	case c.verdict == Wait:
 		return fmt.Sprintf("a replica, after a wait of up to %v: %s", replicaWait, c.why.Text())
+	case c.verdict == Unavailable:
+		return "no node, since a read has already waited in vain: " + c.why.Text()
 	case c.node == nil:
 		return fmt.Sprintf("primary %s: %s", primary, c.why.Text())
 	}

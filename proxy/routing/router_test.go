@@ -189,8 +189,8 @@ func TestBrokenReplicaIsLeftOut(t *testing.T) {
 		w.mu.Unlock()
 		w.pass(5 * time.Second)
 		w.expect("frozen", quiet, west)
-		if status := strings.Join(w.Status(w.t.Context()), "\n"); !strings.Contains(status, `east:1 zone="e" state=unreachable`) ||
-			!strings.Contains(status, `west:1 zone="" state=ok behind_bytes=0 lag=`) {
+		if status := strings.Join(w.Status(w.t.Context()), "\n"); !strings.Contains(status, `east:1 zone=e state=unreachable`) ||
+			!strings.Contains(status, `west:1 state=ok behind_bytes=0 lag=`) {
 			w.t.Error(status)
 		}
 	})
@@ -229,6 +229,15 @@ func TestReplicaWaitsAndIsNotStarvedByLaterWrites(t *testing.T) {
 		_, _, err := w.Await(w.t.Context(), w.slots.Load(), 0, hot, w.Policy().Base())
 		if !errors.Is(err, ErrUnavailable) || time.Since(since) != replicaWait {
 			w.t.Fatalf("got %v after %v", err, time.Since(since))
+		}
+		if _, verdict := w.Choose(w.slots.Load(), 0, hot, w.Policy().Base(), time.Now()); verdict != Unavailable {
+			w.t.Fatalf("the next read got verdict %d", verdict)
+		}
+		w.reach(10, east)
+		w.pass(sampleInterval)
+		w.Wrote(hot)
+		if _, verdict := w.Choose(w.slots.Load(), 0, hot, w.Policy().Base(), time.Now()); verdict != Wait {
+			w.t.Fatalf("once a replica had caught up, a read got verdict %d", verdict)
 		}
 	})
 }

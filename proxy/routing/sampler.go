@@ -29,6 +29,8 @@ type sampler struct {
 	replicas []*replica
 	hurry    signal
 	stop     context.CancelFunc
+	// missed is the latest instant that a read has waited in vain for a replica to reach.
+	missed atomic.Int64
 
 	mu      sync.Mutex
 	history history
@@ -67,6 +69,18 @@ func (r *Router) startSampler(ctx context.Context, running *sync.WaitGroup, shar
 
 func (s *sampler) covers(shard slotmap.Shard) bool {
 	return slices.EqualFunc(s.replicas, shard.Replicas, func(r *replica, n slotmap.Node) bool { return r.addr == n.Addr })
+}
+
+// wanted notes a read that has waited since an instant, and reports whether it
+// should give up. Once one has, others do so at once until a replica gets that
+// far; otherwise a pipeline would wait out the time for each of its reads.
+func (s *sampler) wanted(since instant, expired bool) (giveUp bool) {
+	s.hurry.raise()
+	if expired {
+		raise(&s.missed, since)
+	}
+	missed := s.missed.Load()
+	return expired || missed != 0 && !slices.ContainsFunc(s.replicas, func(r *replica) bool { return r.freshAsOf() > missed })
 }
 
 func (s *sampler) followPrimary(ctx context.Context) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -20,9 +21,10 @@ func (r *Router) Status(ctx context.Context) []string {
 	st, m := r.state.Load(), r.config.Map()
 	base := st.Policy.Base()
 	lines := []string{
-		fmt.Sprintf("policy name=%q version=%q reads.from=%s reads.maxLag=%v crossSlot.transactions=%s limits.maxBitOffset=%d rules=%d",
-			st.Name, st.Version, base.From, base.MaxLag, base.Transactions, base.MaxBitOffset, st.Policy.Rules()),
-		fmt.Sprintf("proxy zone=%q shards=%d", r.ownZone(st), len(m.Shards())),
+		fmt.Sprintf("policy%s%s reads.from=%s reads.maxLag=%v crossSlot.transactions=%s limits.maxBitOffset=%d rules=%d",
+			field("name", cmp.Or(st.Name, "default")), field("version", st.Version),
+			base.From, base.MaxLag, base.Transactions, base.MaxBitOffset, st.Policy.Rules()),
+		fmt.Sprintf("proxy%s shards=%d", field("zone", r.ownZone(st)), len(m.Shards())),
 	}
 	shards := make([][]string, len(m.Shards()))
 	var asking sync.WaitGroup
@@ -36,13 +38,25 @@ func (r *Router) Status(ctx context.Context) []string {
 	return lines
 }
 
+// field is empty for an empty value, and quotes one that is not a plain word.
+func field(name, value string) string {
+	quoted := strconv.Quote(value)
+	switch {
+	case value == "":
+		return ""
+	case strings.ContainsAny(quoted, ` =\`):
+		return " " + name + "=" + quoted
+	}
+	return " " + name + "=" + value
+}
+
 func (r *Router) shardStatus(ctx context.Context, st *state, index int, shard slotmap.Shard) []string {
 	slots := 0
 	for _, span := range shard.Ranges {
 		slots += span.Last - span.First + 1
 	}
 	describe := func(role string, node slotmap.Node, state string) string {
-		return fmt.Sprintf("  %s %s zone=%q %s", role, node.Addr, r.zoneOf(st, node), state)
+		return fmt.Sprintf("  %s %s%s %s", role, node.Addr, field("zone", r.zoneOf(st, node)), state)
 	}
 	lines := make([]string, 2+len(shard.Replicas))
 	lines[0] = fmt.Sprintf("shard %d slots=%d", index, slots)

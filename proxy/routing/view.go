@@ -100,6 +100,19 @@ func (r *Router) member(st *state, node slotmap.Node) member {
 	return member{Node: node, near: node.Zone != "" && node.Zone == r.ownZone(st)}
 }
 
+// ZoneOf returns the zone of the node at addr, or "" if that is not known.
+func (r *Router) ZoneOf(addr string) string {
+	node := slotmap.Node{Addr: addr}
+	for _, shard := range r.config.Map().Shards() {
+		if shard.Primary.Addr == addr {
+			node = shard.Primary
+		} else if i := slices.IndexFunc(shard.Replicas, func(n slotmap.Node) bool { return n.Addr == addr }); i >= 0 {
+			node = shard.Replicas[i]
+		}
+	}
+	return r.zoneOf(r.state.Load(), node)
+}
+
 func (r *Router) zoneOf(st *state, node slotmap.Node) string {
 	return cmp.Or(st.Zones.of(node), r.config.Zones.of(node), node.Zone)
 }

@@ -85,6 +85,9 @@ func (s *Session) send(r *request) bool {
 	if r.manyKeys || r.onReplica || r.write && now.rules.UsesReplicas() {
 		s.hazards.add(r)
 	}
+	if r.command.ReadOnly {
+		to.Reads++
+	}
 	to.Send(r, r.wire, r.preludes, r.detour.Asking)
 	return true
 }

@@ -9,7 +9,6 @@ import (
 	"context"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
@@ -18,6 +17,7 @@ import (
 	"github.com/bitspan/bitspan/proxy/cluster"
 	"github.com/bitspan/bitspan/proxy/link"
 	"github.com/bitspan/bitspan/proxy/memory"
+	"github.com/bitspan/bitspan/proxy/metrics"
 	"github.com/bitspan/bitspan/proxy/reactor"
 	"github.com/bitspan/bitspan/proxy/routing"
 )
@@ -58,7 +58,7 @@ type Host struct {
 	keys     [][]byte
 	reframer resp.Framer
 
-	linkCount atomic.Int64
+	commands metrics.Commands
 }
 
 // NewHost makes a host that runs until ctx ends.
@@ -67,17 +67,16 @@ func NewHost(ctx context.Context, config Config) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Host{
-		Config: config, ctx: ctx, loop: loop,
-		links: link.NewPool(ctx, loop, config.Nodes), sessions: map[*Session]struct{}{},
-	}, nil
+	h := &Host{Config: config, ctx: ctx, loop: loop, sessions: map[*Session]struct{}{}}
+	h.links = link.NewPool(ctx, loop, config.Nodes, h.linkEnded)
+	return h, nil
 }
 
 // Serve turns the loop. When the host's context ends it closes every client, and waits for their handlers.
 func (h *Host) Serve() error {
 	defer h.helpers.Wait()
 	defer context.AfterFunc(h.ctx, func() { h.loop.Post(h.stop) })()
-	h.every(linkCheckInterval, func() { h.linkCount.Store(int64(h.links.Check())) })
+	h.every(linkCheckInterval, h.links.Check)
 	h.every(sessionCheckInterval, h.checkSessions)
 	return h.loop.Run()
 }
@@ -106,8 +105,13 @@ func (h *Host) stop() {
 	h.loop.Stop()
 }
 
-// Links is the number of the host's shared links.
-func (h *Host) Links() int { return int(h.linkCount.Load()) }
+func (h *Host) linkEnded(l *link.Link, broken bool) {
+	h.reportReads(l)
+	// Even if no read was lost: the replica may come back with older data than it was sampled with.
+	if broken && l.ToReplica() {
+		h.Router.ReplicaFailed(l.Addr())
+	}
+}
 
 // Adopt starts a session for a new client.
 func (h *Host) Adopt(socket *reactor.Socket, addr, localAddr string) {

@@ -69,6 +69,7 @@ func (s *Session) local(table *planner.Table, command *planner.Command, frame re
 
 // endCommand ends what held for one command only.
 func (s *Session) endCommand(command *planner.Command) {
+	s.host.commands.Received(classOf(command))
 	if s.client.LastCommand.Load() != command {
 		s.client.LastCommand.Store(command)
 	}

@@ -38,7 +38,7 @@ func (s *Session) bounce(r *request, early resp.Error) bool {
 	}
 	s.landed(r)
 	if r.onReplica {
-		s.replicaRefused(r)
+		s.replicaRefused(r, bounce.Kind)
 		return true
 	}
 	detour := s.host.Nodes.Follow(bounce, r.command.Script)

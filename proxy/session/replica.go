@@ -8,7 +8,6 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/policy"
-	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/cluster"
 	"github.com/bitspan/bitspan/proxy/link"
 	"github.com/bitspan/bitspan/proxy/metrics"
@@ -19,8 +18,7 @@ var errReplica = errors.New("a replica could not serve it")
 
 // readingFor says whether a replica may serve a command.
 func (s *Session) readingFor(command *planner.Command, keys [][]byte, rules *policy.Policy) reading {
-	if !rules.UsesReplicas() || !command.ReadOnly || command.PrimaryOnly || len(keys) == 0 ||
-		s.client.Tracking.Mode != client.TrackingOff || s.rights.noReplicas {
+	if !rules.UsesReplicas() || len(keys) == 0 || s.rights.noReplicas || s.client.BarsReplicas(command, planner.Forward) != "" {
 		return reading{}
 	}
 	settings := rules.Decide(s.client.Login.Identity.Name(), command.Name, keys)
@@ -40,25 +38,34 @@ func (s *Session) linkForRead(r *request, shard int) *link.Link {
 		metrics.FallbackRecentWrite.Count()
 		return s.group().Primary(view, shard)
 	}
-	if r.since.IsZero() {
+	strict := r.settings.From == policy.Replica
+	if strict && r.since.IsZero() {
 		r.since = time.Now() // the turn's clock may be older than the answer to a write
 	}
 	addr, verdict := s.host.Router.Choose(view, shard, r.keyHashes(), r.settings, r.since)
 	switch verdict {
 	case routing.UseReplica:
+		to := s.replicaLink(s.client.Login, addr, r)
+		if to.Suspect() && !strict {
+			metrics.FallbackReplicaError.Count()
+			return s.group().Primary(view, shard)
+		}
 		r.onReplica = true
-		login := s.client.Login
-		login.Replica = true
-		return s.host.links.Group(login).To(addr)
+		return to
 	case routing.Wait:
 		s.pause(routing.AskAgainAfter)
 		return nil
 	case routing.Unavailable:
-		r.fail(resp.Error(routing.ErrUnavailable.Error()))
+		r.fail(routing.ErrUnavailable)
 		return nil
 	default:
 		return s.group().Primary(view, shard)
 	}
+}
+
+func (s *Session) replicaLink(login cluster.Login, addr string, r *request) *link.Link {
+	login.Replica, login.Patient = true, r.settings.From == policy.Replica
+	return s.host.links.Group(login).To(addr)
 }
 
 // checkReplicaReply accepts a replica's reply once it is sure that it was no miss. While a slot moves, a replica
@@ -68,12 +75,15 @@ func (s *Session) checkReplicaReply(r *request) {
 		s.answered(r, r.reply.Len())
 		return
 	}
+	if r.command.Name == "get" && resp.Value(r.reply.Bytes()).IsNull() {
+		s.landed(r)
+		s.usePrimary(r, metrics.FallbackMiss)
+		return
+	}
 	keys := r.command.Route(reframe(&s.host.reframer, r.wire).Args, nil).Keys
 	want := int64(len(keys))
 	// The caller may have no right to EXISTS.
-	login := cluster.Own(resp.RESP2)
-	login.Replica = true
-	ask(s.host.links.Group(login).To(r.addr), resp.AppendCommand(nil, resp.Command("EXISTS", keys)), func(reply resp.Value) {
+	ask(s.replicaLink(cluster.Own(resp.RESP2), r.addr, r), resp.AppendCommand(nil, resp.Command("EXISTS", keys)), func(reply resp.Value) {
 		switch {
 		case s.closed:
 		case reply.Kind() == resp.Integer && reply.Int() == want:
@@ -101,21 +111,30 @@ func showsKey(start []byte) bool {
 	return (kind == resp.Integer || kind == resp.Bulk) && start[1] >= '1' && start[1] <= '9'
 }
 
-// replicaRefused deals with a replica's redirect. Its view of the cluster may be old, so it teaches nothing.
-func (s *Session) replicaRefused(r *request) {
+// replicaRefused deals with a replica's redirect or its "later". Its view of the cluster may be old, so it teaches nothing.
+func (s *Session) replicaRefused(r *request, kind cluster.BounceKind) {
 	s.host.Nodes.Suspect()
+	if kind == cluster.Later {
+		s.host.Router.ReplicaFailed(r.addr)
+		s.replicaLost(r, false)
+		return
+	}
 	s.usePrimary(r, metrics.FallbackReplicaError)
 }
 
 // replicaLost has the router choose again, unless it is this client's login that replicas refuse.
 func (s *Session) replicaLost(r *request, loginRefused bool) {
-	if r.hops++; loginRefused || r.hops > cluster.EagerHops {
-		s.rights.noReplicas = s.rights.noReplicas || loginRefused
+	s.rights.noReplicas = s.rights.noReplicas || loginRefused
+	r.hops, r.since = r.hops+1, time.Time{}
+	switch strict := r.settings.From == policy.Replica; {
+	case loginRefused, !strict && r.hops > 1:
 		s.usePrimary(r, metrics.FallbackReplicaError)
-		return
+	case strict && r.hops > cluster.EagerHops:
+		metrics.Errors.WithLabelValues("no_fresh_replica").Inc()
+		r.fail(routing.ErrUnavailable)
+	default:
+		s.retry(r, errReplica)
 	}
-	s.host.Router.ReplicaFailed(r.addr)
-	s.retry(r, errReplica)
 }
 
 func (s *Session) usePrimary(r *request, why metrics.Fallback) {

@@ -127,6 +127,9 @@ func (s *Session) deliver() {
 			return
 		}
 		s.delivered = r.arrived
+		if r.command != nil {
+			s.host.commands.Answered(r.command.Class, s.host.loop.Now.Sub(r.arrived))
+		}
 		if r.split != nil {
 			s.merge(r.split)
 			continue

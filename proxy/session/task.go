@@ -5,6 +5,7 @@ import (
 	"errors"
 	"runtime/debug"
 	"sync/atomic"
+	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
@@ -25,8 +26,9 @@ type task struct {
 	// then, if not nil, is called on the loop afterwards.
 	then func()
 	// call is the command that it runs, if any.
-	call  *client.Call
-	bytes int
+	call    *client.Call
+	bytes   int
+	arrived time.Time
 
 	running, blocking, silent bool
 	// grown is the memory that the handler has asked for.
@@ -71,7 +73,7 @@ func (s *Session) admit() {
 }
 
 func (s *Session) await(t *task) {
-	t.silent = s.silent
+	t.silent, t.arrived = s.silent, s.host.loop.Now
 	s.task = t
 	s.wireBytes += t.bytes
 }
@@ -130,6 +132,9 @@ func (s *Session) finishTask(before cluster.Login, reply []byte, err error) {
 	}
 	s.task = nil
 	s.wireBytes -= t.bytes
+	if t.call != nil {
+		s.host.commands.Answered(t.call.Command.Class, s.host.loop.Now.Sub(t.arrived))
+	}
 	switch {
 	case errors.Is(err, errGone):
 		s.closing = true

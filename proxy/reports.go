@@ -1,0 +1,99 @@
+package proxy
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/tidwall/redcon"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/metrics"
+	"github.com/bitspan/bitspan/proxy/routing"
+	"github.com/bitspan/bitspan/proxy/session"
+	"github.com/bitspan/bitspan/slotmap"
+)
+
+// collect reads the metrics that the proxy's parts keep for themselves.
+func (p *Proxy) collect(out chan<- prometheus.Metric) {
+	var sum session.Counts
+	for _, host := range p.hosts {
+		host.AddCounts(&sum)
+	}
+	sum.Commands.Collect(out)
+	out <- metrics.Gauge(metrics.Links, float64(sum.Links), "shared")
+	out <- metrics.Gauge(metrics.Links, float64(p.nodes.PrivateLinks()), "private")
+
+	clients, _ := p.clients.Count()
+	out <- metrics.Gauge(metrics.Clients, float64(clients))
+
+	usage := p.budget.Usage()
+	out <- metrics.Gauge(metrics.MemoryLimit, float64(usage.Limit))
+	out <- metrics.Gauge(metrics.Memory, float64(usage.Traffic), "traffic")
+	out <- metrics.Gauge(metrics.Memory, float64(usage.Plans), "plans")
+	out <- metrics.Gauge(metrics.Memory, float64(usage.Cache), "cache")
+	out <- metrics.Gauge(metrics.PlansWaiting, float64(usage.Waiting))
+}
+
+// countingPlans counts the commands with keys that run is given.
+func countingPlans(run client.Handler) client.Handler {
+	return func(ctx context.Context, call *client.Call) ([]byte, error) {
+		reply, err := run(ctx, call)
+		if call.Route.Kind == planner.Planned && len(call.Route.Keys) > 0 || len(call.Queued) > 0 {
+			result := "ok"
+			if err != nil || len(reply) > 0 && resp.Value(reply).Err() != nil {
+				result = "error"
+			}
+			metrics.Plans.WithLabelValues(result).Inc()
+		}
+		return reply, err
+	}
+}
+
+// status answers BITSPAN.STATUS. It shows what INFO replication would, and so needs the same right.
+func (p *Proxy) status(ctx context.Context, call *client.Call) ([]byte, error) {
+	if err := p.nodes.Permitted(ctx, call.Client.Login.Identity, resp.Command("INFO")); err != nil {
+		return nil, err
+	}
+	lines := p.router.Status(ctx)
+	reply := redcon.AppendArray(nil, len(lines))
+	for _, line := range lines {
+		reply = redcon.AppendBulkString(reply, line)
+	}
+	return reply, nil
+}
+
+// explainRouting gives BITSPAN.EXPLAIN the rule behind each setting, and for a read the node of each of its shards.
+func (p *Proxy) explainRouting(call *client.Call) []string {
+	if len(call.Route.Keys) == 0 || call.Route.Kind == planner.Local {
+		return nil
+	}
+	explanation := call.Policy.Explain(call.Client.Login.Identity.Name(), call.Command.Name, call.Route.Keys)
+	var lines []string
+	for _, setting := range explanation.Lines() {
+		lines = append(lines, "policy "+setting)
+	}
+	if call.Route.Kind == planner.Refused {
+		return lines
+	}
+	m := p.nodes.Map()
+	hashes := make([][]uint64, len(m.Shards()))
+	for _, key := range call.Route.Keys {
+		if shard := m.Owner(slotmap.Slot(key)); shard >= 0 {
+			hashes[shard] = append(hashes[shard], routing.Hash(key))
+		}
+	}
+	bar := call.Client.BarsReplicas(call.Command, call.Route.Kind)
+	for shard, keys := range hashes {
+		switch {
+		case len(keys) == 0:
+		case bar != "":
+			lines = append(lines, fmt.Sprintf("served by primary %s: %s", m.Shards()[shard].Primary.Addr, bar))
+		default:
+			lines = append(lines, "served by "+p.router.Explain(m, shard, keys, explanation.Settings))
+		}
+	}
+	return lines
+}
