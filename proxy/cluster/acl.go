@@ -12,22 +12,23 @@ import (
 // a [resp.Error]. The answer is never cached, since an open link is no proof that its password still holds.
 func (c *Cluster) Authenticate(ctx context.Context, credentials [][]byte) (Identity, error) {
 	var identity Identity
-	probe := resp.Command("AUTH", credentials)
+	// AUTH must come first in its batch: Redis drops the error of a failed one while it has other replies to write.
+	reset := resp.Command("RESET")
+	probe := [][][]byte{resp.Command("AUTH", credentials)}
 	switch len(credentials) {
 	case 0:
-		probe = resp.Command("HELLO") // RESET has logged the link out, unless the default user needs no password
+		probe = [][][]byte{reset, resp.Command("HELLO")} // RESET logs the link out, unless the default user needs no password
 	case 1:
 		identity = Identity{User: "default", Password: string(credentials[0])}
 	default:
 		identity = Identity{User: string(credentials[0]), Password: string(credentials[1])}
 	}
 	// The last RESET leaves no user's rights on an idle link.
-	reset := resp.Command("RESET")
-	replies, err := c.Any(ctx, Login{Identity: Identity{kind: guest}}, reset, probe, reset)
+	replies, err := c.Any(ctx, Login{Identity: Identity{kind: guest}}, append(probe, reset)...)
 	if err != nil {
 		return Identity{}, err
 	}
-	return identity, replies[1].Err()
+	return identity, replies[len(probe)-1].Err()
 }
 
 // Judge has Redis decide whether a caller may run a command whose keys are in several slots, which no node will run.

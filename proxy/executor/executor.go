@@ -57,9 +57,6 @@ func New(config Config) *Executor {
 // Handle gives a command, by its [planner.Command] name, to a handler.
 func (e *Executor) Handle(name string, handler client.Handler) { e.handlers[name] = handler }
 
-// Handles reports whether a command has a handler.
-func (e *Executor) Handles(name string) bool { return e.handlers[name] != nil }
-
 // StageBitop names what prepares the BITOPs of a transaction.
 func (e *Executor) StageBitop(stage Stager) { e.stageBitop = stage }
 
