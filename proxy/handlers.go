@@ -14,7 +14,7 @@ import (
 // wireHandlers says who runs each command that is more than forwarding.
 func (p *Proxy) wireHandlers(desk login.Desk, sessions *session.Config) {
 	turns := new(scratch.Turns)
-	exec := executor.New(executor.Config{Cluster: p.nodes, Turns: turns})
+	exec := executor.New(executor.Config{Cluster: p.nodes, Turns: turns, Budget: p.budget})
 	sessions.Run = countingPlans(exec.Run)
 	p.whenReady(func(ctx context.Context) { exec.Recover(ctx, p.router.Policy) })
 	handle := func(handlers map[string]client.Handler) {

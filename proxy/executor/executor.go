@@ -13,6 +13,7 @@ import (
 	"github.com/bitspan/bitspan/policy"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/proxy/memory"
 	"github.com/bitspan/bitspan/proxy/scratch"
 )
 
@@ -21,12 +22,15 @@ type Config struct {
 	Cluster *cluster.Cluster
 	// Turns is the proxy's one set of turns on destinations.
 	Turns *scratch.Turns
+	// Budget counts what Recover holds. A command's memory is counted by its call.
+	Budget *memory.Budget
 }
 
 // Executor runs commands. Register everything before the first Run; any goroutine may use it after that.
 type Executor struct {
 	cluster *cluster.Cluster
 	turns   *scratch.Turns
+	budget  *memory.Budget
 
 	handlers   map[string]client.Handler
 	describers map[string]Describer
@@ -49,7 +53,7 @@ type Bitops interface {
 
 // New makes an Executor that has the handlers of transactions and of BITSPAN.EXPLAIN.
 func New(config Config) *Executor {
-	e := &Executor{cluster: config.Cluster, turns: config.Turns, describers: map[string]Describer{}}
+	e := &Executor{cluster: config.Cluster, turns: config.Turns, budget: config.Budget, describers: map[string]Describer{}}
 	e.handlers = map[string]client.Handler{"exec": e.exec, "watch": e.watch, "unwatch": unwatch, "bitspan.explain": e.explain}
 	return e
 }

@@ -2,6 +2,7 @@ package executor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -32,18 +33,12 @@ func (e *Executor) move(ctx context.Context, call *client.Call, plan planner.Mov
 		return reply, nil
 	}
 
-	t := newTransfer(e.cluster, plan, call.Grow)
-	// Tickets that were issued late may have been cancelled by a recovery that has already forgotten them.
-	for late := true; late; {
-		if err := t.open(ctx); err != nil {
-			return nil, err
-		}
-		if late = time.Since(t.opened) > abandonedAfter/2; late {
-			if err := t.close(ctx); err != nil {
-				return nil, err
-			}
-			t = newTransfer(e.cluster, plan, call.Grow)
-		}
+	t, err := e.openTransfer(ctx, call, plan)
+	if errors.Is(err, errOpenedLate) { // as it is after a failover
+		t, err = e.openTransfer(ctx, call, plan)
+	}
+	if err != nil {
+		return nil, err
 	}
 
 	// Taking the value out gives the same reply as the whole move.
@@ -69,6 +64,23 @@ func (e *Executor) move(ctx context.Context, call *client.Call, plan planner.Mov
 		}
 	}
 	return t.conclude(ctx, call, reply, outcome, err)
+}
+
+var errOpenedLate = errors.New("the nodes answer too slowly to move a value safely, and the command changed nothing")
+
+func (e *Executor) openTransfer(ctx context.Context, call *client.Call, plan planner.Move) (*transfer, error) {
+	t := newTransfer(e.cluster, plan, call.Grow)
+	err := t.open(ctx)
+	if err == nil && time.Since(t.opened) > abandonedAfter/2 {
+		// A recovery may have closed the transfer before these tickets were issued, and would not look at it again.
+		err = errOpenedLate
+	}
+	if err != nil {
+		ctx, cancel := context.WithTimeout(ctx, undoTime)
+		defer cancel()
+		_ = t.close(ctx) // what is left, Recover removes
+	}
+	return t, err
 }
 
 // conclude cleans up after the delivery, and words the move's reply.

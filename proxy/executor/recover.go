@@ -88,6 +88,16 @@ func (e *Executor) takeOver(ctx context.Context, parked, entry []byte) error {
 	if err != nil {
 		return err
 	}
+	// A value that does not fit is put back, which needs no copy.
+	var held int64
+	defer func() { e.budget.Refund(held) }()
+	t.grow = func(bytes int) error {
+		if !e.budget.Charge(int64(bytes)) {
+			return errors.New("the proxy has no memory for it")
+		}
+		held += int64(bytes)
+		return nil
+	}
 	if _, err := t.do(ctx, t.step(t.parkTicket, "UNLINK", t.parkTicket)); err != nil {
 		return err
 	}

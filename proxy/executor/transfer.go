@@ -59,7 +59,7 @@ func newTransfer(c *cluster.Cluster, move planner.Move, grow func(int) error) *t
 
 // step makes a request that is sent again if its outcome is unknown.
 func (t *transfer) step(key []byte, words ...any) cluster.Request {
-	return cluster.Request{Slot: slotmap.Slot(key), Login: cluster.Own(resp.RESP2), Args: resp.Command(words...), Grow: t.grow}
+	return cluster.Request{Slot: slotmap.Slot(key), Login: cluster.Own(resp.RESP2), Args: resp.Command(words...)}
 }
 
 // do turns an error reply into an error.
