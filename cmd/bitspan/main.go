@@ -16,6 +16,7 @@ import (
 var version = "dev"
 
 type commandLine struct {
+	Dev     devCommand     `cmd:"" help:"Start a local cluster and a proxy, to try things out."`
 	Proxy   proxyCommand   `cmd:"" help:"Serve a Redis Cluster at one address."`
 	Version versionCommand `cmd:"" help:"Print the version."`
 
