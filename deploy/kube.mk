@@ -19,7 +19,7 @@ pack = go run ./deploy/image $(1) --programs dist --version $(VERSION)
 .PHONY: programs image push dist test-kube generate generate-api generate-grpc generate-manifests check-generated
 
 $(KUBE_TOOLS)/buf $(HELM):
-	micromamba create -q -y -p $(CURDIR)/.tools/kube -c conda-forge buf=1.66.0 kubernetes-helm=4.2.0
+	$(CONDA_CREATE) $(CURDIR)/.tools/kube buf=1.66.0 kubernetes-helm=4.2.0
 
 programs:
 	set -e; for arch in $(ARCHS); do $(call static,linux-$$arch,./cmd/...); done

@@ -123,7 +123,7 @@ func (r *Reconciler) ensureWorkload(ctx context.Context, seen *observation) erro
 	if err := errors.Join(r.apply(ctx, p, service(p)), r.apply(ctx, p, disruptionBudget(p)), r.ensureClientCertificate(ctx, p)); err != nil {
 		return err
 	}
-	// Proxies that started before their cluster would only crash and back off.
+	// Until then the nodes may not know the proxy's user, and a proxy that is refused exits.
 	if seen.cluster == nil || (seen.deployment.Name == "" && !clusterAvailable(seen.cluster)) {
 		return nil
 	}

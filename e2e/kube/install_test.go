@@ -1,0 +1,163 @@
+//go:build kube
+
+package kube
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bitspan/bitspan/operator/api/v1alpha1"
+)
+
+const (
+	readyWithin     = 90 * time.Second
+	uninstallWithin = 30 * time.Second
+)
+
+// TestRelease takes one default release through its life, since each install is slow.
+func TestRelease(t *testing.T) {
+	n := NewNamespace(t)
+	installDemo(n, "cluster.image=redis:8.8.0")
+	for _, step := range []struct {
+		name string
+		run  func(*Namespace)
+	}{
+		{"ServesCrossSlotBitopOnlyWithThePassword", servesOnlyWithPassword},
+		{"PassesHelmTest", passesHelmTest},
+		{"PolicyIsInForceWithinTwoSeconds", policyIsInForcePromptly},
+		{"NearestReadsStayInTheProxysZone", nearestReadsStayInZone},
+		{"ControlPortRefusesOtherCallers", controlPortRefusesOthers},
+		{"ProxiesWorkAndStartWithTheOperatorStopped", worksWithoutOperator},
+		{"SecondPolicyIsNotAccepted", secondPolicyIsNotAccepted},
+		{"DeletingThePolicyRestoresTheDefaults", deletingPolicyRestoresDefaults},
+		{"UpgradeKeepsThePasswordAndTheNodes", upgradeKeepsPassword},
+		{"ReinstallFindsAllTheData", reinstallFindsData},
+	} {
+		t.Run(step.name, func(t *testing.T) { step.run(n.For(t)) })
+	}
+}
+
+func TestReleaseOnValkey(t *testing.T) {
+	n := NewNamespace(t)
+	installDemo(n, "cluster.image=valkey/valkey:9.1.0")
+	servesOnlyWithPassword(n)
+	passesHelmTest(n)
+}
+
+func TestReleaseWithTLSThroughout(t *testing.T) {
+	n := NewNamespace(t)
+	installDemo(n, "tls.enabled=true")
+	servesOnlyWithPassword(n)
+	passesHelmTest(n)
+
+	options := n.RedisOptions("demo")
+	addrs := []string{options.Addr}
+	for _, node := range n.Pods(v1alpha1.LabelCluster, "demo") {
+		addrs = append(addrs, node.Status.PodIP+":6379")
+	}
+	for _, addr := range addrs {
+		if n.Connect(&redis.Options{Addr: addr, Password: options.Password, MaxRetries: -1}).Ping(t.Context()).Err() == nil {
+			t.Errorf("%s serves a client without TLS", addr)
+		}
+	}
+}
+
+func installDemo(n *Namespace, values ...string) {
+	n.T.Helper()
+	start := time.Now()
+	n.Install("demo", values...)
+	n.AwaitReady("demo", readyWithin-time.Since(start))
+	n.T.Logf("Ready %s after the start of helm install", time.Since(start).Round(time.Second))
+}
+
+func servesOnlyWithPassword(n *Namespace) {
+	ctx, c := n.T.Context(), n.Redis("demo")
+	// These three keys are in three slots, on three shards. The values are from Redis's manual.
+	n.Check(c.MSet(ctx, "a", "foobar", "b", "abcdef").Err())
+	n.Check(c.BitOpAnd(ctx, "c", "a", "b").Err())
+	if got, err := c.Get(ctx, "c").Result(); got != "`bc`ab" {
+		n.T.Errorf("BITOP AND stored %q, %v", got, err)
+	}
+	for password, want := range map[string]string{"": "NOAUTH", "wrong": "WRONGPASS"} {
+		options := n.RedisOptions("demo")
+		options.Password = password
+		if err := n.Connect(options).BitOpAnd(ctx, "c", "a", "b").Err(); !redis.HasErrorPrefix(err, want) {
+			n.T.Errorf("with the password %q: got %v, want %s", password, err, want)
+		}
+	}
+}
+
+func passesHelmTest(n *Namespace) {
+	if out, err := n.TryHelm("test", "demo", "--logs"); err != nil || !strings.Contains(out, "across slots: goofev") {
+		n.T.Errorf("%v\n%s", err, out)
+	}
+}
+
+// incarnations changes when one of these pods is replaced or restarts.
+func incarnations(n *Namespace, label string) string {
+	var all []string
+	for _, pod := range n.Pods(label, "demo") {
+		for _, c := range pod.Status.ContainerStatuses {
+			all = append(all, fmt.Sprint(pod.Name, pod.UID, c.RestartCount))
+		}
+	}
+	return strings.Join(all, "\n")
+}
+
+func upgradeKeepsPassword(n *Namespace) {
+	options, nodes := n.RedisOptions("demo"), incarnations(n, v1alpha1.LabelCluster)
+	n.Upgrade("demo", "operator.logLevel=debug", "proxy.maxClients=500")
+	n.Kubectl("rollout", "status", "deployment/demo-operator")
+	n.AwaitReady("demo", Patience)
+
+	if n.RedisOptions("demo").Password != options.Password {
+		n.T.Error("the password has changed")
+	}
+	n.Check(n.Connect(options).Set(n.T.Context(), "upgraded", 1, 0).Err())
+	for _, pod := range n.Pods(v1alpha1.LabelProxy, "demo") {
+		if args := fmt.Sprint(pod.Spec.Containers[0].Args); !strings.Contains(args, "--max-clients=500") {
+			n.T.Errorf("the RedisProxy is Ready, but %s has %s", pod.Name, args)
+		}
+	}
+	if after := incarnations(n, v1alpha1.LabelCluster); after != nodes {
+		n.T.Errorf("nodes have restarted: before\n%s\nafter\n%s", nodes, after)
+	}
+}
+
+func reinstallFindsData(n *Namespace) {
+	ctx, before := n.T.Context(), n.Redis("demo")
+	want := map[string]string{}
+	for i := range 2000 {
+		want[fmt.Sprint("kept:", i)] = fmt.Sprint(i)
+	}
+	n.Check(before.MSet(ctx, want).Err())
+
+	start := time.Now()
+	n.Helm("uninstall", "demo", "--wait")
+	took := time.Since(start)
+	n.Eventually(Patience, func() error {
+		if left := n.Kubectl("get", "pods,statefulsets,deployments,services", "--output=name", "--selector=app.kubernetes.io/component!=test"); left != "" {
+			return fmt.Errorf("left behind: %s", left)
+		}
+		return nil
+	})
+	n.T.Logf("helm uninstall took %s, and the last pod had gone after %s", took.Round(time.Second), time.Since(start).Round(time.Second))
+	if took > uninstallWithin {
+		n.T.Errorf("that is over %s", uninstallWithin)
+	}
+
+	installDemo(n)
+	after := n.Redis("demo")
+	if after.Options().Password != before.Options().Password {
+		n.T.Error("the password has changed")
+	}
+	for key, value := range want {
+		if got, err := after.Get(ctx, key).Result(); got != value {
+			n.T.Fatalf("%s is %q, %v; want %q", key, got, err, value)
+		}
+	}
+}
