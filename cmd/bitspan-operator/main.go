@@ -3,6 +3,7 @@ package main
 
 import (
 	"github.com/alecthomas/kong"
+	"github.com/redis/go-redis/v9/logging"
 )
 
 // version is set at link time.
@@ -10,11 +11,13 @@ var version = "dev"
 
 type commandLine struct {
 	Manager managerCommand `cmd:"" help:"Run the controllers."`
+	Agent   agentCommand   `cmd:"" help:"Run in a Redis pod."`
 
 	Version kong.VersionFlag `env:"-" help:"Print the version."`
 }
 
 func main() {
+	logging.Disable() // go-redis would log each failed dial; its callers report them
 	ctx := kong.Parse(&commandLine{},
 		kong.Name("bitspan-operator"),
 		kong.Description("Runs Redis Clusters and their proxies on Kubernetes."),

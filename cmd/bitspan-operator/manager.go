@@ -19,6 +19,7 @@ import (
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
 	"github.com/bitspan/bitspan/operator/metrics"
+	"github.com/bitspan/bitspan/operator/rediscluster"
 	"github.com/bitspan/bitspan/operator/redisproxy"
 	"github.com/bitspan/bitspan/operator/scope"
 )
@@ -68,6 +69,7 @@ func (c *managerCommand) Run() error {
 
 func (c *managerCommand) addControllers(mgr ctrl.Manager, guard scope.Guard) error {
 	return errors.Join(
+		rediscluster.Add(mgr, guard, rediscluster.Image{Name: c.Image, PullPolicy: c.ImagePullPolicy, PullSecrets: c.ImagePullSecrets}),
 		redisproxy.Add(mgr, guard, redisproxy.Image{Name: c.Image, PullPolicy: c.ImagePullPolicy, PullSecrets: c.ImagePullSecrets}),
 	)
 }

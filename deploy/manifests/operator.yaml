@@ -21,18 +21,21 @@ metadata:
   name: bitspan-operator-for-all-namespaces
 rules:
   - {"apiGroups":[""],"resources":["configmaps"],"verbs":["create","delete","get","list","update","watch"]}
+  - {"apiGroups":[""],"resources":["secrets"],"verbs":["create","delete","get","list","update","watch"]}
   - {"apiGroups":[""],"resources":["nodes"],"verbs":["get","list","watch"]}
-  - {"apiGroups":[""],"resources":["pods"],"verbs":["get","list","watch"]}
-  - {"apiGroups":[""],"resources":["secrets"],"verbs":["create","get","list","update","watch"]}
-  - {"apiGroups":[""],"resources":["services"],"verbs":["create","delete","get","list","patch","watch"]}
+  - {"apiGroups":[""],"resources":["persistentvolumeclaims"],"verbs":["delete","list","patch"]}
+  - {"apiGroups":[""],"resources":["pods"],"verbs":["delete","get","list","patch","watch"]}
+  - {"apiGroups":[""],"resources":["services"],"verbs":["create","delete","get","list","patch","update","watch"]}
   - {"apiGroups":["apps"],"resources":["deployments"],"verbs":["create","delete","get","list","patch","watch"]}
+  - {"apiGroups":["apps"],"resources":["statefulsets"],"verbs":["create","delete","get","list","update","watch"]}
   - {"apiGroups":["bitspan.dev"],"resources":["redisclusters"],"verbs":["get","list","watch"]}
   - {"apiGroups":["bitspan.dev"],"resources":["redisproxies"],"verbs":["get","list","watch"]}
   - {"apiGroups":["bitspan.dev"],"resources":["routingpolicies"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["bitspan.dev"],"resources":["redisclusters/status"],"verbs":["update"]}
   - {"apiGroups":["bitspan.dev"],"resources":["redisproxies/status"],"verbs":["update"]}
   - {"apiGroups":["bitspan.dev"],"resources":["routingpolicies/status"],"verbs":["update"]}
   - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
-  - {"apiGroups":["policy"],"resources":["poddisruptionbudgets"],"verbs":["create","delete","get","list","patch","watch"]}
+  - {"apiGroups":["policy"],"resources":["poddisruptionbudgets"],"verbs":["create","delete","get","list","patch","update","watch"]}
 ---
 # Source: bitspan/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -72,12 +72,13 @@ spec:
             default: {}
             description: Spec is the cluster that is wanted.
             properties:
-              abandonNodes:
+              abandonSlots:
                 description: |-
-                  AbandonNodes gives up, for good, the data that only these nodes hold. Copy an ID from
-                  status.unservedSlots: its slots then pass to a replica with older data if there is one, and else start empty.
+                  AbandonSlots gives up, for good, the data of slots that no node serves. Copy an id from
+                  status.unservedSlots: those slots pass to a replica with older data if there is one, and else start empty.
+                  An id holds for one outage only, so one that is left here does no harm later.
                 items:
-                  pattern: ^[0-9a-f]{40}$
+                  maxLength: 64
                   type: string
                 maxItems: 128
                 type: array
@@ -107,8 +108,8 @@ spec:
                     letters, digits and hyphens
                   rule: self.all(k, k.matches('^[a-z][a-z0-9-]{0,63}$'))
                 - messageExpression: '''the operator owns the setting '' + self.filter(k,
-                    k.matches(''^(include|loadmodule|rename-command|user|aclfile|requirepass|(master|primary)(auth|user)|(replica|slave)of|bind|bind-source-addr|port|protected-mode|unixsocket.*|daemonize|supervised|pidfile|logfile|dir|dbfilename|append(file|dir)name|shutdown-on-sig.*|(replica|slave)-(announce.*|read-only)|repl-diskless-load|tls-(port|cluster|replication|auth-clients|.*-file|.*-file-pass|ca-cert-dir)|cluster-(enabled|config-file|port|announce-.*|preferred-endpoint-type|allow-replica-migration|require-full-coverage|(replica|slave)-no-failover))$''))[0]'
-                  rule: self.all(k, !k.matches('^(include|loadmodule|rename-command|user|aclfile|requirepass|(master|primary)(auth|user)|(replica|slave)of|bind|bind-source-addr|port|protected-mode|unixsocket.*|daemonize|supervised|pidfile|logfile|dir|dbfilename|append(file|dir)name|shutdown-on-sig.*|(replica|slave)-(announce.*|read-only)|repl-diskless-load|tls-(port|cluster|replication|auth-clients|.*-file|.*-file-pass|ca-cert-dir)|cluster-(enabled|config-file|port|announce-.*|preferred-endpoint-type|allow-replica-migration|require-full-coverage|(replica|slave)-no-failover))$'))
+                    k.matches(''^(include|loadmodule|rename-command|user|aclfile|requirepass|(master|primary)(auth|user)|(replica|slave)of|bind|bind-source-addr|port|protected-mode|unixsocket.*|daemonize|supervised|pidfile|logfile|dir|dbfilename|append(file|dir)name|shutdown-on-sig.*|(replica|slave)-(announce.*|read-only)|repl-diskless-load|tls-(port|cluster|replication|auth-clients|.*-file|.*-file-pass|ca-cert-dir)|cluster-(enabled|config-file|port|announce-.*|preferred-endpoint-type|allow-replica-migration|require-full-coverage|(replica|slave)-(no-failover|validity-factor)))$''))[0]'
+                  rule: self.all(k, !k.matches('^(include|loadmodule|rename-command|user|aclfile|requirepass|(master|primary)(auth|user)|(replica|slave)of|bind|bind-source-addr|port|protected-mode|unixsocket.*|daemonize|supervised|pidfile|logfile|dir|dbfilename|append(file|dir)name|shutdown-on-sig.*|(replica|slave)-(announce.*|read-only)|repl-diskless-load|tls-(port|cluster|replication|auth-clients|.*-file|.*-file-pass|ca-cert-dir)|cluster-(enabled|config-file|port|announce-.*|preferred-endpoint-type|allow-replica-migration|require-full-coverage|(replica|slave)-(no-failover|validity-factor)))$'))
               image:
                 default: redis:8.8.0
                 description: Image is a stock Redis (7.2 or later) or Valkey image.
@@ -743,9 +744,8 @@ spec:
                             description: ID is the node's ID in the cluster.
                             type: string
                           lagSeconds:
-                            description: LagSeconds is how long the primary has gone
-                              without an acknowledgement from it. One is due each
-                              second.
+                            description: LagSeconds is how long its acknowledgement,
+                              which is due each second, is overdue at the primary.
                             format: int32
                             type: integer
                           pod:
@@ -792,20 +792,20 @@ spec:
                   description: UnservedSlots are the slots of one primary that is
                     not running.
                   properties:
+                    id:
+                      description: ID is what to put in spec.abandonSlots to give
+                        this data up.
+                      type: string
                     lost:
                       description: Lost is true when every pod is running and none
                         has the data. If false, the data may still come back.
                       type: boolean
-                    node:
-                      description: Node is the ID to put in spec.abandonNodes to give
-                        this data up.
-                      type: string
                     slots:
                       description: Slots are the ranges, such as 0-5460.
                       type: string
                   required:
+                  - id
                   - lost
-                  - node
                   - slots
                   type: object
                 type: array

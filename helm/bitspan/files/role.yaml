@@ -8,6 +8,7 @@ rules:
   - ""
   resources:
   - configmaps
+  - secrets
   verbs:
   - create
   - delete
@@ -19,7 +20,6 @@ rules:
   - ""
   resources:
   - nodes
-  - pods
   verbs:
   - get
   - list
@@ -27,12 +27,20 @@ rules:
 - apiGroups:
   - ""
   resources:
-  - secrets
+  - persistentvolumeclaims
   verbs:
-  - create
+  - delete
+  - list
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - delete
   - get
   - list
-  - update
+  - patch
   - watch
 - apiGroups:
   - ""
@@ -44,6 +52,7 @@ rules:
   - get
   - list
   - patch
+  - update
   - watch
 - apiGroups:
   - apps
@@ -55,6 +64,17 @@ rules:
   - get
   - list
   - patch
+  - watch
+- apiGroups:
+  - apps
+  resources:
+  - statefulsets
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+  - update
   - watch
 - apiGroups:
   - bitspan.dev
@@ -69,6 +89,7 @@ rules:
 - apiGroups:
   - bitspan.dev
   resources:
+  - redisclusters/status
   - redisproxies/status
   - routingpolicies/status
   verbs:
@@ -90,4 +111,5 @@ rules:
   - get
   - list
   - patch
+  - update
   - watch

@@ -45,8 +45,8 @@ func (c *RedisCluster) ShardName(shard int) string { return c.Name + "-shard-" +
 // AuthSecretName names the Secret with the clients' password. It outlives the resource.
 func (c *RedisCluster) AuthSecretName() string { return c.Name + "-auth" }
 
-// SystemSecretName names the Secret with the passwords wanted for the operator's own users, and the
-// certificates that it issued. It outlives the resource.
+// SystemSecretName names the Secret with the passwords wanted for the operator's own users.
+// It outlives the resource.
 func (c *RedisCluster) SystemSecretName() string { return c.Name + "-system" }
 
 // NodesSecretName names the Secret with what is in force now. Only the operator writes it.

@@ -105,7 +105,7 @@ type ReplicaStatus struct {
 	// Synced is true while the replica has a whole copy and follows its primary.
 	Synced bool `json:"synced"`
 
-	// LagSeconds is how long the primary has gone without an acknowledgement from it. One is due each second.
+	// LagSeconds is how long its acknowledgement, which is due each second, is overdue at the primary.
 	LagSeconds int32 `json:"lagSeconds"`
 }
 
@@ -129,8 +129,8 @@ type SlotMove struct {
 
 // UnservedSlots are the slots of one primary that is not running.
 type UnservedSlots struct {
-	// Node is the ID to put in spec.abandonNodes to give this data up.
-	Node string `json:"node"`
+	// ID is what to put in spec.abandonSlots to give this data up.
+	ID string `json:"id"`
 
 	// Slots are the ranges, such as 0-5460.
 	Slots string `json:"slots"`

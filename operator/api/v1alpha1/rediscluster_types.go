@@ -96,7 +96,7 @@ type RedisClusterSpec struct {
 	// membership belong to the operator and are refused.
 	// +kubebuilder:validation:MaxProperties=64
 	// +kubebuilder:validation:XValidation:rule="self.all(k, k.matches('^[a-z][a-z0-9-]{0,63}$'))",message="each key must be the name of one setting, in lower-case letters, digits and hyphens"
-	// +kubebuilder:validation:XValidation:rule="self.all(k, !k.matches('^(include|loadmodule|rename-command|user|aclfile|requirepass|(master|primary)(auth|user)|(replica|slave)of|bind|bind-source-addr|port|protected-mode|unixsocket.*|daemonize|supervised|pidfile|logfile|dir|dbfilename|append(file|dir)name|shutdown-on-sig.*|(replica|slave)-(announce.*|read-only)|repl-diskless-load|tls-(port|cluster|replication|auth-clients|.*-file|.*-file-pass|ca-cert-dir)|cluster-(enabled|config-file|port|announce-.*|preferred-endpoint-type|allow-replica-migration|require-full-coverage|(replica|slave)-no-failover))$'))",messageExpression="'the operator owns the setting ' + self.filter(k, k.matches('^(include|loadmodule|rename-command|user|aclfile|requirepass|(master|primary)(auth|user)|(replica|slave)of|bind|bind-source-addr|port|protected-mode|unixsocket.*|daemonize|supervised|pidfile|logfile|dir|dbfilename|append(file|dir)name|shutdown-on-sig.*|(replica|slave)-(announce.*|read-only)|repl-diskless-load|tls-(port|cluster|replication|auth-clients|.*-file|.*-file-pass|ca-cert-dir)|cluster-(enabled|config-file|port|announce-.*|preferred-endpoint-type|allow-replica-migration|require-full-coverage|(replica|slave)-no-failover))$'))[0]"
+	// +kubebuilder:validation:XValidation:rule="self.all(k, !k.matches('^(include|loadmodule|rename-command|user|aclfile|requirepass|(master|primary)(auth|user)|(replica|slave)of|bind|bind-source-addr|port|protected-mode|unixsocket.*|daemonize|supervised|pidfile|logfile|dir|dbfilename|append(file|dir)name|shutdown-on-sig.*|(replica|slave)-(announce.*|read-only)|repl-diskless-load|tls-(port|cluster|replication|auth-clients|.*-file|.*-file-pass|ca-cert-dir)|cluster-(enabled|config-file|port|announce-.*|preferred-endpoint-type|allow-replica-migration|require-full-coverage|(replica|slave)-(no-failover|validity-factor)))$'))",messageExpression="'the operator owns the setting ' + self.filter(k, k.matches('^(include|loadmodule|rename-command|user|aclfile|requirepass|(master|primary)(auth|user)|(replica|slave)of|bind|bind-source-addr|port|protected-mode|unixsocket.*|daemonize|supervised|pidfile|logfile|dir|dbfilename|append(file|dir)name|shutdown-on-sig.*|(replica|slave)-(announce.*|read-only)|repl-diskless-load|tls-(port|cluster|replication|auth-clients|.*-file|.*-file-pass|ca-cert-dir)|cluster-(enabled|config-file|port|announce-.*|preferred-endpoint-type|allow-replica-migration|require-full-coverage|(replica|slave)-(no-failover|validity-factor)))$'))[0]"
 	// +optional
 	Config map[string]ConfigValue `json:"config,omitempty"`
 
@@ -129,13 +129,14 @@ type RedisClusterSpec struct {
 	// +optional
 	Paused bool `json:"paused,omitempty"`
 
-	// AbandonNodes gives up, for good, the data that only these nodes hold. Copy an ID from
-	// status.unservedSlots: its slots then pass to a replica with older data if there is one, and else start empty.
+	// AbandonSlots gives up, for good, the data of slots that no node serves. Copy an id from
+	// status.unservedSlots: those slots pass to a replica with older data if there is one, and else start empty.
+	// An id holds for one outage only, so one that is left here does no harm later.
 	// +kubebuilder:validation:MaxItems=128
-	// +kubebuilder:validation:items:Pattern=`^[0-9a-f]{40}$`
+	// +kubebuilder:validation:items:MaxLength=64
 	// +listType=set
 	// +optional
-	AbandonNodes []string `json:"abandonNodes,omitempty"`
+	AbandonSlots []string `json:"abandonSlots,omitempty"`
 }
 
 // ConfigValue is the value of one setting: one line of printable ASCII, without the quotes of redis.conf.

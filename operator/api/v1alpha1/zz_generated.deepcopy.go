@@ -275,8 +275,8 @@ func (in *RedisClusterSpec) DeepCopyInto(out *RedisClusterSpec) {
 		**out = **in
 	}
 	in.Placement.DeepCopyInto(&out.Placement)
-	if in.AbandonNodes != nil {
-		in, out := &in.AbandonNodes, &out.AbandonNodes
+	if in.AbandonSlots != nil {
+		in, out := &in.AbandonSlots, &out.AbandonSlots
 		*out = make([]string, len(*in))
 		copy(*out, *in)
 	}

@@ -1,0 +1,119 @@
+// Package node reads and commands the servers of one cluster, for the operator and for the agents.
+// It decides nothing, and knows nothing of Kubernetes.
+package node
+
+import (
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
+)
+
+// The operator's own ACL users.
+const (
+	OperatorUser    = "bitspan-operator"
+	ReplicationUser = "bitspan-replication"
+)
+
+const (
+	// dialTimeout is short, because the addresses of dead pods often answer nothing at all.
+	dialTimeout    = time.Second
+	commandTimeout = 5 * time.Second
+	pollInterval   = 25 * time.Millisecond
+)
+
+// Settings is what the operator tells every agent, through one file of a mounted Secret.
+type Settings struct {
+	// Config holds the redis.conf settings that users may change.
+	Config map[string]string
+	Users  []User
+	// OperatorPassword and ReplicationPassword are the ones to log in with. Users may accept others too.
+	OperatorPassword, ReplicationPassword []byte
+	TLS                                   *Certificate `json:",omitempty"`
+}
+
+// Revision names the settings in a file. They include long random passwords, so it reveals nothing.
+func Revision(file []byte) string { return fmt.Sprintf("%.8x", sha256.Sum256(file)) }
+
+// User is one ACL user.
+type User struct {
+	Name, Rules string
+	// Hashes holds the SHA-256 of each password that it accepts, in hex.
+	Hashes []string
+}
+
+// Certificate is the nodes' identity and the authorities that they trust, in PEM.
+type Certificate struct {
+	CA, Cert, Key []byte
+}
+
+// Report is what an agent tells anyone who asks. It holds no secret.
+type Report struct {
+	// Cluster tells a peer from a stranger at an old address.
+	Cluster, Pod string
+	Shard        int
+	ID           string
+	// Gate says why the server's start is held, if the node owned slots.
+	Gate     string `json:",omitempty"`
+	Stopping bool   `json:",omitempty"`
+	// Saves is set when the server keeps its data in files.
+	Saves bool
+	// Revision names the Settings that the fields below describe.
+	Revision string
+	// NeedRestart lists the settings that the server cannot take while it runs.
+	NeedRestart []string `json:",omitempty"`
+	// Rejected says which settings and users the server refuses, and why.
+	Rejected []string `json:",omitempty"`
+}
+
+// Network is the way to one cluster's nodes.
+type Network struct {
+	// Cluster is the DNS name of the nodes, which is also the name in their certificate.
+	Cluster   string
+	AgentPort int
+	// Addr returns the address of the server at an IP.
+	Addr     func(ip string) string
+	Password string
+	TLS      *tls.Config
+}
+
+// NewNetwork logs in to nodes as the operator, as the settings say.
+func NewNetwork(cluster string, port, agentPort int, settings Settings) (Network, error) {
+	n := Network{
+		Cluster:   cluster,
+		AgentPort: agentPort,
+		Addr:      func(ip string) string { return net.JoinHostPort(ip, strconv.Itoa(port)) },
+		Password:  string(settings.OperatorPassword),
+	}
+	if settings.TLS != nil {
+		n.TLS = &tls.Config{MinVersion: tls.VersionTLS12, ServerName: cluster, RootCAs: x509.NewCertPool()}
+		if !n.TLS.RootCAs.AppendCertsFromPEM(settings.TLS.CA) {
+			return Network{}, errors.New("the nodes' ca.crt holds no certificate")
+		}
+	}
+	return n, nil
+}
+
+// Connect returns a client of the server at an IP. The caller closes it.
+func (n Network) Connect(ip string) *redis.Client {
+	return NewClient(redis.Options{Addr: n.Addr(ip), Username: OperatorUser, Password: n.Password, TLSConfig: n.TLS})
+}
+
+// NewClient returns a client that fails fast and never sends a command twice.
+func NewClient(options redis.Options) *redis.Client {
+	options.MaxRetries = -1
+	options.DialerRetries = 1
+	options.DialTimeout = dialTimeout
+	options.ReadTimeout = commandTimeout
+	options.ContextTimeoutEnabled = true
+	options.DisableIdentity = true
+	options.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
+	return redis.NewClient(&options)
+}

@@ -1,0 +1,233 @@
+package node
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bitspan/bitspan/operator/step"
+)
+
+// ReportPath is where an agent serves its Report.
+const ReportPath = "/report"
+
+const (
+	observeTimeout = 3 * time.Second
+	maxReportSize  = 1 << 20
+
+	// The kinds of atomic migration, and the first version of each engine to have one.
+	redisAtomic, firstRedisAtomic   = "Redis", 804
+	valkeyAtomic, firstValkeyAtomic = "Valkey", 900
+)
+
+// agents keeps no connection and uses no HTTP proxy: pods come and go, and are reached directly.
+var agents = &http.Client{Transport: &http.Transport{
+	DialContext:       (&net.Dialer{Timeout: dialTimeout}).DialContext,
+	DisableKeepAlives: true,
+}}
+
+// Ask returns the report of the agent at an IP, if it belongs to this cluster.
+func (n Network) Ask(ctx context.Context, ip string) (*Report, error) {
+	ctx, cancel := context.WithTimeout(ctx, observeTimeout)
+	defer cancel()
+	url := "http://" + net.JoinHostPort(ip, strconv.Itoa(n.AgentPort)) + ReportPath
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := agents.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	var report Report
+	if err := json.NewDecoder(io.LimitReader(response.Body, maxReportSize)).Decode(&report); err != nil {
+		return nil, fmt.Errorf("read the report of %s: %w", ip, err)
+	}
+	if report.Cluster != n.Cluster {
+		return nil, fmt.Errorf("%s belongs to %q", ip, report.Cluster)
+	}
+	return &report, nil
+}
+
+// Observe fills in what the agent and the server at the pod's IP say, and names the pod if it has no name.
+// The error tells why the pod is not Running. The report is nil if the agent does not answer.
+func (n Network) Observe(ctx context.Context, pod *step.Pod) (*Report, error) {
+	report, err := n.Ask(ctx, pod.IP)
+	if err != nil {
+		return nil, err
+	}
+	if pod.Name != "" && pod.Name != report.Pod {
+		return nil, fmt.Errorf("%s now has the address of %s", report.Pod, pod.Name)
+	}
+	pod.Name, pod.Shard, pod.ID, pod.Phase = report.Pod, report.Shard, report.ID, step.Starting
+	pod.Terminating = pod.Terminating || report.Stopping
+	if report.Gate != "" {
+		pod.Phase = step.Gated
+		return report, fmt.Errorf("its agent holds its start: %s", report.Gate)
+	}
+	client := n.Connect(pod.IP)
+	defer func() { _ = client.Close() }()
+	id, state, err := Read(ctx, client)
+	if err != nil {
+		return report, err
+	}
+	pod.ID, pod.Node, pod.Phase = id, state, step.Running
+	return report, nil
+}
+
+// Read returns a server's ID and state. It fails while the server is loading its data.
+func Read(ctx context.Context, client *redis.Client) (string, *step.Node, error) {
+	ctx, cancel := context.WithTimeout(ctx, observeTimeout)
+	defer cancel()
+	pipe := client.Pipeline()
+	table, infoText, keys := pipe.ClusterNodes(ctx), pipe.Info(ctx), pipe.DBSize(ctx)
+	if _, err := pipe.Exec(ctx); err != nil {
+		return "", nil, err
+	}
+	id, n, err := ParseTable(table.Val())
+	if err != nil {
+		return "", nil, err
+	}
+	info := parseFields(infoText.Val(), "\r\n", ":")
+	n.Keys = keys.Val()
+	n.UsedMemory = info.number("used_memory") - info.number("mem_not_counted_for_evict")
+	n.DataMemory, n.MaxMemory = info.number("used_memory_dataset"), info.number("maxmemory")
+	if n.PrimaryID != "" {
+		n.PrimaryIP, n.Offset = info["master_host"], info.number("slave_repl_offset")
+		n.Synced = info["master_link_status"] == "up"
+		n.Linked = n.Synced || info["master_link_status"] == "down" && info.number("master_link_down_since_seconds") >= 0
+	}
+	n.Lag = map[string]int{}
+	for i := range int(info.number("connected_slaves")) {
+		replica := parseFields(info["slave"+strconv.Itoa(i)], ",", "=")
+		n.Lag[replica["ip"]] = int(replica.number("lag"))
+	}
+	n.Version, n.Atomic = engine(info)
+	if n.PrimaryID == "" {
+		n.Task, _, err = readTask(ctx, client, n.Atomic)
+	}
+	return id, n, err
+}
+
+func engine(info fields) (version int, atomic string) {
+	text, atomic, first := info["redis_version"], redisAtomic, firstRedisAtomic
+	if valkey := info["valkey_version"]; valkey != "" {
+		text, atomic, first = valkey, valkeyAtomic, firstValkeyAtomic
+	}
+	var major, minor int
+	_, _ = fmt.Sscanf(text, "%d.%d", &major, &minor) // an odd version counts as old
+	if version = major*100 + minor; version < first {
+		atomic = ""
+	}
+	return version, atomic
+}
+
+// readTask also returns the error of the server's latest atomic migration, if it had one.
+func readTask(ctx context.Context, client *redis.Client, atomic string) (step.Task, string, error) {
+	switch atomic {
+	case redisAtomic:
+		info, err := client.ClusterInfo(ctx).Result()
+		if err != nil {
+			return step.NoTask, "", err
+		}
+		tasks, err := listTasks(ctx, client, "cluster", "migration", "status", "all")
+		if err != nil || len(tasks) == 0 {
+			return step.NoTask, "", err
+		}
+		latest := tasks[0]
+		switch {
+		case parseFields(info, "\r\n", ":").number("cluster_slot_migration_active_tasks") == 0:
+			return step.NoTask, latest["last_error"], nil
+		case latest["state"] == "failed" || latest.number("retries") > 1:
+			return step.TaskFailing, latest["last_error"], nil
+		}
+		return step.TaskRunning, "", nil
+	case valkeyAtomic:
+		tasks, err := listTasks(ctx, client, "cluster", "getslotmigrations")
+		if err != nil || len(tasks) == 0 {
+			return step.NoTask, "", err
+		}
+		if slices.ContainsFunc(tasks, func(task fields) bool {
+			return !slices.Contains([]string{"success", "failed", "cancelled"}, task["state"])
+		}) {
+			return step.TaskRunning, "", nil
+		}
+		return step.NoTask, tasks[0]["message"], nil
+	}
+	return step.NoTask, "", nil
+}
+
+// listTasks runs a command that replies with a list of maps.
+func listTasks(ctx context.Context, client *redis.Client, command ...any) ([]fields, error) {
+	replies, err := client.Do(ctx, command...).Slice()
+	tasks := make([]fields, len(replies))
+	for i, reply := range replies {
+		pairs, _ := reply.(map[any]any)
+		tasks[i] = fields{}
+		for name, value := range pairs {
+			tasks[i][fmt.Sprint(name)] = fmt.Sprint(value)
+		}
+	}
+	return tasks, err
+}
+
+// FindImports marks as importing each primary that has keys of a slot that another is exporting.
+// On Redis, the replica that replaces a migration's target has those keys and not the mark.
+func (n Network) FindImports(ctx context.Context, pods []*step.Pod) error {
+	var exported []step.OpenSlot
+	for _, pod := range pods {
+		if pod.Node != nil {
+			for _, open := range pod.Node.Migrating {
+				exported = append(exported, step.OpenSlot{Slot: open.Slot, Peer: pod.ID})
+			}
+		}
+	}
+	for _, pod := range pods {
+		if len(exported) == 0 || pod.Node == nil || pod.Node.PrimaryID != "" || len(pod.Node.Importing) > 0 {
+			continue
+		}
+		counts, err := n.pipeline(ctx, pod, func(pipe redis.Pipeliner) {
+			for _, open := range exported {
+				pipe.ClusterCountKeysInSlot(ctx, open.Slot)
+			}
+		})
+		if err != nil {
+			return err
+		}
+		for i, open := range exported {
+			if counts[i].(*redis.IntCmd).Val() > 0 && !pod.Node.Slots.Overlaps(step.Span(open.Slot, open.Slot)) {
+				pod.Node.Importing = append(pod.Node.Importing, open)
+			}
+		}
+	}
+	return nil
+}
+
+// fields holds the named values of INFO and replies like it.
+type fields map[string]string
+
+func parseFields(text, between, within string) fields {
+	f := fields{}
+	for pair := range strings.SplitSeq(text, between) {
+		if name, value, found := strings.Cut(pair, within); found {
+			f[name] = value
+		}
+	}
+	return f
+}
+
+// number is 0 for a field that the server lacks.
+func (f fields) number(name string) int64 {
+	n, _ := strconv.ParseInt(f[name], 10, 64)
+	return n
+}

@@ -1,0 +1,265 @@
+package rediscluster
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"strconv"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/bitspan/bitspan/operator/agent"
+	"github.com/bitspan/bitspan/operator/api/v1alpha1"
+)
+
+const (
+	serverContainer = "redis"
+	dataVolume      = "data"
+	// annotationTemplate tells a pod that is up to date from one that is not.
+	annotationTemplate = "bitspan.dev/template"
+
+	// serverUserID is that of the official Redis and Valkey images.
+	serverUserID = 999
+	// gracePeriod, in seconds, covers the agent's handover and the server's last save.
+	gracePeriod = 120
+	// maxMemoryPercent leaves the rest of the limit for forks, buffers, fragmentation and the agent.
+	maxMemoryPercent = 70
+
+	agentPath   = "/bitspan/agent/bitspan-operator"
+	runDir      = "/bitspan/run"
+	settingsDir = "/bitspan/settings"
+	dataDir     = "/data"
+)
+
+func selector(c *v1alpha1.RedisCluster) map[string]string {
+	return map[string]string{v1alpha1.LabelCluster: c.Name}
+}
+
+func shardSelector(c *v1alpha1.RedisCluster, shard int) map[string]string {
+	return map[string]string{v1alpha1.LabelCluster: c.Name, v1alpha1.LabelShard: strconv.Itoa(shard)}
+}
+
+// kept describes an object that outlives the cluster's resource.
+func kept(c *v1alpha1.RedisCluster, name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: c.Namespace, Name: name, Labels: map[string]string{
+		v1alpha1.LabelCluster:          c.Name,
+		"app.kubernetes.io/name":       "bitspan",
+		"app.kubernetes.io/instance":   c.Name,
+		"app.kubernetes.io/component":  "redis",
+		"app.kubernetes.io/managed-by": "bitspan-operator",
+	}}
+}
+
+// owned describes an object that is deleted with the cluster's resource.
+func owned(c *v1alpha1.RedisCluster, name string) metav1.ObjectMeta {
+	meta := kept(c, name)
+	meta.OwnerReferences = []metav1.OwnerReference{{
+		APIVersion: v1alpha1.GroupVersion.String(), Kind: "RedisCluster", Name: c.Name, UID: c.UID, Controller: new(true),
+	}}
+	return meta
+}
+
+// nodesService lists pods that are not ready too: agents must find each other before their servers start.
+func nodesService(c *v1alpha1.RedisCluster) *corev1.Service {
+	return &corev1.Service{
+		ObjectMeta: owned(c, c.NodesServiceName()),
+		Spec: corev1.ServiceSpec{
+			ClusterIP:                corev1.ClusterIPNone,
+			Selector:                 selector(c),
+			PublishNotReadyAddresses: true,
+			Ports:                    []corev1.ServicePort{{Name: "redis", Port: v1alpha1.NodePort}},
+		},
+	}
+}
+
+// disruptionBudget goes with its StatefulSet. It allows no eviction that would erase the shard.
+func disruptionBudget(c *v1alpha1.RedisCluster, set *appsv1.StatefulSet) *policyv1.PodDisruptionBudget {
+	meta := kept(c, set.Name)
+	meta.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "StatefulSet", Name: set.Name, UID: set.UID}}
+	unavailable := int32(1)
+	if config := serverConfig(c); *set.Spec.Replicas == 1 && (c.Spec.Storage.Ephemeral || !saves(config)) {
+		unavailable = 0
+	}
+	return &policyv1.PodDisruptionBudget{
+		ObjectMeta: meta,
+		Spec: policyv1.PodDisruptionBudgetSpec{
+			Selector:                   set.Spec.Selector,
+			MaxUnavailable:             new(intstr.FromInt32(unavailable)),
+			UnhealthyPodEvictionPolicy: new(policyv1.AlwaysAllow),
+		},
+	}
+}
+
+// statefulSet leaves the order of starts and restarts to the operator, which knows the roles.
+func statefulSet(c *v1alpha1.RedisCluster, shard, size int, image Image) *appsv1.StatefulSet {
+	set := &appsv1.StatefulSet{
+		ObjectMeta: owned(c, c.ShardName(shard)),
+		Spec: appsv1.StatefulSetSpec{
+			Replicas:            new(int32(size)),
+			Selector:            &metav1.LabelSelector{MatchLabels: shardSelector(c, shard)},
+			ServiceName:         c.NodesServiceName(),
+			PodManagementPolicy: appsv1.ParallelPodManagement,
+			UpdateStrategy:      appsv1.StatefulSetUpdateStrategy{Type: appsv1.OnDeleteStatefulSetStrategyType},
+			Template:            podTemplate(c, shard, image),
+		},
+	}
+	maps.Copy(set.Labels, shardSelector(c, shard))
+	if storage := c.Spec.Storage; !storage.Ephemeral {
+		set.Spec.VolumeClaimTemplates = []corev1.PersistentVolumeClaim{{
+			ObjectMeta: metav1.ObjectMeta{Name: dataVolume, Labels: set.Labels},
+			Spec: corev1.PersistentVolumeClaimSpec{
+				AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+				StorageClassName: storage.StorageClassName,
+				Resources:        corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: *storage.Size}},
+			},
+		}}
+	}
+	return set
+}
+
+// templateRevision covers what the user chose, and not what the operator makes of it, so that an operator
+// that builds pods differently restarts none.
+func templateRevision(c *v1alpha1.RedisCluster) string {
+	inputs, _ := json.Marshal([]any{c.Spec.Image, c.Status.AgentImage, c.Spec.ImagePullSecrets, c.Spec.Resources, c.Spec.Placement})
+	return fmt.Sprintf("%.8x", sha256.Sum256(inputs))
+}
+
+func podTemplate(c *v1alpha1.RedisCluster, shard int, image Image) corev1.PodTemplateSpec {
+	meta := metav1.ObjectMeta{
+		Labels:      kept(c, "").Labels,
+		Annotations: map[string]string{annotationTemplate: templateRevision(c), "kubectl.kubernetes.io/default-container": serverContainer},
+	}
+	maps.Copy(meta.Labels, shardSelector(c, shard))
+	place := c.Spec.Placement
+	spec := corev1.PodSpec{
+		InitContainers:                []corev1.Container{installer(c, image)},
+		Containers:                    []corev1.Container{server(c, shard)},
+		Volumes:                       volumes(c),
+		TerminationGracePeriodSeconds: new(int64(gracePeriod)),
+		AutomountServiceAccountToken:  new(false),
+		EnableServiceLinks:            new(false),
+		SecurityContext: &corev1.PodSecurityContext{
+			RunAsNonRoot:        new(true),
+			RunAsUser:           new(int64(serverUserID)),
+			RunAsGroup:          new(int64(serverUserID)),
+			FSGroup:             new(int64(serverUserID)),
+			FSGroupChangePolicy: new(corev1.FSGroupChangeOnRootMismatch),
+			SeccompProfile:      &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+		},
+		NodeSelector:      place.NodeSelector,
+		Tolerations:       place.Tolerations,
+		PriorityClassName: place.PriorityClassName,
+		Affinity:          &corev1.Affinity{NodeAffinity: place.NodeAffinity, PodAntiAffinity: &corev1.PodAntiAffinity{}},
+	}
+	for _, name := range image.PullSecrets {
+		spec.ImagePullSecrets = append(spec.ImagePullSecrets, corev1.LocalObjectReference{Name: name})
+	}
+	spec.ImagePullSecrets = append(spec.ImagePullSecrets, c.Spec.ImagePullSecrets...)
+	// Nothing is required, so that a cluster also runs on one host.
+	for _, key := range []string{corev1.LabelHostname, corev1.LabelTopologyZone} {
+		apart := &spec.Affinity.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution
+		*apart = append(*apart, corev1.WeightedPodAffinityTerm{Weight: 100, PodAffinityTerm: corev1.PodAffinityTerm{
+			TopologyKey: key, LabelSelector: &metav1.LabelSelector{MatchLabels: shardSelector(c, shard)},
+		}})
+	}
+	// Where hosts have no zone, a constraint on zones would turn this one off too.
+	spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
+		TopologyKey: corev1.LabelHostname, MaxSkew: 1, WhenUnsatisfiable: corev1.ScheduleAnyway,
+		LabelSelector: &metav1.LabelSelector{MatchLabels: selector(c)},
+	}}
+	return corev1.PodTemplateSpec{ObjectMeta: meta, Spec: spec}
+}
+
+func volumes(c *v1alpha1.RedisCluster) []corev1.Volume {
+	list := []corev1.Volume{
+		{Name: "agent", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
+		{Name: "run", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}}},
+		{Name: "settings", VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{
+			SecretName: c.NodesSecretName(), Items: []corev1.KeyToPath{{Key: settingsKey, Path: settingsKey}}, DefaultMode: new(int32(0o440)),
+		}}},
+	}
+	if c.Spec.Storage.Ephemeral {
+		list = append(list, corev1.Volume{Name: dataVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
+	}
+	return list
+}
+
+func resources(c *v1alpha1.RedisCluster) corev1.ResourceRequirements {
+	if r := c.Spec.Resources; len(r.Requests)+len(r.Limits) > 0 {
+		return r
+	}
+	return corev1.ResourceRequirements{
+		Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m"), corev1.ResourceMemory: resource.MustParse("256Mi")},
+		Limits:   corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1Gi")},
+	}
+}
+
+func restricted() *corev1.SecurityContext {
+	return &corev1.SecurityContext{
+		AllowPrivilegeEscalation: new(false),
+		ReadOnlyRootFilesystem:   new(true),
+		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+	}
+}
+
+// installer has the server's resources, so that it changes neither the pod's size nor its QoS class.
+func installer(c *v1alpha1.RedisCluster, image Image) corev1.Container {
+	return corev1.Container{
+		Name:            "agent",
+		Image:           c.Status.AgentImage,
+		ImagePullPolicy: cmp.Or(image.PullPolicy, corev1.PullIfNotPresent),
+		Command:         []string{"/bitspan-operator", "agent", "install", agentPath},
+		VolumeMounts:    []corev1.VolumeMount{{Name: "agent", MountPath: "/bitspan/agent"}},
+		Resources:       resources(c),
+		SecurityContext: restricted(),
+	}
+}
+
+func server(c *v1alpha1.RedisCluster, shard int) corev1.Container {
+	field := func(name, path string) corev1.EnvVar {
+		return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: path}}}
+	}
+	probe := func(path string, period, failures int32) *corev1.Probe {
+		return &corev1.Probe{
+			ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromString("agent")}},
+			PeriodSeconds: period, TimeoutSeconds: 6, FailureThreshold: failures,
+		}
+	}
+	limits := resources(c).Limits
+	return corev1.Container{
+		Name:    serverContainer,
+		Image:   c.Spec.Image,
+		Command: []string{agentPath, "agent", "run"},
+		Args: []string{
+			"--cluster=" + c.NodesHost(),
+			"--shard=" + strconv.Itoa(shard),
+			"--settings=" + settingsDir + "/" + settingsKey,
+			"--data-dir=" + dataDir,
+			"--run-dir=" + runDir,
+			fmt.Sprintf("--max-memory=%d", limits.Memory().Value()*maxMemoryPercent/100),
+		},
+		Env: []corev1.EnvVar{field("BITSPAN_POD", "metadata.name"), field("BITSPAN_IP", "status.podIP")},
+		Ports: []corev1.ContainerPort{
+			{Name: "redis", ContainerPort: v1alpha1.NodePort},
+			{Name: "bus", ContainerPort: v1alpha1.NodeBusPort},
+			{Name: "agent", ContainerPort: v1alpha1.NodeAgentPort},
+		},
+		VolumeMounts: []corev1.VolumeMount{
+			{Name: "agent", MountPath: "/bitspan/agent", ReadOnly: true},
+			{Name: "run", MountPath: runDir},
+			{Name: "settings", MountPath: settingsDir, ReadOnly: true},
+			{Name: dataVolume, MountPath: dataDir},
+		},
+		Resources:       resources(c),
+		ReadinessProbe:  probe(agent.ReadyPath, 2, 2),
+		LivenessProbe:   probe(agent.LivePath, 20, 15),
+		SecurityContext: restricted(),
+	}
+}

@@ -1,0 +1,129 @@
+package rediscluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/bitspan/bitspan/operator/api/v1alpha1"
+)
+
+// pinAgentImage keeps the agent that the cluster has, unless the spec names another. The pods tell which that
+// is when the status is new, as after a restore from a backup.
+func (p *pass) pinAgentImage() {
+	status := &p.cluster.Status
+	status.AgentImage = cmp.Or(p.cluster.Spec.AgentImage, status.AgentImage)
+	for _, pod := range p.pods {
+		if installers := pod.Spec.InitContainers; pod.DeletionTimestamp == nil && len(installers) > 0 {
+			status.AgentImage = cmp.Or(status.AgentImage, installers[0].Image)
+		}
+	}
+	status.AgentImage = cmp.Or(status.AgentImage, p.image.Name)
+}
+
+// checkOwner keeps the operator from taking over what is not this cluster's. An object with its label and no
+// controller is, as after `kubectl delete --cascade=orphan`.
+func (p *pass) checkOwner(object client.Object) error {
+	orphan := metav1.GetControllerOf(object) == nil && object.GetLabels()[v1alpha1.LabelCluster] == p.cluster.Name
+	if object.GetResourceVersion() == "" || orphan || metav1.IsControlledBy(object, p.cluster) {
+		return nil
+	}
+	return fmt.Errorf("%s exists and is not this RedisCluster's", object.GetName())
+}
+
+// keep creates the object as it is given, or reads it and lets update correct it.
+func (p *pass) keep(ctx context.Context, object client.Object, update func()) error {
+	owners := slices.Clone(object.GetOwnerReferences())
+	_, err := controllerutil.CreateOrUpdate(ctx, p.client, object, func() error {
+		if err := p.checkOwner(object); err != nil {
+			return err
+		}
+		object.SetOwnerReferences(owners)
+		update()
+		return nil
+	})
+	return client.IgnoreAlreadyExists(err) // the cache was behind
+}
+
+// keepObjects makes the changes that restart nothing, and so need no step.
+func (p *pass) keepObjects(ctx context.Context) error {
+	service := nodesService(p.cluster)
+	errs := []error{p.keep(ctx, service, func() {
+		service.Spec.Selector, service.Spec.PublishNotReadyAddresses = selector(p.cluster), true
+	})}
+	for _, shard := range slices.Sorted(maps.Keys(p.sets)) {
+		errs = append(errs, p.keepShard(ctx, shard, p.sets[shard]))
+	}
+	for _, pod := range slices.Sorted(maps.Keys(p.claims)) {
+		errs = append(errs, p.growClaim(ctx, p.claims[pod]))
+	}
+	return errors.Join(errs...)
+}
+
+func (p *pass) keepShard(ctx context.Context, shard int, set *appsv1.StatefulSet) error {
+	want := statefulSet(p.cluster, shard, 0, p.image)
+	stale := set.Spec.Template.Annotations[annotationTemplate] != templateRevision(p.cluster)
+	if stale || !equality.Semantic.DeepEqual(set.OwnerReferences, want.OwnerReferences) {
+		updated := set.DeepCopy()
+		updated.OwnerReferences = want.OwnerReferences
+		if stale {
+			updated.Spec.Template = want.Spec.Template
+		}
+		if err := p.client.Update(ctx, updated); err != nil {
+			return err
+		}
+		// The pods were judged by the old template, so the step must be worked out again.
+		return errChanged
+	}
+	budget := disruptionBudget(p.cluster, set)
+	spec := budget.Spec.DeepCopy()
+	return p.keep(ctx, budget, func() { budget.Spec = *spec })
+}
+
+// errChanged ends a pass whose observation it has made stale.
+var errChanged = errors.New("the pod template has changed")
+
+// growClaim asks for the wanted size. A StatefulSet's claim template cannot change, so a new pod's claim
+// also starts small and grows here.
+func (p *pass) growClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	size := *p.cluster.Spec.Storage.Size
+	if claim.DeletionTimestamp != nil || claim.Status.Phase != corev1.ClaimBound {
+		return nil
+	}
+	tooSmall := claim.Status.Capacity.Storage().Cmp(size) < 0
+	if claim.Spec.Resources.Requests.Storage().Cmp(size) < 0 {
+		grown := claim.DeepCopy()
+		grown.Spec.Resources.Requests[corev1.ResourceStorage] = size
+		if err := p.client.Patch(ctx, grown, client.MergeFrom(claim)); apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
+			if tooSmall {
+				p.problem(reasonNotExpandable, "%v", err)
+			}
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	if tooSmall {
+		p.await(reasonResizing, "waiting for %s to grow to %s", claim.Name, &size)
+	}
+	return nil
+}
+
+func (p *pass) grow(ctx context.Context, shard, size int) error {
+	if set := p.sets[shard]; set != nil {
+		set.Spec.Replicas = new(int32(size))
+		return p.client.Update(ctx, set)
+	}
+	return p.client.Create(ctx, statefulSet(p.cluster, shard, size, p.image))
+}

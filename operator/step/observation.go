@@ -1,0 +1,149 @@
+package step
+
+import "time"
+
+// Spec is the part of a RedisCluster's spec that decides steps.
+type Spec struct {
+	Shards, Replicas int
+	// Abandoned holds the Gap.Owner of each gap whose data the user has given up.
+	Abandoned []string
+}
+
+// Observation is a cluster at about one instant.
+type Observation struct {
+	// Shards are those with a StatefulSet, a pod or a volume, in order.
+	Shards []Shard
+	// Formed is set once every slot has had an owner.
+	Formed bool
+	// GrowthRefused is why Kubernetes has just refused a Grow step, if it has.
+	GrowthRefused string
+	// DownFor is how long some slot has gone unserved.
+	DownFor time.Duration
+	// Unfinished is a legacy move that was begun. Failovers erase the nodes' own marks of it.
+	Unfinished *Transfer
+}
+
+// Transfer is a batch of slots on its way to a shard.
+type Transfer struct {
+	To    int
+	Slots Slots
+}
+
+// Shard is one StatefulSet, or what is left of it.
+type Shard struct {
+	Index int
+	// Size is the number of pods that the StatefulSet asks for, or 0 without one.
+	Size int
+	// Volumes is the number of pods that it would take to mount each of the shard's volumes.
+	Volumes int
+	Pods    []*Pod
+}
+
+// Phase says how far a pod has come.
+type Phase int
+
+// The phases of a pod.
+const (
+	// Stopped: Kubernetes says that its container is not running.
+	Stopped Phase = iota
+	// Silent: its container should be running, and its agent does not answer.
+	Silent
+	// Starting: its agent answers, and its server does not yet.
+	Starting
+	// Gated: it owned slots, and its agent keeps its server from starting.
+	Gated
+	// Running: its server answers.
+	Running
+)
+
+// Pod is one pod, and the node in it.
+type Pod struct {
+	Name           string
+	Shard, Ordinal int
+	IP, Host, Zone string
+	Phase          Phase
+	// ID is the node's, from Starting on. It is empty before a node's first start.
+	ID string
+	// Node is set while the pod is Running.
+	Node *Node
+	// Ready is Kubernetes' opinion, which does not pass through the operator's network.
+	Ready bool
+	// Cordoned is set when its host is being drained.
+	Cordoned    bool
+	Terminating bool
+	// Outdated is set when only a restart brings it in line with the spec.
+	Outdated bool
+	// HasVolume is set once a volume is bound to it. Durable is set if its server also saves its data there.
+	HasVolume, Durable bool
+	// Problem is why Kubernetes cannot run it, if it gives a reason.
+	Problem string
+}
+
+// Node is what one server says of itself and of the others.
+type Node struct {
+	// PrimaryID and PrimaryIP are whom it follows, and where it looks for it. They are empty on a primary.
+	PrimaryID, PrimaryIP string
+	// Synced is set on a replica whose link is up. Linked is set if it has been at any time since its start.
+	Synced, Linked bool
+	Offset, Keys   int64
+	// Slots, Migrating and Importing are set on a primary only.
+	Slots                Slots
+	Migrating, Importing []OpenSlot
+	// Version is the server's major version times 100, plus its minor version.
+	Version int
+	// Lag holds, by address, the seconds since each replica's last acknowledgement.
+	Lag map[string]int
+	// Atomic names the server's kind of atomic migration, if it has one.
+	Atomic string
+	Task   Task
+	// UsedMemory counts toward MaxMemory, which is 0 for no limit. DataMemory is the part that keys take.
+	UsedMemory, DataMemory, MaxMemory int64
+	// Peers are the other nodes that it knows, by ID.
+	Peers map[string]Peer
+	// Meeting holds the addresses that it is shaking hands with.
+	Meeting []string
+}
+
+// OpenSlot is a slot in a legacy migration, and the node at the other end.
+type OpenSlot struct {
+	Slot int
+	Peer string
+}
+
+// Task is the state of a node's atomic migrations.
+type Task int
+
+// The states of a node's atomic migrations.
+const (
+	NoTask Task = iota
+	TaskRunning
+	// TaskFailing is a task that has failed, and that the server would try again for ever.
+	TaskFailing
+)
+
+// Peer is one node's view of another.
+type Peer struct {
+	IP, PrimaryID string
+	Slots         Slots
+	Epoch         int64
+	Failing       bool
+}
+
+func (p *Pod) isPrimary() bool { return p.Node != nil && p.Node.PrimaryID == "" }
+func (p *Pod) isReplica() bool { return p.Node != nil && p.Node.PrimaryID != "" }
+func (p *Pod) ownsSlots() bool { return p.Node != nil && len(p.Node.Slots) > 0 }
+
+// isEmpty reports whether the pod runs a primary with nothing to lose.
+func (p *Pod) isEmpty() bool { return p.isPrimary() && !p.ownsSlots() && p.Node.Keys == 0 }
+
+// hasCopy reports whether the pod runs a replica that has ever synced. A full sync is all or nothing,
+// so keys show one from before its start.
+func (p *Pod) hasCopy() bool { return p.isReplica() && (p.Node.Linked || p.Node.Keys > 0) }
+
+// Follows reports whether the pod runs a synced replica of the primary.
+func (p *Pod) Follows(primary *Pod) bool {
+	return p.isReplica() && p.Node.PrimaryID == primary.ID && p.Node.Synced
+}
+
+// inherits returns the slots that a replica would claim if it were promoted.
+func (p *Pod) inherits() Slots { return p.Node.Peers[p.Node.PrimaryID].Slots }

@@ -1,0 +1,133 @@
+// Package step decides what to do next to a Redis Cluster: Next for the operator, and Gate and Handover for
+// a node's agent. It does no I/O, reads no clock, and remembers nothing between calls.
+package step
+
+import "fmt"
+
+// Kind is what a step does.
+type Kind string
+
+// The kinds of step. Each comment names the fields of Step that the kind uses.
+const (
+	// Done: nothing is left to do.
+	Done Kind = "Done"
+	// Wait: something is under way that needs no help.
+	Wait Kind = "Wait"
+	// Hold: only a person can go on.
+	Hold Kind = "Hold"
+
+	// Grow makes Shard's StatefulSet, or raises it to Size pods.
+	Grow Kind = "Grow"
+	// Shrink deletes Shard's pods and volumes from ordinal Size on. Size 0 removes the shard.
+	Shrink Kind = "Shrink"
+	// Restart deletes Pod, which comes back with the present spec.
+	Restart Kind = "Restart"
+
+	// Meet has Pod shake hands with Others.
+	Meet Kind = "Meet"
+	// Forget has Others drop the node with ID.
+	Forget Kind = "Forget"
+	// Replicate has Pod follow Target, and drop what it holds.
+	Replicate Kind = "Replicate"
+	// Detach makes the replica Pod an empty primary.
+	Detach Kind = "Detach"
+
+	// Failover swaps the replica Pod with its running primary, and loses no write.
+	Failover Kind = "Failover"
+	// Promote has the primaries elect the replica Pod, whose primary is down, and opens Reopen on it.
+	Promote Kind = "Promote"
+	// Takeover is Promote with no election.
+	Takeover Kind = "Takeover"
+
+	// Assign gives Slots, which no running node serves, to Pod.
+	Assign Kind = "Assign"
+	// Move takes Slots and their keys from Pod to Target, atomically if Atomic is set.
+	// Others are the replicas of both.
+	Move Kind = "Move"
+	// Close clears Pod's marks on Slots, which have no keys elsewhere.
+	Close Kind = "Close"
+	// Cancel ends Pod's atomic migrations.
+	Cancel Kind = "Cancel"
+)
+
+// Reasons for a step, as conditions and events show them.
+const (
+	ReasonReady           = "Ready"
+	ReasonCreatingPods    = "CreatingPods"
+	ReasonWaitingForPods  = "WaitingForPods"
+	ReasonPodFailing      = "PodFailing"
+	ReasonJoining         = "Joining"
+	ReasonAssigningSlots  = "AssigningSlots"
+	ReasonSyncing         = "Syncing"
+	ReasonSettling        = "Settling"
+	ReasonPromoting       = "Promoting"
+	ReasonPrimaryDown     = "PrimaryDown"
+	ReasonSlotsLost       = "SlotsLost"
+	ReasonAbandoningSlots = "AbandoningSlots"
+	ReasonClosingSlots    = "ClosingSlots"
+	ReasonForgetting      = "Forgetting"
+	ReasonMovingSlots     = "MovingSlots"
+	ReasonRemovingPods    = "RemovingPods"
+	ReasonRolling         = "Rolling"
+	ReasonSpreading       = "SpreadingPrimaries"
+	ReasonNoRoom          = "InsufficientMemory"
+	ReasonWouldErase      = "RollWouldEraseShard"
+	ReasonVersionsDiffer  = "VersionsDiffer"
+	ReasonRefused         = "RefusedByKubernetes"
+	ReasonStrayKeys       = "StrayKeys"
+)
+
+// Step is one thing to do, and why.
+type Step struct {
+	Kind            Kind
+	Reason, Message string
+
+	Shard, Size int
+	Pod, Target *Pod
+	Others      []*Pod
+	ID          string
+	Slots       Slots
+	Reopen      []OpenSlot
+	Atomic      bool
+	// Remaining counts the slots that are still to move in all.
+	Remaining int
+}
+
+func (s Step) because(reason, format string, args ...any) *Step {
+	s.Reason, s.Message = reason, fmt.Sprintf(format, args...)
+	return &s
+}
+
+func wait(reason, format string, args ...any) *Step {
+	return Step{Kind: Wait}.because(reason, format, args...)
+}
+
+func hold(reason, format string, args ...any) *Step {
+	return Step{Kind: Hold}.because(reason, format, args...)
+}
+
+// Next returns the one step that brings the cluster closer to the spec.
+//
+// Repairs come first, and one that has to wait does not delay the others. Planned changes go one at a time,
+// and only while nothing needs repair. One that is held does not delay the others, which may be its cure.
+func Next(want Spec, seen Observation) Step {
+	c := survey(want, seen)
+	for _, stage := range [][]func() *Step{
+		{c.grow, c.meet, c.replacePrimaries, c.finishMoves, c.restartBroken, c.attachReplicas, c.form, c.forget},
+		{c.shrink, c.awaitHealth},
+		{c.rebalance, c.roll, c.spread},
+	} {
+		for _, rule := range stage {
+			if s := rule(); s != nil {
+				return *s
+			}
+		}
+		if c.delay != nil {
+			return *c.delay
+		}
+	}
+	if c.held != nil {
+		return *c.held
+	}
+	return *Step{Kind: Done}.because(ReasonReady, "%d shards serve every slot", want.Shards)
+}
