@@ -13,6 +13,7 @@ import (
 type proxyCommand struct {
 	clusterFlags `group:"The cluster:"`
 	serveFlags   `group:"Serving:"`
+	controlFlags `group:"Under the operator:"`
 
 	Admin     string            `group:"Serving:" default:"127.0.0.1:9121" help:"Where /metrics, /healthz and /readyz are served; empty for nowhere."`
 	Pprof     bool              `group:"Serving:" help:"Serve /debug/pprof/ at the admin address."`
@@ -54,5 +55,5 @@ func (c *proxyCommand) Run(ctx context.Context, logger *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	return server.Run(ctx)
+	return c.runControlled(ctx, server, logger)
 }

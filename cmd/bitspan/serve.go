@@ -26,7 +26,7 @@ const (
 // serveFlags are those that every command with a proxy in it has.
 type serveFlags struct {
 	Listen     string   `default:"127.0.0.1:6379" help:"Where clients connect."`
-	Policy     string   `placeholder:"FILE" help:"A RoutingPolicy, which is reloaded when it changes."`
+	Policy     string   `placeholder:"FILE" xor:"snapshot,control" help:"A RoutingPolicy, which is reloaded when it changes."`
 	Memory     byteSize `placeholder:"1GiB" help:"The most memory that the process uses. The default is 80% of the cgroup's limit, or 1GiB without one."`
 	MaxClients int      `default:"10000" help:"The most clients at a time."`
 	Threads    int      `placeholder:"N" help:"The number of event loops. The default is one for each core, up to 8."`

@@ -206,9 +206,7 @@ func (*GetStatusRequest) Descriptor() ([]byte, []int) {
 type Status struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Serial is that of the snapshot in force, or 0.
-	Serial uint64 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
-	// Zone is the one that the snapshot gives for the proxy's host.
-	Zone          string `protobuf:"bytes,2,opt,name=zone,proto3" json:"zone,omitempty"`
+	Serial        uint64 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -250,13 +248,6 @@ func (x *Status) GetSerial() uint64 {
 	return 0
 }
 
-func (x *Status) GetZone() string {
-	if x != nil {
-		return x.Zone
-	}
-	return ""
-}
-
 var File_control_proto protoreflect.FileDescriptor
 
 const file_control_proto_rawDesc = "" +
@@ -282,10 +273,9 @@ const file_control_proto_rawDesc = "" +
 	"generation\x18\x03 \x01(\x03R\n" +
 	"generation\x12\x12\n" +
 	"\x04spec\x18\x04 \x01(\tR\x04spec\"\x12\n" +
-	"\x10GetStatusRequest\"4\n" +
+	"\x10GetStatusRequest\" \n" +
 	"\x06Status\x12\x16\n" +
-	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x12\n" +
-	"\x04zone\x18\x02 \x01(\tR\x04zone2\x9b\x01\n" +
+	"\x06serial\x18\x01 \x01(\x04R\x06serial2\x9b\x01\n" +
 	"\aControl\x12A\n" +
 	"\x05Apply\x12\x1c.bitspan.control.v1.Snapshot\x1a\x1a.bitspan.control.v1.Status\x12M\n" +
 	"\tGetStatus\x12$.bitspan.control.v1.GetStatusRequest\x1a\x1a.bitspan.control.v1.StatusB0Z.github.com/bitspan/bitspan/internal/controlapib\x06proto3"

@@ -26,7 +26,6 @@ type Receiver struct {
 	// mu is held across apply, so that snapshots take effect in serial order.
 	mu     sync.Mutex
 	serial uint64
-	zone   string
 }
 
 // NewReceiver returns the Receiver of a proxy on the Kubernetes node named host.
@@ -50,7 +49,7 @@ func (r *Receiver) offer(snapshot *controlapi.Snapshot) error {
 		next.Policy, next.Name, next.Version = compiled, p.GetName(), strconv.FormatInt(p.GetGeneration(), 10)
 	}
 	r.apply(next)
-	r.serial, r.zone = snapshot.GetSerial(), next.Zones.Proxy
+	r.serial = snapshot.GetSerial()
 	return nil
 }
 
@@ -66,5 +65,5 @@ func compile(text string) (*policy.Policy, error) {
 func (r *Receiver) status() *controlapi.Status {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return &controlapi.Status{Serial: r.serial, Zone: r.zone}
+	return &controlapi.Status{Serial: r.serial}
 }
