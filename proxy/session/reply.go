@@ -7,7 +7,6 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/cluster"
-	"github.com/bitspan/bitspan/proxy/routing"
 )
 
 const (
@@ -59,18 +58,6 @@ func (s *Session) answered(r *request, size int) {
 	r.ran, s.cautious = true, false
 	r.finish()
 	s.adaptWindow(size)
-}
-
-// stamp tells the router of a write, so that no replica serves its keys before it has it.
-func (r *request) stamp(wrote func(hashes []uint64)) {
-	if !r.write || !r.session.host.Router.Policy().UsesReplicas() || r.command.Class == planner.ClassPubSub {
-		return
-	}
-	hashes := r.keyHashes()
-	if r.opaque && r.slot != planner.NoSlot {
-		hashes = []uint64{routing.HashSlot(r.slot)}
-	}
-	wrote(hashes)
 }
 
 // droppedReply deals with a reply that there was no memory for. A read waits for others to give some back.

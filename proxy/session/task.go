@@ -11,7 +11,6 @@ import (
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/cluster"
-	"github.com/bitspan/bitspan/proxy/routing"
 )
 
 var (
@@ -156,24 +155,4 @@ func (s *Session) finishTask(before cluster.Login, reply []byte, err error) {
 		t.then()
 	}
 	s.wake()
-}
-
-// stampCall tells the router of what a handler may have written.
-func stampCall(router *routing.Router, call *client.Call, err error) {
-	if !router.Policy().UsesReplicas() {
-		return
-	}
-	wrote := router.Wrote
-	if cluster.MayHaveRun(err) {
-		wrote = router.MayHaveWritten
-	}
-	for _, c := range append([]*client.Call{call}, call.Queued...) {
-		switch {
-		case !c.Command.Write || c.Command.Class == planner.ClassPubSub:
-		case c.Command.Script && c.Route.Slot != planner.NoSlot:
-			wrote([]uint64{routing.HashSlot(c.Route.Slot)})
-		default:
-			wrote(appendHashes(nil, c.Route.Keys))
-		}
-	}
 }
