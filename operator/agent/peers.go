@@ -25,17 +25,20 @@ func (a *agent) awaitGate(ctx context.Context) error {
 		return err
 	}
 	me := step.Start{ID: saved.id, Slots: saved.Slots, IP: a.IP, Shard: a.Shard, Files: a.files()}
+	replicas := 0
 	for _, peer := range saved.Peers {
 		if peer.PrimaryID == saved.id {
-			me.Replicas++
+			replicas++
 		}
 	}
 	a.showGate(me, "looking at the other nodes")
 	said := ""
 	for began := time.Now(); ; {
-		if _, _, err := a.readSettings(); err != nil {
+		settings, _, err := a.readSettings()
+		if err != nil {
 			return err
 		}
+		me.Replicas = min(replicas, max(settings.Replicas, settings.Surplus[a.Shard]))
 		peers, lookupErr := a.findPeers(ctx, saved.Node)
 		me.Waited = time.Since(began)
 		next := step.Gate(me, peers)

@@ -34,6 +34,9 @@ type Settings struct {
 	// Config holds the redis.conf settings that users may change.
 	Config map[string]string
 	Users  []User
+	// Replicas is the most that a shard has, unless Surplus lists the shard with more that are still to go.
+	Replicas int
+	Surplus  map[int]int `json:",omitempty"`
 	// OperatorPassword and ReplicationPassword are the ones to log in with. Users may accept others too.
 	OperatorPassword, ReplicationPassword []byte
 	TLS                                   *Certificate `json:",omitempty"`

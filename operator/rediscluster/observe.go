@@ -149,7 +149,7 @@ func (p *pass) readNodes(ctx context.Context, pods []*step.Pod) {
 		p.silences[pod.Name] = silences[i]
 		if report := reports[i]; report != nil {
 			p.reports[pod.Name] = report
-			pod.Durable = pod.HasVolume && report.Saves && p.claims[pod.Name].DeletionTimestamp == nil
+			pod.Saves = report.Saves
 			pod.Outdated = pod.Outdated || report.Revision == p.secret.revision && len(report.NeedRestart) > 0
 		}
 	}
@@ -181,9 +181,9 @@ func (p *pass) describe(ctx context.Context, pod *corev1.Pod) (*step.Pod, error)
 		out.Outdated = pod.Annotations[annotationTemplate] != set.Spec.Template.Annotations[annotationTemplate]
 	}
 	if claim := p.claims[pod.Name]; claim != nil {
-		out.HasVolume = claim.Spec.VolumeName != ""
+		out.HasVolume, out.LosesVolume = claim.Spec.VolumeName != "", claim.DeletionTimestamp != nil
 		// A claim that is being deleted goes with its pod, so the pod must be replaced before it is relied on.
-		out.Outdated = out.Outdated || claim.DeletionTimestamp != nil
+		out.Outdated = out.Outdated || out.LosesVolume
 	}
 	if out.Host != "" {
 		var host corev1.Node

@@ -88,7 +88,12 @@ func (p *pass) loadSecret(ctx context.Context) error {
 func (p *pass) writeSecret(ctx context.Context, applied bool) (err error) {
 	c := clock{now: p.now, overlap: time.Duration(p.cluster.Spec.RotationOverlapSeconds) * time.Second, applied: applied}
 	state := &p.secret.credentials
-	settings := node.Settings{Config: serverConfig(p.cluster)}
+	settings := node.Settings{Config: serverConfig(p.cluster), Replicas: int(*p.cluster.Spec.ReplicasPerShard), Surplus: map[int]int{}}
+	for shard, set := range p.sets {
+		if replicas := int(*set.Spec.Replicas) - 1; replicas > settings.Replicas {
+			settings.Surplus[shard] = replicas
+		}
+	}
 	if settings.Users, err = p.renewPasswords(ctx, state, c); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 // Start is what an agent knows before it starts its server.
 type Start struct {
 	// ID, Slots and Replicas come from the node's last view of the cluster. A new node has none.
+	// Replicas leaves out those whose pods have been removed since.
 	ID       string
 	Slots    Slots
 	Replicas int

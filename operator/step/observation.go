@@ -73,8 +73,10 @@ type Pod struct {
 	Terminating bool
 	// Outdated is set when only a restart brings it in line with the spec.
 	Outdated bool
-	// HasVolume is set once a volume is bound to it. Durable is set if its server also saves its data there.
-	HasVolume, Durable bool
+	// HasVolume is set once a volume is bound to it, and LosesVolume if that volume is deleted along with it.
+	HasVolume, LosesVolume bool
+	// Saves is set if its server keeps its data in files.
+	Saves bool
 	// Problem is why Kubernetes cannot run it, if it gives a reason.
 	Problem string
 }

@@ -14,7 +14,8 @@ func (c *cluster) restartBroken() *Step {
 		}
 		lead := c.leads[p.Shard]
 		unsynced := c.delay == nil && lead != nil && !lead.Terminating && p.isReplica() && p.Node.PrimaryID == lead.ID && !p.Node.Synced && !p.Node.Linked
-		if p.Phase == Stopped || unsynced {
+		erases := p.LosesVolume && (len(c.gaps) > 0 || c.delay != nil)
+		if p.Phase == Stopped && !erases || unsynced {
 			return restart(p)
 		}
 	}
@@ -39,7 +40,7 @@ func (c *cluster) roll() *Step {
 				continue
 			}
 			return Step{Kind: Failover, Pod: heir}.because(ReasonRolling, "failing over to %s, to restart %s", heir.Name, p.Name)
-		case p.Durable:
+		case p.Saves && p.HasVolume && !p.LosesVolume:
 			return restart(p)
 		}
 		c.held = cmp.Or(c.held, hold(ReasonWouldErase, "restarting %s would erase shard %d, which has no replica and keeps nothing on a volume; raise replicasPerShard", p.Name, p.Shard))
