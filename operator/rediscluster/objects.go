@@ -32,9 +32,9 @@ const (
 	// maxMemoryPercent leaves the rest of the limit for forks, buffers, fragmentation and the agent.
 	maxMemoryPercent = 70
 
-	agentPath   = "/bitspan/agent/bitspan-operator"
-	runDir      = "/bitspan/run"
-	settingsDir = "/bitspan/settings"
+	agentPath   = "/opt/bitspan/agent/bitspan-operator"
+	runDir      = "/opt/bitspan/run"
+	settingsDir = "/opt/bitspan/settings"
 	dataDir     = "/data"
 )
 
@@ -216,7 +216,7 @@ func installer(c *v1alpha1.RedisCluster, image Image) corev1.Container {
 		Image:           c.Status.AgentImage,
 		ImagePullPolicy: cmp.Or(image.PullPolicy, corev1.PullIfNotPresent),
 		Command:         []string{"/bitspan-operator", "agent", "install", agentPath},
-		VolumeMounts:    []corev1.VolumeMount{{Name: "agent", MountPath: "/bitspan/agent"}},
+		VolumeMounts:    []corev1.VolumeMount{{Name: "agent", MountPath: "/opt/bitspan/agent"}},
 		Resources:       resources(c),
 		SecurityContext: restricted(),
 	}
@@ -252,7 +252,7 @@ func server(c *v1alpha1.RedisCluster, shard int) corev1.Container {
 			{Name: "agent", ContainerPort: v1alpha1.NodeAgentPort},
 		},
 		VolumeMounts: []corev1.VolumeMount{
-			{Name: "agent", MountPath: "/bitspan/agent", ReadOnly: true},
+			{Name: "agent", MountPath: "/opt/bitspan/agent", ReadOnly: true},
 			{Name: "run", MountPath: runDir},
 			{Name: "settings", MountPath: settingsDir, ReadOnly: true},
 			{Name: dataVolume, MountPath: dataDir},
