@@ -18,12 +18,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
 )
@@ -61,6 +63,7 @@ func NewNamespace(t testing.TB) *Namespace {
 	config, err := clientcmd.NewDefaultClientConfig(*loaded, nil).ClientConfig()
 	n.Check(err)
 	config.QPS = -1
+	log.SetLogger(logr.Discard())
 	scheme := runtime.NewScheme()
 	n.Check(errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)))
 	unlimited, err := client.New(config, client.Options{Scheme: scheme})
@@ -179,7 +182,7 @@ func run(stdin, program string, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
 	if err := cmd.Run(); err != nil {
-		return stdout.String(), fmt.Errorf("%s: %w: %s", cmd, err, &stderr)
+		return stdout.String(), fmt.Errorf("%s: %w: %s", program, err, &stderr)
 	}
 	return stdout.String(), nil
 }
