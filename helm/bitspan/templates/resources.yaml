@@ -4,9 +4,6 @@
 {{- range $key, $value := $spec.config }}
   {{- $_ := set $spec.config $key (include "bitspan.configValue" $value) }}
 {{- end }}
-{{- range .Values.image.pullSecrets }}
-  {{- $_ := set $spec "imagePullSecrets" (append ($spec.imagePullSecrets | default list) (dict "name" .) | uniq) }}
-{{- end }}
 ---
 apiVersion: bitspan.dev/v1alpha1
 kind: RedisCluster
