@@ -31,6 +31,10 @@ func (k Kind) String() string {
 // NoSlot is the slot of a command whose keys have none in common.
 const NoSlot = -1
 
+// PublishSlot is the slot whose primary takes every PUBLISH, and has all the subscribers of channels and patterns. A
+// node counts only its own receivers.
+const PublishSlot = 0
+
 // Route says where one call of a command goes.
 type Route struct {
 	Kind Kind

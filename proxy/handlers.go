@@ -4,11 +4,19 @@ import (
 	"context"
 
 	"github.com/bitspan/bitspan/proxy/bitop"
+	"github.com/bitspan/bitspan/proxy/blocking"
+	"github.com/bitspan/bitspan/proxy/changes"
 	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/connection"
 	"github.com/bitspan/bitspan/proxy/executor"
+	"github.com/bitspan/bitspan/proxy/keyspace"
 	"github.com/bitspan/bitspan/proxy/login"
+	"github.com/bitspan/bitspan/proxy/pubsub"
 	"github.com/bitspan/bitspan/proxy/scratch"
+	"github.com/bitspan/bitspan/proxy/scripts"
+	"github.com/bitspan/bitspan/proxy/server"
 	"github.com/bitspan/bitspan/proxy/session"
+	"github.com/bitspan/bitspan/proxy/tracking"
 )
 
 // wireHandlers says who runs each command that is more than forwarding.
@@ -28,4 +36,15 @@ func (p *Proxy) wireHandlers(desk login.Desk, sessions *session.Config) {
 	exec.Annotate(p.explainRouting)
 	handle(session.Handlers())
 	bitop.Register(exec, bitop.Config{Cluster: p.nodes, Budget: p.budget, Router: p.router, Turns: turns})
+
+	hub, keeper := changes.New(p.nodes, p.budget), scripts.New(p.nodes, p.config.Logger)
+	p.chores = append(p.chores, hub.Run, keeper.Run)
+	sessions.Substitute = keeper.Substitute
+	handle(keeper.Handlers())
+	handle(server.Handlers(p.nodes, &p.clients, p.config.MaxClients))
+	handle(connection.Handlers(p.nodes, &p.clients))
+	handle(keyspace.Handlers(p.nodes))
+	handle(pubsub.Handlers(p.nodes, p.budget))
+	handle(tracking.Handlers(p.nodes, hub, &p.clients))
+	handle(blocking.Handlers(p.nodes, hub, exec.Move))
 }

@@ -131,11 +131,15 @@ func (s *Session) linkFor(r *request) *link.Link {
 	if r.detour.Addr != "" {
 		return s.group().To(r.detour.Addr)
 	}
-	if r.slot == planner.NoSlot {
+	slot := r.slot
+	if slot == planner.NoSlot && r.command.Class == planner.ClassPubSub {
+		slot = planner.PublishSlot
+	}
+	if slot == planner.NoSlot {
 		if to := s.homeLink(view); to != nil {
 			return to
 		}
-	} else if shard := view.Owner(r.slot); shard >= 0 {
+	} else if shard := view.Owner(slot); shard >= 0 {
 		if r.mayUse {
 			return s.linkForRead(r, shard)
 		}

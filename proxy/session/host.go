@@ -42,6 +42,8 @@ type Config struct {
 	Admit func(context.Context, *client.Client) error
 	// Run runs every command that a session does not.
 	Run client.Handler
+	// Substitute is told of each command that runs a script. It gives another to run in its place, or nil.
+	Substitute func(*planner.Command, [][]byte) [][]byte
 }
 
 // Host is one event loop, with its sessions and its shared links. Its exported methods are for other goroutines.

@@ -59,6 +59,15 @@ func (s *Session) turnAway(command *planner.Command) bool {
 }
 
 func (s *Session) route(table *planner.Table, command *planner.Command, frame resp.Request) bool {
+	if command.Script {
+		if args := s.host.Substitute(command, frame.Args); args != nil {
+			frame = resp.Request{Args: args, Wire: resp.AppendCommand(nil, args)}
+			command, _ = table.Lookup(args)
+		}
+	}
+	if command.Write && s.client.WroteUnder == nil {
+		s.client.WroteUnder = s.host.Nodes.Map()
+	}
 	route := command.Route(frame.Args, s.host.keys)
 	s.host.keys = route.Keys
 	rules := s.host.Router.Policy()

@@ -1,0 +1,90 @@
+package changes
+
+import (
+	"cmp"
+	"errors"
+	"sync"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/slotmap"
+)
+
+// arming is the work of having the nodes track some entries.
+type arming struct {
+	entries []*entry
+	// err is set before done is closed.
+	err  error
+	done chan struct{}
+}
+
+// arm reads each key on its owner's tracking link. Keys that cannot be armed are given up.
+func (h *Hub) arm(a *arming) {
+	m, byShard := h.cluster.Map(), map[int][]*entry{}
+	for _, e := range a.entries {
+		owner := m.Owner(slotmap.Slot(e.key))
+		byShard[owner] = append(byShard[owner], e)
+	}
+	var shards sync.WaitGroup
+	for _, entries := range byShard {
+		shards.Go(func() {
+			var err error
+			for len(entries) > 0 && err == nil {
+				err = h.cluster.OnSlot(h.life, slotmap.Slot(entries[0].key), func(target cluster.Target) (err error) {
+					entries, err = h.read(target, entries)
+					return err
+				})
+			}
+			h.mu.Lock()
+			defer h.mu.Unlock()
+			a.err = cmp.Or(a.err, err)
+			for _, e := range entries {
+				for w := range e.watchers {
+					w.drop(e)
+				}
+			}
+		})
+	}
+	shards.Wait()
+	a.entries = nil
+	close(a.done)
+}
+
+// read tries entries on one node, and returns those that are not yet armed. Its error is about the first entry.
+func (h *Hub) read(target cluster.Target, entries []*entry) (rest []*entry, err error) {
+	link, err := h.keyLinks.to(h.life, target.Addr)
+	if err != nil {
+		return entries, err
+	}
+	batch, commands := entries, [][][]byte{}
+	if target.Asking {
+		batch, commands = entries[:1], append(commands, resp.Command("ASKING"))
+	}
+	h.mu.Lock()
+	for _, e := range batch {
+		// From here on the link's end counts as a loss, so none can slip in between the reply and its handling.
+		e.link = link
+		commands = append(commands, resp.Command("EXISTS", e.key))
+	}
+	h.mu.Unlock()
+	replies, err := link.Do(commands...)
+	if err != nil {
+		return entries, err
+	}
+	if len(replies) != len(commands) {
+		link.Close()
+		return entries, errors.New("a node did not answer each command once")
+	}
+	replies = replies[len(commands)-len(batch):]
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for i, e := range batch {
+		if replies[i].Err() == nil {
+			e.arming = nil
+		} else {
+			e.link, rest = nil, append(rest, e)
+		}
+	}
+	return append(rest, entries[len(batch):]...), replies[0].Err()
+}

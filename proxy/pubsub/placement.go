@@ -1,0 +1,252 @@
+package pubsub
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/proxy/feed"
+	"github.com/bitspan/bitspan/slotmap"
+)
+
+const (
+	// handover is how long a topic stays on its old node once it is on the new one, for messages that are on their way.
+	handover   = 250 * time.Millisecond
+	retryPause = 100 * time.Millisecond
+)
+
+type linkID struct {
+	addr     string
+	identity cluster.Identity
+}
+
+// link is a subscriber's link to one node.
+type link struct {
+	*feed.Link
+	id     linkID
+	topics map[topic]bool
+	// home says that its node is the home, or was until a moment ago.
+	home bool
+}
+
+// follow keeps the subscriptions on the right nodes until ctx ends. It subscribes on a new node before it leaves the
+// old one, which as a replica still gets the messages; so a planned failover loses none.
+func (s *subscriber) follow(ctx context.Context) {
+	var retry, leave, calm <-chan time.Time
+	for changed := s.cluster.Changed(); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-leave:
+			s.leaveOldNodes()
+			leave, calm = nil, time.After(handover)
+			continue
+		case <-calm:
+			s.mu.Lock()
+			s.overlap = nil
+			s.mu.Unlock()
+			continue
+		case <-changed:
+		case <-s.wake:
+		case <-retry:
+		}
+		changed, retry = s.cluster.Changed(), nil
+
+		s.mu.Lock()
+		topics, moving := slices.Collect(maps.Keys(s.topics)), s.misplaced(s.cluster.Map())
+		if moving && s.overlap == nil {
+			s.overlap = map[topic]map[uint64]map[*link]int{}
+		}
+		s.mu.Unlock()
+		err := s.place(ctx, topics)
+		if _, passing := errors.AsType[*cluster.LinkError](err); passing {
+			retry = time.After(retryPause)
+		} else if err != nil && ctx.Err() == nil {
+			s.client.Kill() // as Redis does with a subscriber that has lost its rights
+		}
+		if moving && leave == nil {
+			leave, calm = time.After(handover), nil
+		}
+	}
+}
+
+// belongs and misplaced need mu.
+func (s *subscriber) belongs(t topic, l *link, m *slotmap.Map) bool {
+	_, there := t.nodes(m)[l.id.addr]
+	return there && l.id.identity == s.identity
+}
+
+func (s *subscriber) misplaced(m *slotmap.Map) bool {
+	for _, l := range s.links {
+		if l.home && l.id.addr != home(m) {
+			return true
+		}
+		for t := range l.topics {
+			if !s.belongs(t, l, m) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// place subscribes to the topics wherever they belong and are missing. A [cluster.LinkError] is worth another try.
+func (s *subscriber) place(ctx context.Context, topics []topic) error {
+	s.working.Lock()
+	defer s.working.Unlock()
+	m, missing, owners := s.cluster.Map(), map[linkID][]topic{}, map[string]bool{}
+	s.mu.Lock()
+	if l := s.links[linkID{home(m), s.identity}]; l != nil {
+		l.home = true
+	}
+	for _, t := range topics {
+		for addr, owner := range t.nodes(m) {
+			id := linkID{addr, s.identity}
+			if l := s.links[id]; (s.topics[t] == joining || s.topics[t] == active) && (l == nil || !l.topics[t]) {
+				missing[id], owners[addr] = append(missing[id], t), owner
+			}
+		}
+	}
+	s.mu.Unlock()
+
+	var (
+		mu      sync.Mutex
+		nodes   sync.WaitGroup
+		failure error
+	)
+	for id, topics := range missing {
+		nodes.Go(func() {
+			// A primary without slots has next to no events. It is tried again when it gets a slot.
+			if err := s.placeOn(ctx, id, id.addr == home(m), topics); err != nil && owners[id.addr] {
+				s.cluster.Suspect()
+				mu.Lock()
+				defer mu.Unlock()
+				failure = err
+			}
+		})
+	}
+	nodes.Wait()
+	return failure
+}
+
+func (s *subscriber) placeOn(ctx context.Context, id linkID, isHome bool, topics []topic) error {
+	l, err := s.linkTo(ctx, id)
+	if err != nil {
+		return err
+	}
+	commands := make([][][]byte, len(topics))
+	s.mu.Lock()
+	l.home = l.home || isHome
+	for i, t := range topics {
+		l.topics[t], commands[i] = true, t.command("subscribe")
+	}
+	s.mu.Unlock()
+	refusals, err := l.Do(commands...)
+	if len(refusals) == 0 {
+		return err
+	}
+
+	// Nothing says which topics were refused.
+	s.leave(l, topics)
+	refusal := resp.Error(refusals[0].Bytes())
+	if bounce := cluster.ParseBounce(refusal, id.addr); bounce.Kind != cluster.NoBounce {
+		s.cluster.Follow(bounce, false)
+		return &cluster.LinkError{Addr: id.addr, Err: errors.New("it does not serve the channel's slot")}
+	}
+	return refusal
+}
+
+func (s *subscriber) linkTo(ctx context.Context, id linkID) (*link, error) {
+	s.mu.Lock()
+	l := s.links[id]
+	s.mu.Unlock()
+	switch {
+	case l != nil:
+		return l, nil
+	case id.addr == "":
+		return nil, &cluster.LinkError{Addr: "unknown", Err: cluster.ErrNoOwner}
+	}
+	opened, err := feed.Open(ctx, s.cluster, id.addr, id.identity)
+	if err != nil {
+		return nil, err
+	}
+	l = &link{Link: opened, id: id, topics: map[topic]bool{}}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.links[id] = l; len(s.topics) == 0 {
+		s.drop(l) // the client has gone meanwhile
+	}
+	go func() {
+		if err := l.Listen(s.budget, func(message resp.Value) { s.receive(l, message) }); errors.Is(err, feed.ErrNoMemory) {
+			s.client.Kill() // or it would never know what it has missed
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.links[id] == l {
+			s.drop(l)
+			s.alert()
+		}
+	}()
+	return l, nil
+}
+
+// drop needs mu.
+func (s *subscriber) drop(l *link) {
+	l.Close()
+	if s.links[l.id] == l {
+		delete(s.links, l.id)
+	}
+}
+
+// withdraw takes topics off all nodes. What those sent before is delivered by then.
+func (s *subscriber) withdraw(topics []topic) {
+	s.sweep(func(l *link) []topic {
+		return slices.DeleteFunc(slices.Clone(topics), func(t topic) bool { return !l.topics[t] })
+	})
+}
+
+func (s *subscriber) leaveOldNodes() {
+	m := s.cluster.Map()
+	s.sweep(func(l *link) []topic {
+		l.home = l.home && l.id.addr == home(m)
+		topics := slices.DeleteFunc(slices.Collect(maps.Keys(l.topics)), func(t topic) bool { return s.belongs(t, l, m) })
+		if len(topics) == len(l.topics) {
+			s.drop(l)
+			return nil
+		}
+		return topics
+	})
+}
+
+// sweep takes the topics that choose gives, under mu, off each link.
+func (s *subscriber) sweep(choose func(*link) []topic) {
+	s.working.Lock()
+	defer s.working.Unlock()
+	var links sync.WaitGroup
+	s.mu.Lock()
+	for _, l := range s.links {
+		if topics := choose(l); len(topics) > 0 {
+			links.Go(func() { s.leave(l, topics) })
+		}
+	}
+	s.mu.Unlock()
+	links.Wait()
+}
+
+func (s *subscriber) leave(l *link, topics []topic) {
+	commands := make([][][]byte, len(topics))
+	for i, t := range topics {
+		commands[i] = t.command("unsubscribe")
+	}
+	_, _ = l.Do(commands...) // a link that fails is closed, and a node that redirects has dropped the topic itself
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, t := range topics {
+		delete(l.topics, t)
+	}
+}

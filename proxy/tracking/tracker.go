@@ -1,0 +1,78 @@
+package tracking
+
+import (
+	"github.com/tidwall/redcon"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/changes"
+	"github.com/bitspan/bitspan/proxy/client"
+)
+
+// tracker sends one client's invalidations. It is a [client.Tracker] and a [changes.Listener].
+type tracker struct {
+	*changes.Watch
+	client  *client.Client
+	clients *client.Registry
+
+	// These are written only by the client's handlers.
+	prefixes []string
+	noLoop   bool
+}
+
+// Writing invalidates at once what the client itself writes. The node's word comes on another link, and a client that
+// reads its cache next would get the old value.
+func (t *tracker) Writing(keys [][]byte) {
+	// On another connection, nothing would hold the message back until the write is done.
+	if t.noLoop || t.client.Details().Redirect != 0 {
+		return
+	}
+	if watched := t.Forget(keys); len(watched) > 0 {
+		t.Changed(watched)
+	}
+}
+
+func (t *tracker) Changed(keys []string) {
+	t.send(func(b []byte, _ resp.Proto) []byte {
+		b = redcon.AppendArray(b, len(keys))
+		for _, key := range keys {
+			b = redcon.AppendBulkString(b, key)
+		}
+		return b
+	})
+}
+
+func (t *tracker) Lost() {
+	t.send(func(b []byte, proto resp.Proto) []byte { return proto.AppendNull(b) })
+}
+
+func (t *tracker) send(appendKeys func([]byte, resp.Proto) []byte) {
+	to, own := t.client, t.client.Details()
+	details := own
+	if own.Tracking == client.TrackingOff {
+		return
+	}
+	if own.Redirect != 0 {
+		if to = t.clients.Get(own.Redirect); to == nil {
+			if own.Proto == resp.RESP3 {
+				t.client.Invalidate(redcon.AppendInt(frame(2, "tracking-redir-broken"), own.Redirect))
+			}
+			return
+		}
+		details = to.Details()
+	}
+	switch {
+	case details.Proto == resp.RESP3:
+		to.Invalidate(appendKeys(frame(2, "invalidate"), resp.RESP3))
+	case own.Redirect != 0 && details.Subscribed():
+		to.Invalidate(appendKeys(frame(3, "message", "__redis__:invalidate"), resp.RESP2))
+	}
+}
+
+// frame starts an array with some words.
+func frame(length int, words ...string) []byte {
+	b := redcon.AppendArray(nil, length)
+	for _, word := range words {
+		b = redcon.AppendBulkString(b, word)
+	}
+	return b
+}
