@@ -96,7 +96,7 @@ func (s *Session) queueCall(table *planner.Table, command *planner.Command, fram
 	s.tx.bytes += size
 	s.wireBytes += size
 	s.client.Queued.Add(1)
-	if s.rights.unrestricted || command.NoAuth {
+	if s.rights.unrestricted || command.NoAuth || command.IsOwn() {
 		s.replyWith(queuedReply)
 		return
 	}
