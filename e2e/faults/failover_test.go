@@ -9,7 +9,9 @@ import (
 	"github.com/bitspan/bitspan/e2e/harness"
 )
 
-const unknownOutcome = "ERR the command may or may not have run"
+func outcomeUnknown(reply harness.Reply) bool {
+	return reply.HasError("ERR") && strings.Contains(reply.Text(), "may or may not have run")
+}
 
 func TestPlannedFailoverGivesNoError(t *testing.T) {
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
@@ -152,7 +154,7 @@ func TestWriteWhoseReplyIsLostIsNotAppliedTwice(t *testing.T) {
 			cut := relays[node].CutReply(test.marker, 0)
 			replies := client.Pipeline(test.commands...)
 			harness.Await(t, "the link is cut", cut)
-			if last := replies[len(replies)-1]; !last.HasError(unknownOutcome) {
+			if last := replies[len(replies)-1]; !outcomeUnknown(last) {
 				t.Errorf("got %v", last)
 			}
 			client.Expect(harness.Bulk("1"), "GET", key)
@@ -175,7 +177,7 @@ func TestWriteWhoseReplyIsLostIsNotAppliedTwice(t *testing.T) {
 			if present {
 				stored = stored[1:]
 			}
-			if reply.HasError(unknownOutcome) {
+			if outcomeUnknown(reply) {
 				unknown++
 			} else if present == reply.IsError() {
 				t.Fatalf("push %d: reply %v, but stored in its place: %v", n, reply, present)

@@ -31,7 +31,8 @@ func TestFrozenShardFailsItsOwnRequestsAndNoOthers(t *testing.T) {
 		"a full socket": slices.Repeat([]harness.Command{{"SET", key("large"), strings.Repeat("x", mib)}}, 64),
 		"a split":       {{"MGET", healthy, key(1)}},
 		"plans":         slices.Repeat([]harness.Command{{"BITOP", "OR", healthy, key(1), key(2)}}, 3),
-		"the keyspace":  {{"DBSIZE"}},
+		"the keyspace":  {{"DBSIZE"}, {"KEYS", "*"}, {"GET", key(1)}},
+		"a mixture":     {{"GET", key(1)}, {"SUNION", healthy, key("set")}, {"GET", key(2)}, {"DBSIZE"}},
 		"a watch":       {{"WATCH", key(1)}},
 	}
 	clients := map[string]*harness.Client{}
@@ -48,7 +49,7 @@ func TestFrozenShardFailsItsOwnRequestsAndNoOthers(t *testing.T) {
 		victims.Go(func() {
 			replies, err := clients[name].TryPipeline(batch...)
 			expectWithin(t, "failing "+name, time.Since(began), 10*time.Second)
-			if err != nil || slices.ContainsFunc(replies, func(r harness.Reply) bool { return !r.HasError("ERR") }) {
+			if err != nil || slices.ContainsFunc(replies, func(r harness.Reply) bool { return !r.HasError("ERR timed out") && !outcomeUnknown(r) }) {
 				t.Errorf("%s: got %v (%v)", name, replies, err)
 			}
 		})

@@ -128,7 +128,7 @@ func (h *history) run(client *harness.Client, operations ...operation) error {
 func (h *history) record(o operation, reply harness.Reply, called int64) error {
 	entry := porcupine.Operation{Input: o, Output: result{}, Call: called, Return: time.Since(h.began).Nanoseconds()}
 	switch {
-	case reply.HasError(unknownOutcome):
+	case outcomeUnknown(reply):
 		// It may take effect at any later time, and "after everything" means never.
 		entry.Return = math.MaxInt64
 		h.unknown++

@@ -3,6 +3,7 @@ package cluster
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/bitspan/bitspan/internal/resp"
@@ -20,6 +21,19 @@ type LinkError struct {
 
 func (e *LinkError) Error() string { return fmt.Sprintf("node %s: %v", e.Addr, e.Err) }
 func (e *LinkError) Unwrap() error { return e.Err }
+
+var linkErrorText = regexp.MustCompile(`\(node (\S+:\d+): `)
+
+// SilentNode is the address in a LinkError, or in an error that quotes one. Otherwise it is empty.
+func SilentNode(err error) string {
+	if broken, ok := errors.AsType[*LinkError](err); ok {
+		return broken.Addr
+	}
+	if match := linkErrorText.FindStringSubmatch(err.Error()); match != nil {
+		return match[1]
+	}
+	return ""
+}
 
 // ErrNoOwner is the reason for waiting on a slot that no node has.
 var ErrNoOwner = errors.New("no node owns it")

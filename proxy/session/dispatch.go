@@ -76,6 +76,9 @@ func (s *Session) send(r *request) bool {
 	case s.gaveUp != nil && !to.Ready() && to.Addr() == s.gaveUpOn:
 		r.fail(cluster.Unserved(r.slot, s.gaveUp))
 		return true
+	case s.silence.is(to.Addr()):
+		r.fail(s.silence.refusal(r.slot))
+		return true
 	}
 	r.state, r.addr = sent, to.Addr()
 	s.inFlight++
@@ -187,6 +190,6 @@ func (s *Session) landed(r *request) {
 func (s *Session) rest() {
 	s.hazards.shrink()
 	if !s.flooded {
-		s.gaveUp = nil
+		s.gaveUp, s.silence = nil, nil
 	}
 }

@@ -17,8 +17,10 @@ const (
 	guestPauseAt = 16 << 10
 	// readAhead is the input that is kept ready while commands wait for the nodes.
 	readAhead = 64 << 10
-	// maxBacklog is the input that is taken from a client that writes on and does not read, or that is blocked.
-	maxBacklog = 256 << 20
+	// Input is taken from a client that writes on and does not read, or that is blocked, until it holds maxBacklog in
+	// all. With much of it waiting the window is backlogWindow, so that a full window does not come on top.
+	maxBacklog    = 256 << 20
+	backlogWindow = 64
 	// maxPushed is the unread messages at which a subscriber is closed, as on Redis.
 	maxPushed = 32 << 20
 
@@ -48,6 +50,9 @@ func (s *Session) accepting() bool {
 	if s.head != nil && (s.commands >= s.window || s.requests >= maxRequests || s.wireBytes >= windowBytes) {
 		return false
 	}
+	if s.commands >= backlogWindow && s.backlog.Len() > windowBytes {
+		return false
+	}
 	unread := s.heldBytes
 	if !s.deaf {
 		unread += s.socket.Out.Len()
@@ -62,7 +67,7 @@ func (s *Session) wantsInput() bool {
 		return true
 	}
 	stalled := s.task != nil && s.task.blocking || s.task == nil && s.socket.Blocked() && s.client.LoggedIn
-	return stalled && s.buffered() < maxBacklog && s.room(readAhead)
+	return stalled && s.holding() < maxBacklog && s.room(readAhead)
 }
 
 func (s *Session) adaptWindow(replySize int) {

@@ -24,6 +24,7 @@ type recovery struct {
 	// get one try each, or a long pipeline would wait out the timeout once for every window.
 	gaveUp   error
 	gaveUpOn string
+	silence  *silence
 }
 
 // bounce reports whether a request's reply, which is an error, says to send it again, and if so arranges that.
@@ -75,6 +76,7 @@ func (s *Session) expired(r *request, cause error) bool {
 		return false
 	}
 	s.gaveUp, s.gaveUpOn = cause, r.addr
+	s.noteSilence(cause)
 	return true
 }
 

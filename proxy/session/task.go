@@ -83,6 +83,7 @@ func (s *Session) startTask() {
 		return
 	}
 	t.running = true
+	s.failIfSilent(t)
 	if t.call != nil {
 		grow := func(n int) error {
 			if !host.Memory.Charge(int64(n)) {
@@ -131,6 +132,9 @@ func (s *Session) finishTask(before cluster.Login, reply []byte, err error) {
 	}
 	s.task = nil
 	s.wireBytes -= t.bytes
+	if err != nil && !t.blocking && s.host.loop.Now.Sub(t.arrived) >= s.host.Nodes.Timeout() {
+		s.noteSilence(err)
+	}
 	if t.call != nil {
 		s.host.commands.Answered(t.call.Command.Class, s.host.loop.Now.Sub(t.arrived))
 	}

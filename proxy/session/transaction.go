@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -86,6 +87,11 @@ func (s *Session) checkRights() {
 
 func (s *Session) queueCall(table *planner.Table, command *planner.Command, frame resp.Request) {
 	size := len(frame.Wire) + callOverhead
+	// A node counts a transaction's commands together, and closes the link when they pass its limit.
+	if limit := s.host.Nodes.Limits().Request; int64(s.tx.bytes+size) > limit {
+		s.refuse(command, fmt.Errorf("a transaction may have at most %d bytes, the nodes' client-query-buffer-limit", limit))
+		return
+	}
 	if !s.room(size) {
 		s.refuse(command, errNoRoom)
 		return
@@ -136,7 +142,9 @@ func (s *Session) exec(table *planner.Table, command *planner.Command, frame res
 		return
 	}
 	tx := s.endTransaction()
-	if slot, one := tx.oneSlot(); one && s.client.Watch == nil {
+	// On a shared link, the bytes that follow a transaction count towards that limit too.
+	small := int64(tx.bytes) < s.host.Nodes.Limits().Request/4
+	if slot, one := tx.oneSlot(); one && small && s.client.Watch == nil {
 		s.forwardTransaction(command, tx, slot)
 		return
 	}
