@@ -26,9 +26,16 @@ type connections struct {
 // A connection belongs to one ask at a time.
 type connection struct {
 	socket net.Conn
-	client *redis.Client
+	client commander
 	// configDenied stops a refused CONFIG GET from filling the node's ACL log.
 	configDenied bool
+}
+
+// commander keeps *redis.Client out of the Follower's type. Its thousand methods
+// cost seconds of compiling in every package that can reach them.
+type commander interface {
+	Do(ctx context.Context, args ...any) *redis.Cmd
+	Close() error
 }
 
 func (c *connection) close() {
@@ -94,7 +101,7 @@ func (cs *connections) readOn(ctx context.Context, c *connection, addr string) (
 func (c *connection) read(ctx context.Context, addr string) (*view, error) {
 	// Only NODES has epochs and the "fail?" flag; only SHARDS has the endpoints
 	// that redirects use.
-	nodes, err := c.client.ClusterNodes(ctx).Result()
+	nodes, err := c.client.Do(ctx, "CLUSTER", "NODES").Text()
 	if err != nil {
 		return nil, err
 	}
