@@ -6,6 +6,33 @@ import (
 	"github.com/bitspan/bitspan/slotmap"
 )
 
+// PlanBitmap plans BITOP or one of the commands below, and lists the Combines
+// that need facts. The plan may be a Refusal.
+func PlanBitmap(args [][]byte, staying Staying) (Plan, []*Combine) {
+	switch {
+	case Is(args[0], "bitop"):
+		plan, refusal := PlanBitop(args, staying)
+		if refusal != "" {
+			return refusal, nil
+		}
+		return plan, plan.Combines
+	case Is(args[0], "bitspan.count"):
+		plan, refusal := PlanBitCount(args)
+		if refusal != "" {
+			return refusal, nil
+		}
+		return plan, plan.Combines
+	case Is(args[0], "bitspan.retention"):
+		plan := PlanRetention(args)
+		return plan, []*Combine{plan.Cohort, plan.Days}
+	}
+	plan, refusal := PlanBitScan(args)
+	if refusal != "" {
+		return refusal, nil
+	}
+	return plan, nil
+}
+
 // BitCount is BITSPAN.COUNT: the BITCOUNT of a BITOP that is never stored.
 type BitCount struct{ Formula }
 

@@ -13,10 +13,7 @@ func (r *runner) explain(ctx context.Context, call *client.Call) (planner.Plan, 
 	if err := r.permit(ctx, call); err != nil {
 		return nil, err
 	}
-	plan, combines, refusal := planOf(call)
-	if refusal != "" {
-		return refusal, nil
-	}
+	plan, combines := planner.PlanBitmap(call.Args, staying(call))
 	how := access{settings: call.Settings()}
 	if call.Command.Write {
 		how = storing(nil)
@@ -34,27 +31,4 @@ func (r *runner) explain(ctx context.Context, call *client.Call) (planner.Plan, 
 		f.choose(w, how.mayWrite)
 	}
 	return plan, nil
-}
-
-func planOf(call *client.Call) (_ planner.Plan, _ []*planner.Combine, refusal planner.Refusal) {
-	switch call.Command.Name {
-	case "bitop":
-		plan, refusal := planner.PlanBitop(call.Args, staying(call))
-		if refusal != "" {
-			return nil, nil, refusal
-		}
-		return plan, plan.Combines, ""
-	case "bitspan.count":
-		plan, refusal := planner.PlanBitCount(call.Args)
-		if refusal != "" {
-			return nil, nil, refusal
-		}
-		return plan, plan.Combines, ""
-	case "bitspan.retention":
-		plan := planner.PlanRetention(call.Args)
-		return plan, []*planner.Combine{plan.Cohort, plan.Days}, ""
-	default:
-		plan, refusal := planner.PlanBitScan(call.Args)
-		return plan, nil, refusal
-	}
 }
