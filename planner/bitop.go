@@ -180,10 +180,12 @@ func (f *Formula) Describe() Step {
 	if f.OnShard() {
 		step.Text += " on the shard"
 	}
-	for _, operand := range f.Operands {
+	for i, operand := range f.Operands {
 		switch c := operand.Combine; {
 		case c == nil:
 			step.Inputs = append(step.Inputs, keyStep("Use", operand.Key))
+		case i > 0 && c == f.Operands[0].Combine:
+			step.Inputs = append(step.Inputs, keyStep("Reuse", c.Sources[0].Key))
 		case len(c.Sources) == 1 || len(f.Operands) == 1:
 			step.Inputs = append(step.Inputs, c.Describe().Inputs...)
 		default:
