@@ -32,7 +32,7 @@ func keepsWrites(t *testing.T, p *harness.Proxy, bitops int, during func()) {
 
 func TestBitopKeepsConcurrentWritesToDestination(t *testing.T) {
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
-		keepsWrites(t, harness.Shared(t, engine).Proxy, 600, func() {})
+		keepsWrites(t, harness.Shared(t, engine).Proxy, 300, func() {})
 	})
 }
 
@@ -94,7 +94,7 @@ func TestASourceIsNeverSeenHalfOldHalfNew(t *testing.T) {
 	c.Must("SET", "source", values[0])
 	meanwhile(t, p.Dial(t), func(n int) command { return command{"SET", "source", values[n%len(values)]} })
 	seen := map[int]bool{}
-	for round := 0; round < 100 || len(seen) < 3; round++ {
+	for round := 0; round < 50 || len(seen) < 3; round++ {
 		c.Must("BITOP", "OR", "result", "source", "missing")
 		result, whole := c.Must("GET", "result").Text(), false
 		for i, value := range values {

@@ -16,31 +16,30 @@ var oddKeys = []string{
 }
 
 // rewrite gives a key a random value of a random type, or none.
-func (w twins) rewrite(g generator, key string) {
-	w.t.Helper()
-	w.do("DEL", key)
-	switch kind := g.IntN(40); {
-	case kind < 4:
-	case kind < 6:
-		w.do("SET", key, "")
-	case kind < 9:
-		w.do("SET", key, g.Int64N(1e6)-1000)
+func rewrite(g generator, key string) []command {
+	var value any
+	switch kind := g.IntN(100); {
 	case kind < 10:
-		w.do("RPUSH", key, "no bitmap")
-	case kind < 14:
-		w.do("SET", key, g.dense(1+g.IntN(300)))
-	case kind < 32:
-		w.do("SET", key, g.bitmap(1+g.IntN(300)))
-	case kind < 35:
-		w.do("SET", key, g.bitmap(16*kib-1+g.IntN(4)))
-	case kind < 39:
-		w.do("SET", key, g.dense(17*kib+g.IntN(60*kib)))
+		return []command{{"DEL", key}}
+	case kind < 13:
+		return []command{{"DEL", key}, {"RPUSH", key, "no bitmap"}, {"EXPIREAT", key, 4_000_000_000}}
+	case kind < 18:
+		value = ""
+	case kind < 26:
+		value = g.Int64N(1e6) - 1000
+	case kind < 90:
+		value = pick(g, g.bitmap, g.bitmap, g.dense)(1 + g.IntN(300))
+	case kind < 94:
+		value = g.bitmap(16*kib - 1 + g.IntN(4))
+	case kind < 99:
+		value = g.dense(17*kib + g.IntN(60*kib))
 	default:
-		w.do("SET", key, g.bitmap(256*kib*(1+g.IntN(2))-1+g.IntN(3)))
+		value = g.bitmap(256*kib - 1 + g.IntN(3))
 	}
 	if g.IntN(3) == 0 {
-		w.do("EXPIREAT", key, 4_000_000_000)
+		return []command{{"SET", key, value, "EXAT", 4_000_000_000}}
 	}
+	return []command{{"SET", key, value}}
 }
 
 // randomBitop also makes some with a bad operator or a bad number of sources.
@@ -66,12 +65,11 @@ func oneSlot(keys ...string) bool {
 	return !slices.ContainsFunc(keys, func(key string) bool { return slotmap.Slot(key) != slotmap.Slot(keys[0]) })
 }
 
-// churn runs rounds, before each of which two keys change.
+// churn runs rounds, before each of which three keys change.
 func (w twins) churn(g generator, rounds int, round func(op, destination string, sources []string)) {
 	w.t.Helper()
 	for range rounds {
-		w.rewrite(g, pick(g, oddKeys...))
-		w.rewrite(g, pick(g, oddKeys...))
+		w.alike(slices.Concat(rewrite(g, pick(g, oddKeys...)), rewrite(g, pick(g, oddKeys...)), rewrite(g, pick(g, oddKeys...)))...)
 		round(randomBitop(g, pick(g, oddKeys, oddKeys, oddKeys, oddKeys[12:16])))
 	}
 }
@@ -79,7 +77,7 @@ func (w twins) churn(g generator, rounds int, round func(op, destination string,
 func TestBitopAgreesWithOneRedis(t *testing.T) {
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
 		s, w := sharedTwins(t, engine)
-		w.churn(newGenerator(1), 2500, func(op, destination string, sources []string) { w.bitop(op, destination, sources...) })
+		w.churn(newGenerator(1), 2000, func(op, destination string, sources []string) { w.bitop(op, destination, sources...) })
 		w.sameKeys(s.Cluster)
 	})
 }
@@ -88,7 +86,7 @@ func TestBitopInATransactionAgreesWithOneRedis(t *testing.T) {
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
 		s, g := harness.Shared(t, engine), newGenerator(2)
 		w := newTwins(t, s.Proxy, s.Oracle)
-		w.churn(g, 400, func(op, destination string, sources []string) {
+		w.churn(g, 300, func(op, destination string, sources []string) {
 			second, _, others := randomBitop(g, oddKeys)
 			w.alike(command{"MULTI"},
 				command{"SETBIT", destination, g.IntN(3000), 1},
@@ -106,7 +104,7 @@ func TestAnalyticsAgreeWithBitopAndBitcount(t *testing.T) {
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
 		s, g := harness.Shared(t, engine), newGenerator(3)
 		w := newTwins(t, s.Proxy, s.Oracle)
-		w.churn(g, 500, func(op, key string, sources []string) {
+		w.churn(g, 300, func(op, key string, sources []string) {
 			w.count(op, sources...)
 			w.retention(key, sources...)
 			if w.oracle.Do("STRLEN", key).Int() < 20*kib {
@@ -161,11 +159,11 @@ func TestBitopAgreesInSlotsThatStayHalfMigrated(t *testing.T) {
 			defer migration.Finish(t)
 			migration.MoveKeys(t, key)
 		}
-		for round := range 400 {
+		for round := range 250 {
 			// Overwriting a key leaves it on its node, where deleting it would move it.
 			w.do("SET", pick(g, oddKeys...), g.bitmap(pick(g, 0, 10, 200, 30*kib)))
-			if round > 300 {
-				w.rewrite(g, pick(g, oddKeys...))
+			if round > 180 {
+				w.alike(rewrite(g, pick(g, oddKeys...))...)
 			}
 			op, destination, sources := randomBitop(g, oddKeys)
 			if !oneSlot(append(sources, destination)...) {

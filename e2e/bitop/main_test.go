@@ -101,7 +101,7 @@ func (w twins) alike(commands ...command) {
 	got, want := w.proxy.Pipeline(commands...), w.oracle.Pipeline(commands...)
 	for i := range want {
 		if got[i] != want[i] {
-			w.t.Fatalf("%q\nreply %d is %v, and Redis's is %v", commands, i, got[i], want[i])
+			w.t.Fatalf("%.40q\nreply %d is %v, and Redis's is %v", commands, i, got[i], want[i])
 		}
 	}
 }

@@ -67,5 +67,5 @@ func run(ctx context.Context, rdb *redis.Client, out io.Writer) error {
 	if *svg == "" {
 		return nil
 	}
-	return os.WriteFile(*svg, heatMap(table), 0o644) //nolint:gosec // A picture is no secret.
+	return os.WriteFile(*svg, heatMap(table), 0o644)
 }
