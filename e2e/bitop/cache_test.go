@@ -187,7 +187,7 @@ func TestOnlyWhatHasChangedIsFetched(t *testing.T) {
 			t.Errorf("the window from %s fetched %d bytes", window[0], moved)
 		}
 	}
-	w.do("FLUSHALL")
+	s.Cluster.Flush(t)
 	harness.Until(t, "the cache is empty", func() bool { return s.Proxy.Metric(t, "bitspan_memory_bytes", "cache") == 0 })
 }
 

@@ -108,11 +108,11 @@ func (r *runner) bitop(ctx context.Context, call *client.Call) ([]byte, error) {
 	}
 	defer done()
 
-	reply, err := r.run(ctx, plan, how, false)
+	reply, err := r.run(ctx, plan, how, staying(call))
 	if errors.Is(err, errSlotOpen) {
 		// The slot's other keys may be on either node, so they are fetched too.
 		plan, _ = planner.PlanBitop(call.Args, planner.DestinationStays)
-		reply, err = r.run(ctx, plan, how, true)
+		reply, err = r.run(ctx, plan, how, planner.DestinationStays)
 	}
 	return reply, err
 }
@@ -124,7 +124,7 @@ func staying(call *client.Call) planner.Staying {
 	return planner.SlotStays
 }
 
-func (r *runner) run(ctx context.Context, plan *planner.Bitop, how access, slotOpen bool) ([]byte, error) {
+func (r *runner) run(ctx context.Context, plan *planner.Bitop, how access, staying planner.Staying) ([]byte, error) {
 	w, q := r.newWorkspace(), &query{combines: plan.Combines}
 	defer w.release()
 	if err := r.compute(ctx, w, how, q); err != nil {
@@ -132,10 +132,7 @@ func (r *runner) run(ctx context.Context, plan *planner.Bitop, how access, slotO
 	} else if q.failure != nil {
 		return nil, q.failure
 	}
-	if slotOpen && plan.OnShard() {
-		return r.storeWatched(ctx, plan, q)
-	}
-	return r.store(ctx, plan, newWrite(plan, q))
+	return r.store(ctx, plan, q, staying)
 }
 
 // patience is how long a plan waits for its turn before it checks on its shards.

@@ -94,8 +94,26 @@ func (r *runner) onPrimary(ctx context.Context, slot int, try func(*cluster.Conn
 	})
 }
 
-func (r *runner) store(ctx context.Context, plan *planner.Bitop, w write) (reply []byte, err error) {
-	err = r.onPrimary(ctx, plan.Slot, func(conn *cluster.Conn, target cluster.Target) (err error) {
+// store returns errSlotOpen if the slot is open and other keys than the destination stay in it.
+func (r *runner) store(ctx context.Context, plan *planner.Bitop, q *query, staying planner.Staying) ([]byte, error) {
+	w := newWrite(plan, q)
+	for deadline := time.Now().Add(r.Cluster.Timeout()); ; {
+		reply, err := r.storeAtOnce(ctx, plan.Slot, w)
+		if !errors.Is(err, errSlotOpen) || staying == planner.SlotStays {
+			return reply, err
+		}
+		// Other writers can win every race, so the slot is tried again: its migration may be over.
+		if reply, err = r.storeWatched(ctx, plan, q); reply != nil || err != nil {
+			return reply, err
+		}
+		if time.Now().After(deadline) {
+			return nil, cluster.Unserved(plan.Slot, errConflict)
+		}
+	}
+}
+
+func (r *runner) storeAtOnce(ctx context.Context, slot int, w write) (reply []byte, err error) {
+	err = r.onPrimary(ctx, slot, func(conn *cluster.Conn, target cluster.Target) (err error) {
 		reply, err = w.try(conn, target, false)
 		if refusal, ok := errors.AsType[resp.Error](err); ok && w.FromShard {
 			if cluster.ParseBounce(refusal, target.Addr).Kind == cluster.Ask || strings.Contains(string(refusal), "TRYAGAIN") {
@@ -107,15 +125,16 @@ func (r *runner) store(ctx context.Context, plan *planner.Bitop, w write) (reply
 	return reply, err
 }
 
+// watchedFor is how long storeWatched keeps trying.
+const watchedFor = 100 * time.Millisecond
+
 // storeWatched finishes a formula whose only key is the destination, without a
 // temporary key: it reads the destination, and replaces it if nobody else has.
+// Its reply is nil if somebody always had.
 func (r *runner) storeWatched(ctx context.Context, plan *planner.Bitop, q *query) (reply []byte, err error) {
-	deadline := time.Now().Add(r.Cluster.Timeout())
 	err = r.onPrimary(ctx, plan.Slot, func(conn *cluster.Conn, target cluster.Target) (err error) {
-		for reply == nil && err == nil {
-			if reply, err = r.replace(conn, target, plan, q); reply == nil && err == nil && time.Now().After(deadline) {
-				return cluster.Unserved(plan.Slot, errConflict)
-			}
+		for start := time.Now(); reply == nil && err == nil && time.Since(start) < watchedFor; {
+			reply, err = r.replace(conn, target, plan, q)
 		}
 		if err != nil {
 			conn.Close() // it may still be watching

@@ -163,13 +163,12 @@ func (b *Budget) settle(plans, cache int64) (lacking int64) {
 	return 0
 }
 
-// TooLargeError is the refusal of a plan that could never fit. Its text is a
-// Redis error line.
+// TooLargeError is the refusal of a plan that could never fit.
 type TooLargeError struct{ Need, Most, Limit int64 }
 
 func (e *TooLargeError) Error() string {
 	size := func(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
-	return fmt.Sprintf("ERR this command needs %s of the proxy's memory, and --memory %s allows a command %s; raise --memory, or give its keys one {tag}",
+	return fmt.Sprintf("this command needs %s of the proxy's memory, and --memory %s allows a command %s; raise --memory, or give its keys one {tag}",
 		size(e.Need), size(e.Limit), size(e.Most))
 }
 

@@ -55,7 +55,7 @@ func (b *Budget) Alloc(n int) ([]byte, error) {
 	}
 	buf, err := mapBuffer(size)
 	if err != nil {
-		return nil, fmt.Errorf("ERR the proxy cannot get %d bytes from the operating system: %w", size, err)
+		return nil, fmt.Errorf("the proxy cannot get %d bytes from the operating system: %w", size, err)
 	}
 	b.buffers.mapped.Add(int64(size))
 	b.makeRoom()
