@@ -45,6 +45,14 @@ func (p *Policy) Base() Settings { return p.base }
 // Rules returns the number of rules.
 func (p *Policy) Rules() int { return len(p.rules) }
 
+// Commands lists the command names in the rules, in lower case.
+func (p *Policy) Commands() (names []string) {
+	for i := range p.rules {
+		names = append(names, p.rules[i].commands...)
+	}
+	return names
+}
+
 // Decide returns the settings for a command, whose name is in lower case, and
 // "client|list" for a subcommand. An empty user is "default". A rule that
 // lists keys never matches a command without any. Decide does not allocate.

@@ -34,6 +34,7 @@ func (p *Proxy) wireHandlers(desk login.Desk, sessions *session.Config) {
 	handle(desk.Handlers())
 	exec.Handle("bitspan.status", p.status)
 	exec.Annotate(p.explainRouting)
+	p.whenReady(p.checkPolicies)
 	handle(session.Handlers())
 	bitop.Register(exec, bitop.Config{Cluster: p.nodes, Budget: p.budget, Router: p.router, Turns: turns})
 

@@ -3,18 +3,22 @@ package proxy
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/tidwall/redcon"
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/policy"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/metrics"
 	"github.com/bitspan/bitspan/proxy/routing"
 	"github.com/bitspan/bitspan/proxy/session"
 	"github.com/bitspan/bitspan/slotmap"
 )
+
+const policyCheckEvery = time.Second
 
 // collect reads the metrics that the proxy's parts keep for themselves.
 func (p *Proxy) collect(out chan<- prometheus.Metric) {
@@ -49,6 +53,24 @@ func countingPlans(run client.Handler) client.Handler {
 			metrics.Plans.WithLabelValues(result).Inc()
 		}
 		return reply, err
+	}
+}
+
+// checkPolicies warns of each misspelt command in a policy, since its rule would never match. It is no error, because
+// the nodes may get that command with a module or an upgrade.
+func (p *Proxy) checkPolicies(ctx context.Context) {
+	var checked *policy.Policy
+	for running := true; running; running = sleep(ctx, policyCheckEvery) {
+		rules := p.router.Policy()
+		if rules == checked {
+			continue
+		}
+		checked = rules
+		for _, name := range rules.Commands() {
+			if p.catalog.Table().Command(name) == nil {
+				p.config.Logger.Warn("a rule of the policy names a command that the cluster does not have", "command", name)
+			}
+		}
 	}
 }
 

@@ -71,6 +71,9 @@ func (p *Pool) Group(login cluster.Login) *Group {
 // Current reports whether the group may still be used. It may be called on nil.
 func (g *Group) Current() bool { return g != nil && !g.retired }
 
+// Login is what the group's links are logged in as.
+func (g *Group) Login() cluster.Login { return g.login }
+
 // To is the link to a node.
 func (g *Group) To(addr string) *Link {
 	l := g.byAddr[addr]

@@ -182,7 +182,7 @@ type draw struct {
 }
 
 func (d *draw) offer(node *member) {
-	if d.offered++; d.offered == 1 || rand.Uint32N(d.offered) == 0 { //nolint:gosec // Spreads load; guards nothing.
+	if d.offered++; d.offered == 1 || rand.Uint32N(d.offered) == 0 {
 		d.winner = node
 	}
 }

@@ -45,7 +45,7 @@ func (s *Session) linkForRead(r *request, shard int) *link.Link {
 	addr, verdict := s.host.Router.Choose(view, shard, r.keyHashes(), r.settings, r.since)
 	switch verdict {
 	case routing.UseReplica:
-		to := s.replicaLink(s.client.Login, addr, r)
+		to := s.replicaGroup(r).To(addr)
 		if to.Suspect() && !strict {
 			metrics.FallbackReplicaError.Count()
 			return s.group().Primary(view, shard)
@@ -63,9 +63,18 @@ func (s *Session) linkForRead(r *request, shard int) *link.Link {
 	}
 }
 
-func (s *Session) replicaLink(login cluster.Login, addr string, r *request) *link.Link {
+// replicaLogin is login for a link that carries r, or a question about it, to a replica.
+func replicaLogin(login cluster.Login, r *request) cluster.Login {
 	login.Replica, login.Patient = true, r.settings.From == policy.Replica
-	return s.host.links.Group(login).To(addr)
+	return login
+}
+
+// replicaGroup is group for a read from a replica.
+func (s *Session) replicaGroup(r *request) *link.Group {
+	if login := replicaLogin(s.client.Login, r); !s.replicaLinks.Current() || s.replicaLinks.Login() != login {
+		s.replicaLinks = s.host.links.Group(login)
+	}
+	return s.replicaLinks
 }
 
 // checkReplicaReply accepts a replica's reply once it is sure that it was no miss. While a slot moves, a replica
@@ -83,7 +92,8 @@ func (s *Session) checkReplicaReply(r *request) {
 	keys := r.command.Route(reframe(&s.host.reframer, r.wire).Args, nil).Keys
 	want := int64(len(keys))
 	// The caller may have no right to EXISTS.
-	ask(s.replicaLink(cluster.Own(resp.RESP2), r.addr, r), resp.AppendCommand(nil, resp.Command("EXISTS", keys)), func(reply resp.Value) {
+	to := s.host.links.Group(replicaLogin(cluster.Own(resp.RESP2), r)).To(r.addr)
+	ask(to, resp.AppendCommand(nil, resp.Command("EXISTS", keys)), func(reply resp.Value) {
 		switch {
 		case s.closed:
 		case reply.Kind() == resp.Integer && reply.Int() == want:

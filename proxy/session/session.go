@@ -22,8 +22,8 @@ type Session struct {
 	host   *Host
 	socket *reactor.Socket
 	client client.Client
-	// links is the shared links of the client's login.
-	links *link.Group
+	// links is the shared links of the client's login, and replicaLinks those that its last replica read used.
+	links, replicaLinks *link.Group
 
 	input
 	queue

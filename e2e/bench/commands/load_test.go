@@ -112,7 +112,7 @@ type load struct {
 
 func newLoad(ctx context.Context, s scenario, to target) (*load, error) {
 	l := &load{depth: s.depth}
-	random := rand.New(rand.NewPCG(1, 2)) //nolint:gosec // Every contender must get the same keys.
+	random := rand.New(rand.NewPCG(1, 2))
 	for range min(mostBatches, mostBatchedBytes/(s.workload.size*s.depth)) {
 		l.batches = append(l.batches, s.workload.batch(random, s.depth, to))
 	}
