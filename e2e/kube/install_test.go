@@ -3,14 +3,18 @@
 package kube
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
+	"github.com/bitspan/bitspan/operator/pki"
 )
 
 const (
@@ -30,6 +34,7 @@ func TestRelease(t *testing.T) {
 		{"PassesHelmTest", passesHelmTest},
 		{"PolicyIsInForceWithinTwoSeconds", policyIsInForcePromptly},
 		{"NearestReadsStayInTheProxysZone", nearestReadsStayInZone},
+		{"AlertsAndDashboardUseServedMetrics", monitoringUsesServedMetrics},
 		{"ControlPortRefusesOtherCallers", controlPortRefusesOthers},
 		{"ProxiesWorkAndStartWithTheOperatorStopped", worksWithoutOperator},
 		{"SecondPolicyIsNotAccepted", secondPolicyIsNotAccepted},
@@ -64,6 +69,34 @@ func TestReleaseWithTLSThroughout(t *testing.T) {
 			t.Errorf("%s serves a client without TLS", addr)
 		}
 	}
+
+	t.Run("UsersOwnCertificateAndClientCertificates", func(t *testing.T) {
+		n := n.For(t)
+		own := issueCertificate(n, "own", pki.Request{
+			DNSNames: []string{options.TLSConfig.ServerName},
+			Usages:   []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+		})
+		n.Upgrade("demo", "tls.enabled=true", "proxy.tls.secretName=own", "proxy.tls.requireClientCertificate=true")
+		n.AwaitReady("demo", Patience)
+		passesHelmTest(n)
+		without, with := n.RedisOptions("demo"), n.RedisOptions("demo")
+		with.TLSConfig.Certificates = own.Certificates
+		n.Eventually(Patience, func() error { return n.Connect(with).Ping(t.Context()).Err() })
+		if n.Connect(without).Ping(t.Context()).Err() == nil {
+			t.Error("a client without a certificate is served")
+		}
+	})
+}
+
+// issueCertificate makes a Secret from an authority of its own, and returns a client's settings that present it.
+func issueCertificate(n *Namespace, name string, want pki.Request) *tls.Config {
+	authority, err := pki.EnsureAuthority(n.T.Context(), n.Client, metav1.ObjectMeta{Name: name + "-ca"})
+	n.Check(err)
+	secret, _, err := authority.EnsureCertificate(n.T.Context(), n.Client, metav1.ObjectMeta{Name: name}, want)
+	n.Check(err)
+	config, err := pki.ClientConfig(secret, "")
+	n.Check(err)
+	return config
 }
 
 func installDemo(n *Namespace, values ...string) {
