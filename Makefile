@@ -15,7 +15,7 @@ GO_TEST := go test $(RACE) -timeout 30m
 PACKAGES = $(shell go list ./... | grep -Ev '/e2e/(kube|clients)(/|$$)')
 SOAK ?= 10m
 
-.PHONY: help build run servers test test-arm64 soak bench lint
+.PHONY: help build run servers test simulate test-arm64 soak bench lint
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -50,6 +50,9 @@ else
 test:
 	@scripts/test-with-one-server "$(GO_TEST)" $(PACKAGES)
 endif
+
+simulate: ## Drive the operator's decisions through random faults; HISTORIES says how many
+	go test ./operator/step -run History -histories $(or $(HISTORIES),2000)
 
 test-arm64: ## Test the arm64 kernels under qemu-user
 	GOARCH=arm64 go test -exec qemu-aarch64 ./internal/bitmap

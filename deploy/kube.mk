@@ -16,7 +16,7 @@ static = platform=$(1); CGO_ENABLED=0 GOOS=$${platform%-*} GOARCH=$${platform\#*
 	go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o dist/$$platform/ $(2)
 pack = go run ./deploy/image $(1) --programs dist --version $(VERSION)
 
-.PHONY: programs image push dist test-kube generate generate-api generate-grpc generate-manifests check-generated
+.PHONY: programs image push dist test-kube test-kube-slow generate generate-api generate-grpc generate-manifests check-generated
 
 $(KUBE_TOOLS)/buf $(HELM):
 	$(CONDA_CREATE) $(CURDIR)/.tools/kube buf=1.66.0 kubernetes-helm=4.2.0
@@ -42,6 +42,9 @@ dist: programs $(HELM) ## Write the archives, the chart, its image and their che
 
 test-kube: image ## Test on a throwaway Kubernetes (needs root); KUBE_TEST_FLAGS go to go test
 	BITSPAN_E2E_IMAGE=$(IMAGE) e2e/kube/run $(KUBE_TEST_FLAGS)
+
+test-kube-slow: image ## The operator's longer tests: power cuts, drains, legacy migration, Valkey, certificates
+	BITSPAN_E2E_IMAGE=$(IMAGE) BITSPAN_E2E_SLOW=1 e2e/kube/run -tags kube,slow -run TestSlow -timeout 90m $(KUBE_TEST_FLAGS)
 
 generate: generate-api generate-grpc generate-manifests ## Write every generated file
 

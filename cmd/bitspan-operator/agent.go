@@ -70,7 +70,7 @@ func (c *nodeCommand) Run() error {
 	defer stop()
 	return agent.Run(ctx, agent.Config{
 		Cluster: c.Cluster, Shard: c.Shard, Pod: c.Pod, IP: c.IP,
-		Port: v1alpha1.NodePort, AgentPort: v1alpha1.NodeAgentPort,
+		Port: v1alpha1.NodePort, BusPort: v1alpha1.NodeBusPort, AgentPort: v1alpha1.NodeAgentPort,
 		Server: server, SettingsFile: c.Settings, DataDir: c.DataDir, RunDir: c.RunDir,
 		MaxMemory: c.MaxMemory, HandoverTime: c.Handover,
 		Logger: slog.New(slog.NewTextHandler(os.Stderr, nil)),

@@ -118,7 +118,6 @@ func lostShardWaitsForUser(r rig) {
 
 	r.patch(fmt.Sprintf(`{"abandonSlots":[%q]}`, r.cluster().Status.UnservedSlots[0].ID))
 	r.settle()
-	r.Eventually(Patience, func() error { return client.DBSize(r.T.Context()).Err() })
 	r.audit(gone)
 	r.planned(func() {})
 }

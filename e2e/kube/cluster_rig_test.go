@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -37,18 +38,14 @@ type rig struct {
 }
 
 func newRig(t *testing.T, values ...string) rig {
-	r := installRig(t, values...)
-	r.AwaitReady(store, settleTime)
-	return r
-}
-
-func installRig(t *testing.T, values ...string) rig {
+	logging.Disable() // go-redis would log each dial of a pod that is down
 	r := rig{NewNamespace(t), &ledger{}}
 	r.Install(store, append([]string{
 		"proxy.replicas=1",
 		`proxy.placement.nodeSelector.kubernetes\.io/hostname=` + steadyHost,
 		`operator.nodeSelector.kubernetes\.io/hostname=` + steadyHost,
 	}, values...)...)
+	r.AwaitReady(store, settleTime)
 	return r
 }
 

@@ -27,17 +27,18 @@ import (
 const (
 	// agentUser logs in over the Unix socket, with a password that no rotation touches.
 	agentUser = "bitspan-agent"
-	// checkInterval is how often the agent looks at its settings, and at its peers while it waits for them.
+	// checkInterval is how often the agent looks at what it waits for, and idleInterval how often at its settings.
 	checkInterval = 250 * time.Millisecond
+	idleInterval  = time.Second
 	probeTimeout  = 5 * time.Second
 )
 
 // Config places one agent.
 type Config struct {
 	// Cluster is the DNS name that lists every pod of the cluster.
-	Cluster, Pod, IP string
-	Shard            int
-	Port, AgentPort  int
+	Cluster, Pod, IP         string
+	Shard                    int
+	Port, BusPort, AgentPort int
 	// Listen is the one address to listen on. If it is empty, the agent and the server listen on all.
 	Listen string
 	// Server is the server's program.
@@ -122,7 +123,7 @@ func (a *agent) supervise(ctx context.Context, server *exec.Cmd) error {
 		case <-alive.Done():
 			return fmt.Errorf("the server ended: %s", server.ProcessState)
 		case <-ctx.Done():
-		case <-time.After(checkInterval):
+		case <-time.After(upkeep.interval()):
 			upkeep.run(ctx, a)
 		}
 	}

@@ -59,6 +59,7 @@ func (a *agent) writeStartFiles(ctx context.Context) error {
 		"masteruser":                      node.ReplicationUser,
 		"masterauth":                      string(settings.ReplicationPassword),
 		"cluster-enabled":                 "yes",
+		"cluster-port":                    strconv.Itoa(a.BusPort),
 		"cluster-announce-ip":             a.IP,
 		"cluster-allow-replica-migration": "no",
 		"cluster-require-full-coverage":   "no",
@@ -108,6 +109,13 @@ type upkeep struct {
 	retryAt  time.Time
 	// noFailoverSince is when the server was first seen to be barred from elections.
 	noFailoverSince time.Time
+}
+
+func (u *upkeep) interval() time.Duration {
+	if u.revision == "" {
+		return checkInterval
+	}
+	return idleInterval
 }
 
 func (u *upkeep) run(ctx context.Context, a *agent) {

@@ -67,12 +67,17 @@ func (n *nodes) promotion(heir *Pod, overdue bool) *Step {
 	}
 	// A replica claims all that it credits its primary with, and a node that loses a slot deletes its keys.
 	stale := slots.Overlaps(n.served)
-	absent, voters := n.absent(), len(filter(n.running, (*Pod).ownsSlots))
-	owners := voters
-	for other, peer := range absent {
+	for other, peer := range n.absent() {
 		stale = stale || other != id && peer.Epoch > heir.Node.Peers[id].Epoch && peer.Slots.Overlaps(slots)
-		if len(peer.Slots.Minus(n.served)) > 0 {
+	}
+	// The replica counts the votes, so its own view says what a majority is.
+	owners, voters := 0, 0
+	for other, peer := range heir.Node.Peers {
+		if len(peer.Slots) > 0 {
 			owners++
+			if voter := n.byID[other]; voter != nil && voter.ownsSlots() && !peer.Failing {
+				voters++
+			}
 		}
 	}
 	s := Step{Kind: Promote, Pod: heir}

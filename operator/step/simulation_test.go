@@ -1,3 +1,5 @@
+//go:build !race
+
 package step
 
 import (
@@ -19,6 +21,7 @@ const (
 	stormTicks, calmTicks = 50, 600
 )
 
+// A history has one goroutine, and the race detector would only make it ten times slower: `make simulate` runs this.
 func TestEveryHistoryConvergesAndKeepsTheLastCopy(t *testing.T) {
 	const groups = 4
 	for group := range uint64(groups) {
@@ -189,8 +192,8 @@ func (w *world) story() string {
 	}
 	for _, p := range w.pods {
 		if s := p.server; s != nil {
-			lines = append(lines, fmt.Sprintf("%s at %s in phase %d: %s, epoch %d, follows %q at %q, slots %v, data %v, %d open",
-				p.name, p.ip, p.phase, s.id, s.epoch, s.PrimaryID, s.PrimaryIP, s.Slots, s.data, len(s.Migrating)+len(s.Importing)))
+			lines = append(lines, fmt.Sprintf("%s at %s in phase %d: %s, epoch %d, follows %q at %q, slots %v, data %v, %d open\n\tsees %v",
+				p.name, p.ip, p.phase, s.id, s.epoch, s.PrimaryID, s.PrimaryIP, s.Slots, s.data, len(s.Migrating)+len(s.Importing), s.Peers))
 		}
 	}
 	return strings.Join(lines, "\n")

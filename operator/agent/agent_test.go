@@ -1,0 +1,216 @@
+package agent
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bitspan/bitspan/e2e/harness"
+	"github.com/bitspan/bitspan/internal/localcluster"
+	"github.com/bitspan/bitspan/operator/node"
+)
+
+const password = "a \"password\" with\\ odd\tbytes \xff"
+
+// pod is an agent and a real server on loopback, with no peers.
+type pod struct {
+	*testing.T
+	config   Config
+	settings node.Settings
+	revision string
+	network  node.Network
+	client   *redis.Client
+	stop     func()
+}
+
+func user(name, rules string) node.User {
+	return node.User{Name: name, Rules: rules, Hashes: []string{fmt.Sprintf("%x", sha256.Sum256([]byte(password)))}}
+}
+
+func newPod(t *testing.T, engine harness.Engine, config map[string]string) *pod {
+	t.Parallel()
+	port := func() int {
+		port, err := localcluster.ReservePort()
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(port.Release)
+		return port.Number
+	}
+	// A socket's path must be short, which that of t.TempDir is not.
+	run, err := os.MkdirTemp("", "agent")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(run) })
+	p := &pod{T: t, config: Config{
+		Cluster: "127.0.0.1", Pod: "pod", IP: "127.0.0.1", Listen: "127.0.0.1", Port: port(), BusPort: port(), AgentPort: port(),
+		Server: engine.Server(t), DataDir: t.TempDir(), RunDir: run, SettingsFile: filepath.Join(run, "settings.json"),
+		MaxMemory: 100 << 20, HandoverTime: time.Second, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
+	}}
+	p.settings = node.Settings{
+		Users: []node.User{user(node.OperatorUser, "~* +@all")}, OperatorPassword: []byte(password), ReplicationPassword: []byte(password),
+	}
+	p.network, err = node.NewNetwork(p.config.Cluster, p.config.Port, p.config.AgentPort, p.settings)
+	p.check(err)
+	p.mount(config)
+	p.start()
+	return p
+}
+
+func (p *pod) check(err error) {
+	p.Helper()
+	if err != nil {
+		p.Fatal(err)
+	}
+}
+
+func (p *pod) mount(config map[string]string) {
+	p.settings.Config = map[string]string{"loglevel": "warning"}
+	for name, value := range config {
+		p.settings.Config[name] = value
+	}
+	data, err := json.Marshal(p.settings)
+	p.check(err)
+	p.check(writeFile(p.config.SettingsFile, data))
+	p.revision = node.Revision(data)
+}
+
+func (p *pod) start() *node.Report {
+	ctx, cancel := context.WithCancel(context.Background())
+	ended := make(chan error)
+	go func() { ended <- Run(ctx, p.config) }()
+	client := p.network.Connect(p.config.IP)
+	p.client, p.stop = client, sync.OnceFunc(func() {
+		cancel()
+		if err := <-ended; err != nil {
+			p.Error(err)
+		}
+		client.Close()
+	})
+	p.Cleanup(p.stop)
+	return p.applied()
+}
+
+func (p *pod) applied() (report *node.Report) {
+	p.Helper()
+	harness.Eventually(p, func() (err error) {
+		if report, err = p.network.Ask(p.Context(), p.config.IP); err == nil && report.Revision != p.revision {
+			return fmt.Errorf("the report is %+v", report)
+		}
+		return err
+	})
+	return report
+}
+
+func (p *pod) apply(config map[string]string) *node.Report {
+	p.Helper()
+	p.mount(config)
+	return p.applied()
+}
+
+func (p *pod) expect(name, want string) {
+	p.Helper()
+	if got := p.client.ConfigGet(p.Context(), name); got.Val()[name] != want {
+		p.Errorf("%v, want %q", got, want)
+	}
+}
+
+func TestSettingsApplyLiveOrAskForRestart(t *testing.T) {
+	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
+		p := newPod(t, engine, map[string]string{"hz": "20", "save": "60 1 30 5", "databases": "4"})
+		p.expect("save", "60 1 30 5")
+		p.expect("maxmemory", fmt.Sprint(100<<20))
+
+		// A server in a cluster may report another value of databases than it was given.
+		changed := map[string]string{"maxmemory": "50mb", "tcp-backlog": "100", "databases": "4"}
+		if report := p.apply(changed); !slices.Equal(report.NeedRestart, []string{"tcp-backlog"}) || report.Rejected != nil {
+			t.Errorf("the report is %+v", report)
+		}
+		p.expect("hz", "10")
+		p.expect("maxmemory", fmt.Sprint(50<<20))
+
+		p.stop()
+		if report := p.start(); report.NeedRestart != nil {
+			t.Errorf("after a restart, the report is %+v", report)
+		}
+		p.expect("tcp-backlog", "100")
+		if report := p.apply(map[string]string{"databases": "4"}); !slices.Equal(report.NeedRestart, []string{"tcp-backlog"}) {
+			t.Errorf("with the setting taken away, the report is %+v", report)
+		}
+	})
+}
+
+func TestBadSettingsAreReportedAndStopNothing(t *testing.T) {
+	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
+		p := newPod(t, engine, map[string]string{"hz": "20"})
+		p.settings.Users = append(p.settings.Users, user("typo", "+nosuchcommand"), user("picky", "+ping (~a:* +get)"))
+		bad := map[string]string{"hz": "fast", "timeout": "5\"\nmaxclients \"7", "tcp-keepalive": "77"}
+		check := func(report *node.Report) {
+			rejected := strings.Join(report.Rejected, "\n")
+			if len(report.Rejected) != 3 || !strings.Contains(rejected, "config.hz") || !strings.Contains(rejected, "config.timeout") || !strings.Contains(rejected, "users[typo]") {
+				t.Errorf("rejected: %s", rejected)
+			}
+			p.expect("tcp-keepalive", "77")
+			if p.client.ConfigGet(t.Context(), "maxclients").Val()["maxclients"] == "7" {
+				t.Error("a value has injected a line")
+			}
+			if users := p.client.ACLUsers(t.Context()).Val(); !slices.Contains(users, "picky") || slices.Contains(users, "typo") {
+				t.Errorf("the users are %v", users)
+			}
+		}
+		check(p.apply(bad))
+		p.expect("hz", "20")
+		p.stop()
+		check(p.start())
+
+		stranger := node.NewClient(redis.Options{Addr: p.network.Addr(p.config.IP)})
+		defer stranger.Close()
+		if err := stranger.Ping(t.Context()).Err(); !redis.HasErrorPrefix(err, "NOAUTH") {
+			t.Errorf("a client without a password got %v", err)
+		}
+	})
+}
+
+func TestDataSurvivesEachChangeOfPersistence(t *testing.T) {
+	logged := map[string]string{"appendonly": "yes", "save": ""}
+	snapshots := map[string]string{"appendonly": "no", "save": "3600 1"}
+	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
+		p := newPod(t, engine, logged)
+		p.check(p.client.ClusterAddSlotsRange(t.Context(), 0, 16383).Err())
+		var count int64
+		increment := func() {
+			t.Helper()
+			harness.Eventually(t, func() error { return p.client.Exists(t.Context(), "count").Err() })
+			if got := p.client.Incr(t.Context(), "count"); got.Val() != count+1 {
+				t.Fatalf("%v, want %d", got, count+1)
+			}
+			count++
+		}
+		increment()
+		for _, config := range []map[string]string{snapshots, logged} { // changed while it is down
+			p.stop()
+			p.mount(config)
+			p.start()
+			increment()
+		}
+		for _, config := range []map[string]string{snapshots, logged} { // changed just before it stops
+			p.apply(config)
+			increment()
+			p.stop()
+			p.start()
+			increment()
+		}
+	})
+}

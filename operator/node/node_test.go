@@ -1,0 +1,116 @@
+package node
+
+import (
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/bitspan/bitspan/e2e/harness"
+	"github.com/bitspan/bitspan/operator/step"
+	"github.com/bitspan/bitspan/slotmap"
+)
+
+const table = `a 10.0.0.1:6379@16379,,tls-port=0 myself,master - 0 0 1 connected 0-5 9 [7->-b] [20-<-b]
+b fd00::2:6379@16379,,tls-port=0 master,fail? - 0 0 2 connected 10-30
+c :0@0,,tls-port=0 slave,noaddr b 0 0 2 disconnected
+d 10.0.0.4:6379@16379 handshake - 0 0 0 connected
+vars currentEpoch 2 lastVoteEpoch 0
+`
+
+func TestParseTable(t *testing.T) {
+	id, got, err := ParseTable(table)
+	want := &step.Node{
+		Slots:     step.Span(0, 5).Plus(step.Span(9, 9)),
+		Migrating: []step.OpenSlot{{Slot: 7, Peer: "b"}},
+		Importing: []step.OpenSlot{{Slot: 20, Peer: "b"}},
+		Peers:     map[string]step.Peer{"b": {IP: "fd00::2", Slots: step.Span(10, 30), Epoch: 2, Failing: true}, "c": {PrimaryID: "b", Epoch: 2}},
+		Meeting:   []string{"10.0.0.4"},
+	}
+	if id != "a" || err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %s, %+v, %v\nwant a, %+v", id, got, err, want)
+	}
+	if _, _, err := ParseTable(table[:40]); err == nil {
+		t.Error("a line that was cut short was read")
+	}
+}
+
+func TestReaddress(t *testing.T) {
+	got := Readdress(table, map[string]string{"b": "10.0.0.9", "c": "10.0.0.8", "d": ""})
+	want := strings.NewReplacer("fd00::2:", "10.0.0.9:", "10.0.0.4:6379@16379 handshake", ":6379@16379 handshake,noaddr").Replace(table)
+	if got != want {
+		t.Errorf("got\n%swant\n%s", got, want)
+	}
+}
+
+// reach lets the operator's user in, and gives a network whose "IP" is a whole address.
+func reach(t *testing.T, c *harness.Cluster) Network {
+	c.Each(t, "acl", "setuser", OperatorUser, "on", ">secret", "~*", "+@all")
+	return Network{Addr: func(addr string) string { return addr }, Password: "secret"}
+}
+
+func describe(t *testing.T, n *harness.Node) *step.Pod {
+	id, state, err := Read(t.Context(), n.Client())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return &step.Pod{Name: n.Addr(), IP: n.Addr(), ID: id, Node: state}
+}
+
+func TestMovesOnRealServers(t *testing.T) {
+	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
+		t.Parallel()
+		c := harness.StartCluster(t, harness.Options{Engine: engine})
+		network, from, to := reach(t, c), c.Nodes[0], c.Nodes[1]
+		key := func(slot int, name string) string { return "{" + slotmap.Tag(slot) + "}" + name }
+		move := func(t *testing.T, slots step.Slots, atomic bool) []string {
+			notes, err := network.Take(t.Context(), step.Step{Kind: step.Move, Pod: describe(t, from), Target: describe(t, to), Slots: slots, Atomic: atomic})
+			if err != nil {
+				t.Fatal(err)
+			}
+			harness.Until(t, "the target has the slots", func() bool { return len(slots.Minus(describe(t, to).Node.Slots)) == 0 })
+			return notes
+		}
+		expect := func(t *testing.T, key, want string) {
+			t.Helper()
+			if got := to.Client().Get(t.Context(), key); got.Val() != want {
+				t.Errorf("%.80v, want %.20q", got, want)
+			}
+		}
+
+		t.Run("KeysOnBothNodesLoseNoVersion", func(t *testing.T) {
+			large := strings.Repeat("x", migrateBytes+1)
+			for name, value := range map[string]string{"same": "1", "differs": "old", "moved": "2", "large": large} {
+				harness.On(t, from, "set", key(0, name), value)
+			}
+			harness.On(t, to, "cluster", "setslot", 0, "importing", from.ID)
+			harness.On(t, from, "migrate", "127.0.0.1", to.Port(), "", 0, 60000, "copy", "keys", key(0, "same"), key(0, "differs"), key(0, "moved"))
+			harness.On(t, from, "del", key(0, "moved"))
+			harness.On(t, from, "set", key(0, "differs"), "new")
+
+			if notes := move(t, step.Span(0, 3), false); len(notes) != 1 {
+				t.Errorf("the notes are %q", notes)
+			}
+			for name, value := range map[string]string{"same": "1", "differs": "new", "moved": "2", "large": large} {
+				expect(t, key(0, name), value)
+			}
+			aside := to.Client().Keys(t.Context(), "*"+conflictMarker+"*").Val()
+			if len(aside) != 1 || to.Client().TTL(t.Context(), aside[0]).Val() <= 0 {
+				t.Fatalf("set aside: %q", aside)
+			}
+			expect(t, aside[0], "old")
+			if source := describe(t, from).Node; source.Keys > 0 || source.Migrating != nil {
+				t.Errorf("the source is left as %+v", source)
+			}
+		})
+
+		t.Run("TheEnginesBestWay", func(t *testing.T) {
+			atomic := describe(t, from).Node.Atomic != ""
+			if atomic != engine.MovesAtomically() {
+				t.Fatalf("atomic migration: %t", atomic)
+			}
+			harness.On(t, from, "set", key(150, "k"), "v")
+			move(t, step.Span(100, 199), atomic)
+			expect(t, key(150, "k"), "v")
+		})
+	})
+}

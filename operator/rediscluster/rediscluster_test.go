@@ -1,0 +1,112 @@
+package rediscluster
+
+import (
+	"bytes"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/bitspan/bitspan/operator/api/v1alpha1"
+	"github.com/bitspan/bitspan/operator/step"
+)
+
+func TestRotationOverlapsOldAndNew(t *testing.T) {
+	const overlap, notice = 100, 10
+	var r rotation
+	for _, stage := range []struct {
+		second           int64
+		want             string
+		applied          bool
+		active, accepted string
+	}{
+		{0, "a", false, "a", "a"},
+		{1, "b", true, "a", "ab"},
+		{5, "b", true, "a", "ab"},    // too soon
+		{500, "b", false, "a", "ab"}, // some node lacks it
+		{501, "b", true, "b", "ba"},
+		{502, "c", true, "b", "bca"},
+		{503, "b", true, "b", "bac"}, // taken back, though a client may have it already
+		{601, "b", true, "b", "bc"},
+		{603, "b", true, "b", "b"},
+	} {
+		r.advance([]byte(stage.want), notice*time.Second, clock{time.Unix(stage.second, 0), overlap * time.Second, stage.applied})
+		if accepted := bytes.Join(r.accepted(), nil); string(r.Active) != stage.active || string(accepted) != stage.accepted {
+			t.Fatalf("%+v: %s is active, and %s are accepted", stage, r.Active, accepted)
+		}
+	}
+}
+
+func TestPasswordFromAFileWorksWithAndWithoutItsLineEnd(t *testing.T) {
+	clean := hashes([][]byte{[]byte("pass word")})
+	for _, saved := range []string{"pass word\n", "pass word\r\n", "\ufeffpass word\r\n"} {
+		if got := hashes([][]byte{[]byte(saved)}); len(got) != 2 || !slices.Contains(got, clean[0]) {
+			t.Errorf("%q gives %v", saved, got)
+		}
+	}
+}
+
+func example() *v1alpha1.RedisCluster {
+	return &v1alpha1.RedisCluster{
+		ObjectMeta: metav1.ObjectMeta{Name: "demo", Namespace: "default"},
+		Spec: v1alpha1.RedisClusterSpec{
+			Image: "redis:8.8.0", Shards: 3, ReplicasPerShard: new(int32(1)), Storage: v1alpha1.ClusterStorage{Size: new(resource.MustParse("1Gi"))},
+		},
+	}
+}
+
+func TestUpgradingTheOperatorRestartsNoPod(t *testing.T) {
+	revision := func(c *v1alpha1.RedisCluster, operator string, pods map[string]*corev1.Pod) string {
+		(&pass{Reconciler: &Reconciler{image: Image{Name: operator}}, cluster: c, objects: objects{pods: pods}}).pinAgentImage()
+		return templateRevision(c)
+	}
+	c := example()
+	first := revision(c, "bitspan:1", nil)
+	pods := map[string]*corev1.Pod{"demo-shard-0-0": {Spec: podTemplate(c, 0, Image{}).Spec}}
+	if revision(c, "bitspan:2", nil) != first || revision(example(), "bitspan:2", pods) != first {
+		t.Error("a new operator has changed the pods")
+	}
+	if c.Spec.AgentImage = "bitspan:2"; revision(c, "bitspan:2", pods) == first {
+		t.Error("spec.agentImage has not changed the pods")
+	}
+}
+
+func TestNoEvictionMayEraseAShard(t *testing.T) {
+	for _, row := range []struct {
+		pods      int
+		ephemeral bool
+		config    map[string]v1alpha1.ConfigValue
+		want      int
+	}{
+		{2, true, nil, 1},
+		{1, false, nil, 1},
+		{1, false, map[string]v1alpha1.ConfigValue{"appendonly": "no"}, 1},
+		{1, false, map[string]v1alpha1.ConfigValue{"appendonly": "no", "save": ""}, 0},
+		{1, true, nil, 0},
+	} {
+		c := example()
+		c.Spec.Storage.Ephemeral, c.Spec.Config = row.ephemeral, row.config
+		if got := disruptionBudget(c, statefulSet(c, 0, row.pods, Image{})).Spec.MaxUnavailable.IntValue(); got != row.want {
+			t.Errorf("%+v allows %d evictions", row, got)
+		}
+	}
+}
+
+func TestConsentToOneLossIsNoConsentToTheNext(t *testing.T) {
+	outage := func(second int64) *v1alpha1.RedisClusterStatus {
+		return &v1alpha1.RedisClusterStatus{Conditions: []metav1.Condition{{
+			Type: v1alpha1.ClusterAvailable, Status: metav1.ConditionFalse, LastTransitionTime: metav1.Unix(second, 0),
+		}}}
+	}
+	p := &pass{cluster: example(), saved: outage(1000)}
+	p.cluster.Spec.AbandonSlots = []string{gapID(p.saved, step.Gap{Owner: step.Unowned})}
+	if len(p.wanted().Abandoned) != 1 {
+		t.Error("the consent does not hold for its own outage")
+	}
+	if p.saved = outage(2000); len(p.wanted().Abandoned) != 0 {
+		t.Error("the consent holds for a later outage")
+	}
+}
