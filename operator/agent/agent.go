@@ -129,10 +129,12 @@ func (a *agent) supervise(ctx context.Context, server *exec.Cmd) error {
 	}
 
 	a.handOver(alive)
-	if err := server.Process.Signal(syscall.SIGTERM); err != nil && !errors.Is(err, os.ErrProcessDone) {
-		return err
+	// A server refuses to stop while it writes its first log, as after a full sync, and does not try again.
+	for running := true; running; running = pause(alive, idleInterval) {
+		if err := server.Process.Signal(syscall.SIGTERM); err != nil && !errors.Is(err, os.ErrProcessDone) {
+			return err
+		}
 	}
-	<-alive.Done()
 	if !server.ProcessState.Success() {
 		return fmt.Errorf("the server ended: %s", server.ProcessState)
 	}

@@ -122,7 +122,7 @@ func (s *server) learn(id string, epoch int64, claim Slots) {
 	}
 	before := s.Slots
 	s.Slots = yield(s.Slots, s.epoch, true)
-	view.Slots = view.Slots.Plus(won)
+	view.Slots = won
 	s.Peers[id] = view
 	if succeeds {
 		s.follow(id)
