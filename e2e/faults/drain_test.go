@@ -3,6 +3,7 @@ package faults
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -44,7 +45,9 @@ func TestSigtermDrainsClientsAndExitsCleanly(t *testing.T) {
 
 	writer, planner, blocked := p.Dial(t), p.Dial(t), p.Dial(t)
 	blocked.Send("BLPOP", "{"+quickTag+"}queue", 0)
-	harness.Until(t, "BLPOP blocks", func() bool { return harness.InfoInt(t, quick, "blocked_clients") == 1 })
+	harness.Until(t, "BLPOP blocks", func() bool {
+		return strings.Contains(writer.Do("INFO", "clients").Text(), "blocked_clients:1")
+	})
 	slow.Freeze()
 	defer slow.Thaw()
 	// The reply to the PING shows that the proxy has read the command sent with it.

@@ -208,5 +208,6 @@ func TestMemoryReturnsAfterABurst(t *testing.T) {
 		}
 		return nil
 	})
-	t.Logf("RSS fell from %d MiB to %d MiB in %v", p.PeakRSS(t)/mib, p.RSS(t)/mib, time.Since(ended))
+	t.Logf("RSS fell from %d MiB to %d MiB", p.PeakRSS(t)/mib, p.RSS(t)/mib)
+	expectWithin(t, "returning the memory", time.Since(ended), 10*time.Second)
 }

@@ -2,6 +2,7 @@ package memory
 
 import (
 	"context"
+	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
@@ -50,6 +51,7 @@ func (b *Budget) Run(ctx context.Context) {
 			above = 0
 		}
 		if above >= calmRounds {
+			runtime.GC() // what a sync.Pool holds outlives one collection
 			debug.FreeOSMemory()
 			floor, above = b.unaccounted(), 0
 		}
