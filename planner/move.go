@@ -80,6 +80,7 @@ const (
 
 // Spread runs MSETNX or MSETEX slot by slot.
 type Spread struct {
+	Command   *Command
 	Condition Condition
 	// Parts are in the order of their slots, so that of two rivals for the same
 	// keys the one that gets the first slot wins.
@@ -87,7 +88,7 @@ type Spread struct {
 }
 
 func planSpread(s Statement) Spread {
-	plan, pairs, options := Spread{Condition: IfNoneExists}, s.Args[1:], [][]byte(nil)
+	plan, pairs, options := Spread{Command: s.Command, Condition: IfNoneExists}, s.Args[1:], [][]byte(nil)
 	counted := s.Command.Name == "msetex"
 	if counted {
 		end := 2 + 2*len(s.Route.Keys)
@@ -116,11 +117,14 @@ func planSpread(s Statement) Spread {
 	return plan
 }
 
+// Piece returns what is sent for a part.
+func (s Spread) Piece(part int) Piece { return s.Command.piece(s.Parts[part]) }
+
 // Describe implements Plan.
 func (s Spread) Describe() Step {
 	step := Step{Text: [...]string{"Spread", "Spread if no key exists", "Spread if all keys exist"}[s.Condition], Slot: NoSlot}
-	for _, part := range s.Parts {
-		step.Inputs = append(step.Inputs, Piece{part.Slot, [][][]byte{part.Args}})
+	for i := range s.Parts {
+		step.Inputs = append(step.Inputs, s.Piece(i))
 	}
 	return step
 }

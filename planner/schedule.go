@@ -90,11 +90,11 @@ func (s *scheduler) add(i int, statement Statement) {
 	switch plan := plan.(type) {
 	case Refusal, Answer:
 		s.stage.Before = append(s.stage.Before, i)
-	case Send, Scatter, Sets:
+	case Send, Scatter, Sets, Streams:
 		_, steps := plan.(Sets)
 		for n, piece := range pieces {
 			batch := s.batchFor(c, piece.Slot)
-			batch.Steps = batch.Steps || steps
+			batch.Steps = batch.Steps || steps || c.Unchecked
 			s.put(batch, Item{i, n}, c)
 		}
 	case Gather:

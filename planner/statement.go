@@ -19,7 +19,7 @@ func Choose(s Statement, split bool) Plan {
 	switch {
 	case s.Route.Kind == Refused:
 		return Refusal(s.Route.Refusal)
-	case s.Route.Kind == Forward:
+	case s.Route.Kind == Forward, c.Unchecked && !s.Route.CrossSlot():
 		return Send{s}
 	case s.Route.Kind == Split:
 		return Scatter{s, SplitBySlot(c, s.Args)}
@@ -79,7 +79,18 @@ type Pieced interface {
 type Send struct{ Statement }
 
 // Pieces implements Pieced.
-func (s Send) Pieces() []Piece { return []Piece{{s.Route.Slot, [][][]byte{s.Args}}} }
+func (s Send) Pieces() []Piece {
+	return []Piece{s.Command.piece(Part{Slot: s.Route.Slot, Args: s.Args, Keys: s.Route.Keys})}
+}
+
+// piece ends with the command. An EXISTS before an Unchecked one makes a node
+// that lacks the keys redirect them both.
+func (c *Command) piece(part Part) Piece {
+	if c.Unchecked && len(part.Keys) > 0 {
+		return Piece{part.Slot, [][][]byte{append([][]byte{[]byte("EXISTS")}, part.Keys...), part.Args}}
+	}
+	return Piece{part.Slot, [][][]byte{part.Args}}
+}
 
 // Describe implements Plan.
 func (s Send) Describe() Step {

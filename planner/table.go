@@ -36,6 +36,10 @@ type Command struct {
 	// cannot serve in full: it has no key to route by, or may have several.
 	Unlisted bool
 
+	// Unchecked marks a command that a node runs whoever owns its keys, as Valkey
+	// 9.1 does MSETEX. It must not be sent on its own, not even to be judged.
+	Unchecked bool
+
 	kind        Kind // when the keys share a slot
 	refusal     string
 	arityError  string
@@ -74,10 +78,14 @@ func NewTable(commandReply []any) (*Table, error) {
 	for _, c := range t.commands {
 		c.classify()
 	}
+	valkey := t.Command("commandlog") != nil
 	// COMMAND does not list BITOP's operators. The newer four came in Redis 8.2,
-	// with XDELEX; COMMANDLOG tells Valkey from Redis.
+	// with XDELEX.
 	if bitop := t.Command("bitop"); bitop != nil {
-		bitop.lacksBitops = t.Command("xdelex") == nil || t.Command("commandlog") != nil
+		bitop.lacksBitops = valkey || t.Command("xdelex") == nil
+	}
+	if msetex := t.Command("msetex"); msetex != nil && valkey {
+		msetex.Unchecked, msetex.kind = true, Planned
 	}
 	return t, nil
 }

@@ -2,8 +2,11 @@ package planner
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 // Transaction is the plan of an EXEC. Its stages run in order.
@@ -65,6 +68,25 @@ type Staged struct {
 
 // Describe implements Plan.
 func (s Staged) Describe() Step { return Step{Text: "Store " + showCommand(s.Args), Slot: s.Slot} }
+
+// Streams is an XREAD in a transaction, which reads each stream on its own.
+type Streams struct{ Statement }
+
+// Pieces implements Pieced.
+func (s Streams) Pieces() []Piece {
+	first, _ := streamOptions(s.Args)
+	pieces := make([]Piece, len(s.Route.Keys))
+	for i, key := range s.Route.Keys {
+		id := s.Args[first+len(pieces)+i]
+		pieces[i] = Piece{slotmap.Slot(key), [][][]byte{append(slices.Clip(s.Args[:first]), key, id)}}
+	}
+	return pieces
+}
+
+// Describe implements Plan.
+func (s Streams) Describe() Step {
+	return Step{Text: "Merge streams", Slot: NoSlot, Inputs: plans(s.Pieces())}
+}
 
 // Answer is a statement whose reply is known: a status, or else a string.
 type Answer struct {
@@ -142,6 +164,8 @@ func chooseQueued(s Statement, written map[int]bool) Plan {
 		return chooseLocal(s)
 	case c.Blocking && c.Class != ClassKeyspace && !s.Route.CrossSlot():
 		return Send{s}
+	case c.Name == "xread":
+		return Streams{s}
 	case c.Blocking && c.Class == ClassWait && c.syntax != syntaxStreams:
 		return planFirstOf(s)
 	case c.Blocking && c.Class == ClassAllOrNothing:

@@ -96,7 +96,7 @@ func (c *comparison) step(commands [][]string) error {
 		got, want = slices.Concat(got[:last], got[last].Elems()), slices.Concat(want[:last], want[last].Elems())
 	}
 	for i, command := range names {
-		if normal(command[0], got[i]) != normal(command[0], want[i]) {
+		if c.normal(command[0], got[i]) != c.normal(command[0], want[i]) {
 			return fmt.Errorf("%q\n got %q\nwant %q\n  in %q", command, string(got[i]), string(want[i]), commands)
 		}
 		if !want[i].IsError() && want[i] != harness.Queued {
@@ -107,7 +107,11 @@ func (c *comparison) step(commands [][]string) error {
 }
 
 // normal sorts a reply whose order Redis leaves open.
-func normal(name string, reply harness.Reply) harness.Reply {
+func (c *comparison) normal(name string, reply harness.Reply) harness.Reply {
+	// MIGRATE sends the time to live, so that each migration puts the expiry off a little.
+	if name == "PEXPIRETIME" && c.moving && reply.Int() > 0 {
+		return harness.Int(reply.Int() / 1e9)
+	}
 	if slices.Contains([]string{"SMEMBERS", "SINTER", "SUNION", "SDIFF", "KEYS"}, name) || reply.Kind() == '%' {
 		return reply.Sorted()
 	}

@@ -51,6 +51,7 @@ func TestGatheringWorksInSlotsThatStayHalfMigrated(t *testing.T) {
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
 		s, oracle := harness.Shared(t, engine), harness.StartStandalone(t, harness.Options{Engine: engine})
 		c := newComparison(t, s.Proxy, oracle, 3, false)
+		c.moving = true
 		var migrations []*harness.Migration
 		var templates []string
 		for _, template := range slices.Concat(gatherWrites, reads, oneSlotWrites) {
@@ -74,6 +75,19 @@ func TestGatheringWorksInSlotsThatStayHalfMigrated(t *testing.T) {
 		}
 		c.expectSameData(t, s.Cluster)
 	})
+}
+
+// Valkey 9.1 runs MSETEX on any node, and never redirects it.
+func TestMsetexFollowsAKeyThatHasMigrated(t *testing.T) {
+	s := harness.Shared(t, harness.Valkey91)
+	c := s.Proxy.Dial(t)
+	c.Must("SET", "k", "old")
+	migration := s.Cluster.BeginMigration(t, slotmap.Slot("k"), s.Cluster.OtherPrimary(t, s.Cluster.OwnerOf(t, "k")))
+	migration.MoveKeys(t, "k")
+	defer migration.Finish(t)
+	expect(t, c, "MSETEX 1 k new XX", harness.Int(1))
+	expect(t, c, "MULTI; MSETEX 1 k newer XX; EXEC", harness.Array(harness.Int(1)))
+	expectKeys(t, s.Cluster, "k")
 }
 
 func TestASmallIntersectionDoesNotFetchALargeSet(t *testing.T) {

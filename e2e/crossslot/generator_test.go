@@ -17,7 +17,7 @@ var (
 		ZADD >zset $score $v $score $v $score $v; ZINCRBY >zset $n $v; ZREM >zset $v; ZPOPMIN >zset
 		HSET >hash $v $n $v $v; HINCRBY >hash $v $n; HDEL >hash $v
 		PFADD >hll $v $v $bit; GEOADD >geo $i $i $v $i $i $v; XADD >stream $id $v $v; XTRIM >stream MAXLEN 3
-		EVAL return(redis.call('STRLEN',KEYS[1])) 1 >list; BLPOP >list 0.001`)
+		EVAL return(redis.call('STRLEN',KEYS[1])) 1 >list; BLPOP >list 0.001; MSETEX 1 >str $v _|NX PXAT $time`)
 	gatherWrites = lines(`
 		BITOP AND|OR|XOR >str <str <str _|<str; BITOP NOT >str <str
 		SINTERSTORE|SUNIONSTORE|SDIFFSTORE >set <set <set _|<set

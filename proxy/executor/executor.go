@@ -102,13 +102,17 @@ func (e *Executor) run(ctx context.Context, call *client.Call, plan planner.Plan
 		}
 		return nil, unsupported(call)
 	case planner.Send:
-		return e.cluster.Do(ctx, e.request(call, call.Client.Login, plan.Pieces()[0], call.Command.Write))
+		if !call.Command.Unchecked {
+			return e.cluster.Do(ctx, e.request(call, call.Client.Login, plan.Pieces()[0], call.Command.Write))
+		}
 	}
 
-	if err := e.cluster.Judge(ctx, call.Client.Login, call.Args); err != nil {
+	if err := e.judge(ctx, call); err != nil {
 		return nil, err
 	}
 	switch plan := plan.(type) {
+	case planner.Send:
+		return e.write(ctx, e.request(call, own(call), plan.Pieces()[0], true))
 	case planner.Scatter:
 		return e.scatter(ctx, call, plan)
 	case planner.Sets:
@@ -123,6 +127,17 @@ func (e *Executor) run(ctx context.Context, call *client.Call, plan planner.Plan
 		return e.firstOf(ctx, call, plan)
 	}
 	return nil, unsupported(call)
+}
+
+// judge asks Redis whether the caller may run a command, before its steps run as the proxy's own user.
+func (e *Executor) judge(ctx context.Context, call *client.Call) error {
+	switch {
+	case call.InTransaction: // EXEC has asked
+		return nil
+	case call.Command.Unchecked:
+		return e.cluster.Permitted(ctx, call.Client.Login.Identity, call.Args)
+	}
+	return e.cluster.Judge(ctx, call.Client.Login, call.Args)
 }
 
 func unsupported(call *client.Call) error {
@@ -159,6 +174,19 @@ func (e *Executor) someSlot(slot int) int {
 		}
 	}
 	return 0
+}
+
+// write runs a request, and returns the reply to its last command.
+func (e *Executor) write(ctx context.Context, request cluster.Request) (resp.Value, error) {
+	reply, err := e.cluster.Do(ctx, request)
+	return lastReply(request, reply), err
+}
+
+func lastReply(request cluster.Request, reply resp.Value) resp.Value {
+	if request.Multi == nil || reply.Kind() != resp.Array {
+		return reply
+	}
+	return reply.Elems()[len(request.Multi)-1]
 }
 
 // read runs pieces that change nothing, side by side, and returns the replies to each one's commands.

@@ -53,6 +53,24 @@ func mergeParts(parts planner.Parts, replies [][]resp.Value) []byte {
 	}
 }
 
+// mergeStreams joins replies to XREAD, each of which is null, or an array or a map of one stream.
+func mergeStreams(replies [][]resp.Value) []byte {
+	if failure := firstError(replies); failure != nil {
+		return failure
+	}
+	var kind resp.Kind
+	var streams [][]byte
+	for _, reply := range replies {
+		if count, body := reply[0].Body(); count > 0 {
+			kind, streams = reply[0].Kind(), append(streams, body)
+		}
+	}
+	if len(streams) == 0 {
+		return replies[0][0]
+	}
+	return slices.Concat(append([][]byte{resp.AppendHeader(nil, kind, len(streams))}, streams...)...)
+}
+
 func array(elements [][]byte) []byte {
 	return slices.Concat(append([][]byte{redcon.AppendArray(nil, len(elements))}, elements...)...)
 }
@@ -74,11 +92,11 @@ func (e *Executor) spread(ctx context.Context, call *client.Call, plan planner.S
 		return nil, err
 	}
 	requests := make([]cluster.Request, len(plan.Parts))
-	for i, part := range plan.Parts {
-		requests[i] = cluster.Request{Slot: part.Slot, Login: call.Client.Login, Args: part.Args, Write: true}
+	for i := range plan.Parts {
+		requests[i] = e.request(call, own(call), plan.Piece(i), true)
 	}
 	requests[0], requests[first] = requests[first], requests[0]
-	reply, err := e.cluster.Do(ctx, requests[0])
+	reply, err := e.write(ctx, requests[0])
 	if err == nil && reply.Int() != 1 {
 		return reply, nil
 	}
@@ -86,6 +104,7 @@ func (e *Executor) spread(ctx context.Context, call *client.Call, plan planner.S
 	done.note(slotName(requests[0].Slot), true, cluster.Result{Reply: reply, Err: err})
 	if err == nil {
 		for i, result := range e.cluster.DoAll(ctx, requests[1:]) {
+			result.Reply = lastReply(requests[i+1], result.Reply)
 			if result.Err == nil && result.Reply.Kind() == resp.Integer && result.Reply.Int() == 0 {
 				result.Reply = resp.AppendError(nil, resp.Error("ERR another client has just created or deleted one of the keys"))
 			}
@@ -124,12 +143,9 @@ func (e *Executor) firstOf(ctx context.Context, call *client.Call, plan planner.
 			// Inside MULTI it does not block.
 			request.Args, request.Multi = nil, try.Commands
 		}
-		popped, err := e.cluster.Do(ctx, request)
+		popped, err := e.write(ctx, request)
 		if err != nil {
 			return nil, err
-		}
-		if request.Multi != nil && popped.Err() == nil {
-			popped = popped.Elems()[0]
 		}
 		if reply = popped; !popped.IsNull() {
 			break

@@ -198,14 +198,16 @@ func (t *transaction) runAlone(ctx context.Context, i int) (err error) {
 		return nil
 	}
 	t.replies[i], err = t.Executor.run(ctx, call, t.plan.Plans[i])
-	switch {
-	case call.Command.Write && (err != nil || resp.Value(t.replies[i]).Err() == nil):
-		t.done.note("command "+strconv.Itoa(i+1), true, cluster.Result{Reply: t.replies[i], Err: err})
-		return err
-	case err != nil:
-		t.replies[i] = resp.AppendError(nil, err)
+	// A handler may return Redis's own error, which belongs in EXEC's reply like any other.
+	_, isReply := errors.AsType[resp.Error](err)
+	_, delegated := t.plan.Plans[i].(planner.Delegate)
+	if err != nil && (!call.Command.Write || delegated && isReply && !cluster.MayHaveRun(err) && !cluster.NotRun(err)) {
+		t.replies[i], err = resp.AppendError(nil, err), nil
 	}
-	return nil
+	if call.Command.Write && (err != nil || resp.Value(t.replies[i]).Err() == nil) {
+		t.done.note("command "+strconv.Itoa(i+1), true, cluster.Result{Reply: t.replies[i], Err: err})
+	}
+	return err
 }
 
 // runRound runs the guarded batches first, and one by one, so that a tripped WATCH stops as much as it can.
@@ -371,9 +373,11 @@ func (t *transaction) secure(ctx context.Context, first *planner.Batch) error {
 func (t *transaction) reply(i int) []byte {
 	switch plan := t.plan.Plans[i].(type) {
 	case planner.Send:
-		return t.pieces[i][0][0]
+		return t.pieces[i][0][len(t.pieces[i][0])-1]
 	case planner.Scatter:
 		return mergeParts(plan.Parts, t.pieces[i])
+	case planner.Streams:
+		return mergeStreams(t.pieces[i])
 	case planner.Gather:
 		return t.finals[i][0]
 	case planner.Sets:
