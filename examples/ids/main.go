@@ -31,23 +31,23 @@ func generate() []string {
 
 func hashed(id string, bits int) int64 { return int64(crc32.ChecksumIEEE([]byte(id))) % (1 << bits) }
 
-// layout is a way to store the IDs, in which the n-th is id.
+// layout is a way to store the IDs.
 type layout struct {
-	name  string
-	add   func(p redis.Pipeliner, key string, n int, id string)
-	count string
+	name, add, count string
+	// args are those that add the n-th ID.
+	args func(n int, id string) []any
 }
 
-func layouts(ctx context.Context) []layout {
+func layouts() []layout {
 	all := []layout{
-		{"Set", func(p redis.Pipeliner, key string, _ int, id string) { p.SAdd(ctx, key, id) }, "SCARD"},
-		{"dense bitmap", func(p redis.Pipeliner, key string, n int, _ string) { p.SetBit(ctx, key, int64(n), 1) }, "BITCOUNT"},
+		{"Set", "SADD", "SCARD", func(_ int, id string) []any { return []any{id} }},
+		{"dense bitmap", "BITFIELD", "BITCOUNT", func(n int, _ string) []any { return []any{"SET", "u1", n, 1} }},
 		// Dense IDs need this once, for all bitmaps together, unless a database has them already.
-		{"Hash of ID to dense ID", func(p redis.Pipeliner, key string, n int, id string) { p.HSet(ctx, key, id, n) }, "HLEN"},
+		{"Hash of ID to dense ID", "HSET", "HLEN", func(n int, id string) []any { return []any{id, n} }},
 	}
 	for _, bits := range []int{20, 24, 28} {
-		add := func(p redis.Pipeliner, key string, _ int, id string) { p.SetBit(ctx, key, hashed(id, bits), 1) }
-		all = append(all, layout{fmt.Sprintf("hashed into 2^%d bits", bits), add, "BITCOUNT"})
+		args := func(_ int, id string) []any { return []any{"SET", "u1", hashed(id, bits), 1} }
+		all = append(all, layout{fmt.Sprintf("hashed into 2^%d bits", bits), "BITFIELD", "BITCOUNT", args})
 	}
 	return all
 }
@@ -56,13 +56,15 @@ func run(ctx context.Context, rdb *redis.Client, out io.Writer) error {
 	const key, batch = "example:ids", 5000
 	ids := generate()
 	fmt.Fprintf(out, "%d generated IDs\n%-24s %10s %8s %6s\n", population, "layout", "bytes", "counted", "lost")
-	for _, layout := range layouts(ctx) {
+	for _, layout := range layouts() {
 		p, n := rdb.Pipeline(), 0
 		for some := range slices.Chunk(ids, batch) {
+			command := []any{layout.add, key}
 			for _, id := range some {
-				layout.add(p, key, n, id)
+				command = append(command, layout.args(n, id)...)
 				n++
 			}
+			p.Do(ctx, command...)
 			p.Expire(ctx, key, demo.Life)
 			if _, err := p.Exec(ctx); err != nil {
 				return err

@@ -13,6 +13,7 @@ func TestMain(m *testing.M) { harness.Main(m) }
 
 func TestOnlyHashedOffsetsLoseIDs(t *testing.T) {
 	output := demotest.Expect(t, run)
+	t.Log(output)
 	measured := func(layout string) (bytes, counted int) {
 		_, row, _ := strings.Cut(output, "\n"+layout)
 		if _, err := fmt.Sscan(row, &bytes, &counted); err != nil {
