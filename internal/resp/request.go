@@ -62,9 +62,9 @@ func (f *Framer) Release() {
 }
 
 // Next frames the request at the start of in, and returns its size. A size of 0 means that it is unfinished: call
-// again with the same bytes and more. The request is valid until the next call.
+// again with the same request, of which any part may be given. The request is valid until the next call.
 func (f *Framer) Next(in []byte, limits Limits) (Request, int, error) {
-	if len(in) == 0 || len(in) < f.need {
+	if len(in) == 0 || len(in) < max(f.need, f.checked) {
 		return Request{}, 0, nil
 	}
 	f.need = 0

@@ -136,3 +136,19 @@ func FuzzFramer(f *testing.F) {
 		}
 	})
 }
+
+// A session first frames what one read brought, and then offers the same bytes from its buffers, piece by piece.
+func TestAnUnfinishedRequestMayBeOfferedAgainInPart(t *testing.T) {
+	for _, wire := range []string{"*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$1\r\nv\r\n", "SET k v\r\n"} {
+		for seen := range len(wire) {
+			var framer Framer
+			_, _, _ = framer.Next([]byte(wire[:seen]), roomy)
+			for n := range len(wire) + 1 {
+				request, size, err := framer.Next([]byte(wire[:n])[:n:n], roomy)
+				if whole := n == len(wire); err != nil || (size > 0) != whole || whole && len(request.Args) != 3 {
+					t.Fatalf("%d bytes of %q, after %d: got %q, %d, %v", n, wire, seen, request.Args, size, err)
+				}
+			}
+		}
+	}
+}
