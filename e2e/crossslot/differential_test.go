@@ -59,7 +59,8 @@ func (c *comparison) next() (commands [][]string) {
 	if c.writeTo = ""; inTransaction && !c.split {
 		c.writeTo = pick(&c.generator, []string{"{t}%", strings.ReplaceAll(pick(&c.generator, keyForms), "%", pick(&c.generator, types))})
 	}
-	if inTransaction && c.IntN(3) == 0 && !c.moving {
+	watched := inTransaction && c.IntN(3) == 0 && !c.moving
+	if watched {
 		key := c.key("any", true)
 		commands = append(commands, c.command([]string{"WATCH " + key + " _|>any"}))
 		commands = append(commands, c.command([]string{"GET " + key, "DEL " + key, "UNWATCH", "SADD >set $v"}))
@@ -68,7 +69,12 @@ func (c *comparison) next() (commands [][]string) {
 		commands = append(commands, []string{"MULTI"})
 	}
 	for range 1 + c.IntN(6) {
-		commands = append(commands, c.command(c.templates(inTransaction)))
+		command := c.command(c.templates(inTransaction))
+		// Reads in other slots run even if WATCH then aborts, and this one leaves a cached count in the value's bytes.
+		if watched && command[0] == "PFCOUNT" && len(command) == 2 {
+			command = append(command, command[1])
+		}
+		commands = append(commands, command)
 	}
 	if inTransaction {
 		commands = append(commands, c.command([]string{strings.Repeat("EXEC|", 15) + "DISCARD"}))
