@@ -1,0 +1,195 @@
+package compat
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/rueidis"
+
+	"github.com/bitspan/bitspan/e2e/harness"
+	"github.com/bitspan/bitspan/slotmap"
+)
+
+var flushMessage = push(harness.Array(harness.Bulk("invalidate"), "_\r\n"))
+
+func invalidation(key string) harness.Reply {
+	return push(harness.Array(harness.Bulk("invalidate"), bulks(key)))
+}
+
+// ask gives the reply to a command, and drops the messages before it.
+func ask(c *harness.Client, command ...any) harness.Reply {
+	reply := c.Do(command...)
+	for reply.Kind() == '>' {
+		reply = c.Receive()
+	}
+	return reply
+}
+
+func TestTrackingOptionsAgreeWithRedis(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol int) {
+		dialPair(t, harness.Shared(t, harness.Redis88), protocol).same(`
+			CLIENT TRACKINGINFO
+			CLIENT GETREDIR
+			CLIENT CACHING YES
+			CLIENT TRACKING PERHAPS
+			CLIENT TRACKING ON PREFIX a
+			CLIENT TRACKING ON PREFIX
+			CLIENT TRACKING ON OPTIN OPTOUT
+			CLIENT TRACKING ON BCAST OPTIN
+			CLIENT TRACKING ON REDIRECT x
+			CLIENT TRACKING ON REDIRECT 99999999
+			CLIENT TRACKING ON BCAST PREFIX ab PREFIX a
+			CLIENT TRACKING ON OPTIN NOLOOP
+			CLIENT TRACKINGINFO
+			CLIENT GETREDIR
+			CLIENT TRACKING ON OPTOUT
+			CLIENT TRACKING ON BCAST
+			CLIENT CACHING NO
+			CLIENT TRACKING OFF
+			CLIENT TRACKING ON BCAST PREFIX b PREFIX a
+			CLIENT TRACKING ON BCAST PREFIX ab
+			CLIENT TRACKING ON BCAST PREFIX c
+			CLIENT TRACKINGINFO
+			CLIENT TRACKING ON
+			RESET
+			CLIENT TRACKINGINFO`)
+	})
+}
+
+func TestInvalidationsAgreeWithRedis(t *testing.T) {
+	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
+		s := harness.Shared(t, engine)
+		// Each case writes {a}quiet first, which must give no message. It shares a node with a, whose message follows.
+		for _, reads := range []string{
+			"CLIENT TRACKING ON\nGET a\nGET a",
+			"CLIENT TRACKING ON\nMGET a b c",
+			"CLIENT TRACKING ON\nSUNION a b",
+			"CLIENT TRACKING ON\nMULTI\nGET a\nGET b\nEXEC",
+			"CLIENT TRACKING ON\nGET {a}quiet\nCLIENT TRACKING OFF\nCLIENT TRACKING ON\nGET a",
+			"CLIENT TRACKING ON OPTIN\nGET {a}quiet\nCLIENT CACHING YES\nMULTI\nPTTL a\nGET a\nEXEC\nGET {a}quiet",
+			"CLIENT TRACKING ON OPTOUT\nCLIENT CACHING NO\nGET {a}quiet\nGET a",
+			"CLIENT TRACKING ON BCAST PREFIX a PREFIX other",
+		} {
+			reader, writer := dialPair(t, s, 3), dialPair(t, s, 3)
+			reader.same(reads)
+			writer.same("SET {a}quiet 1\nSET a 1")
+			if strings.Contains(reads, "OFF") {
+				reader.oracle.Receive() // Redis forgets to forget
+			}
+			reader.receive(t, 1)
+			reader.same("RESET")
+			writer.same("DEL a {a}quiet")
+		}
+
+		reader, writer := dialPair(t, s, 3), dialPair(t, s, 3)
+		reader.same("CLIENT TRACKING ON\nGET a\nSET a mine")
+		reader.receive(t, 1)
+		reader.same("GET b")
+		writer.same("BITOP OR b a c")
+		reader.receive(t, 1)
+		reader.same("GET a")
+		writer.same("PEXPIRE a 1")
+		reader.receive(t, 1)
+		reader.same("GET c")
+		writer.same("FLUSHALL")
+		reader.receive(t, 1)
+	})
+}
+
+func TestInvalidationsCanBeRedirected(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol int) {
+		s := harness.Shared(t, harness.Redis88)
+		reader, listener, writer := dialPair(t, s, protocol), dialPair(t, s, protocol), dialPair(t, s, 2)
+		reader.proxy.Must("CLIENT", "TRACKING", "ON", "REDIRECT", listener.proxy.Must("CLIENT", "ID").Int())
+		reader.oracle.Must("CLIENT", "TRACKING", "ON", "REDIRECT", listener.oracle.Must("CLIENT", "ID").Int())
+		listener.same("SUBSCRIBE __redis__:invalidate")
+		reader.same("MGET a b")
+		writer.same("SET b 1")
+		listener.receive(t, 1)
+		writer.same("FLUSHALL")
+		listener.receive(t, 1)
+	})
+}
+
+func TestTrackingGivesUpKeysRatherThanGrow(t *testing.T) {
+	s := harness.Shared(t, harness.Redis88)
+	c := harness.DialProtocol(t, harness.StartProxy(t, s.Cluster, "--memory", "64MiB").Addr, 3)
+	c.Must("CLIENT", "TRACKING", "ON")
+	const batches, each, padding = 20, 100, 8 << 10 // twice the eighth of the memory that tracking may take
+	told := 0
+	for batch := range batches {
+		keys := make([]string, each)
+		for i := range keys {
+			keys[i] = fmt.Sprint(batch, ":", i, strings.Repeat("x", padding))
+		}
+		for reply := c.Do("EXISTS", keys); reply != harness.Int(0); reply = c.Receive() {
+			told += len(reply.Elems()[1].Elems())
+		}
+	}
+	if kept := batches*each - told; kept*padding > 9<<20 || kept < each {
+		t.Errorf("%d keys of %d bytes are still tracked", kept, padding)
+	}
+}
+
+func TestACacheHearsOfWritesAcrossSlotMovesAndFailovers(t *testing.T) {
+	t.Parallel()
+	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
+		t.Parallel()
+		cluster := harness.StartCluster(t, harness.Options{Engine: engine})
+		home, slot := cluster.OwnerOf(t, "a"), slotmap.Slot("a")
+		replica, away := cluster.AddNode(t, home), cluster.AddNode(t, nil)
+		proxy, writer := harness.StartProxy(t, cluster), harness.StartProxy(t, cluster).Dial(t)
+		cache, err := rueidis.NewClient(rueidis.ClientOption{InitAddress: []string{proxy.Addr}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer cache.Close()
+		broadcast := harness.DialProtocol(t, proxy.Addr, 3)
+		broadcast.Must("CLIENT", "TRACKING", "ON", "BCAST", "PREFIX", "{a}")
+
+		round := 0
+		across := func(event func()) {
+			t.Helper()
+			round++
+			key := fmt.Sprint("{a}", round) // missing, so no migration carries it or invalidates it
+			read := func() rueidis.RedisResult {
+				return cache.DoCache(context.Background(), cache.B().Get().Key(key).Cache(), time.Hour)
+			}
+			harness.Until(t, "the key's absence is cached", func() bool { return read().IsCacheHit() })
+			ask(broadcast, "PING")
+			event()
+			writer.Must("SET", key, "new")
+			harness.Until(t, "the cache has the new value", func() bool {
+				value, _ := read().ToString()
+				return value == "new"
+			})
+			for message := broadcast.Receive(); message != flushMessage && message != invalidation(key); {
+				message = broadcast.Receive()
+			}
+			writer.Must("DEL", key)
+		}
+
+		var migration *harness.Migration
+		across(func() { harness.On(t, home, "CLIENT", "KILL", "TYPE", "normal", "ID", trackingLink(t, home)) })
+		across(func() { cluster.Failover(t, replica) })
+		across(func() { migration = cluster.BeginMigration(t, slot, away) })
+		across(func() { migration.Finish(t) })
+		if engine.MovesAtomically() {
+			across(func() { cluster.MoveSlotAtomically(t, slot, replica) })
+		}
+	})
+}
+
+// trackingLink is the ID of the link on which a node tracks single keys.
+func trackingLink(t *testing.T, node *harness.Node) string {
+	for line := range strings.Lines(harness.Dial(t, node.Addr()).Must("CLIENT", "LIST").Text()) {
+		if strings.Contains(line, " flags=t ") {
+			return strings.TrimPrefix(words(line)[0], "id=")
+		}
+	}
+	t.Fatal("the node has no tracking link")
+	return ""
+}
