@@ -15,7 +15,7 @@ GO_TEST := go test $(RACE) -timeout 30m
 PACKAGES = $(shell go list ./... | grep -Ev '/e2e/(kube|clients)(/|$$)')
 SOAK ?= 10m
 
-.PHONY: help build run servers test simulate test-arm64 soak bench lint
+.PHONY: help build run servers test test-clients simulate test-arm64 soak bench lint
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -36,6 +36,10 @@ servers: $(ENGINES) ## Install the servers that the tests use
 	$(CONDA_CREATE) $(CURDIR)/.tools/valkey-9.1 valkey-server=9.1
 $(LINTER):
 	$(CONDA_CREATE) $(CURDIR)/.tools/lint golangci-lint=2.12
+.tools/python/bin/python:
+	$(CONDA_CREATE) $(CURDIR)/.tools/python python=3.12 redis-py=7.4 rq=2.4 celery=5.6 ruff
+e2e/clients/node/node_modules: e2e/clients/node/package-lock.json
+	cd $(@D) && npm ci --no-audit --no-fund
 $(SHELLCHECK):
 	$(CONDA_CREATE) $(CURDIR)/.tools/shellcheck shellcheck
 
@@ -50,6 +54,10 @@ else
 test:
 	@scripts/test-with-one-server "$(GO_TEST)" $(PACKAGES)
 endif
+
+test-clients: .tools/redis-8.8/bin/redis-server .tools/python/bin/python e2e/clients/node/node_modules ## Run Python's and Node.js's clients; needs npm
+	.tools/python/bin/ruff check --no-cache e2e/clients/python
+	$(GO_TEST) -count 1 ./e2e/clients
 
 simulate: ## Drive the operator's decisions through random faults; HISTORIES says how many
 	go test ./operator/step -run History -histories $(or $(HISTORIES),2000)

@@ -46,7 +46,8 @@ func (c *Command) spans(args [][]byte, spans []span) []span {
 		return withStore(spans, georadiusStore(args))
 	case syntaxStreams:
 		first, _ := streamOptions(args)
-		if rest := len(args) - first; rest > 0 && rest%2 == 0 {
+		// Some nodes route an unbalanced list by its first half, too.
+		if rest := len(args) - first; rest > 1 {
 			spans = append(spans, span{first, first + rest/2 - 1, 1, c.Write})
 		}
 		return spans

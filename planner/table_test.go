@@ -102,7 +102,7 @@ func TestRoutes(t *testing.T) {
 	for line, want := range map[string]string{
 		"SETBIT a 1 1": "Forward a", "MGET {t}a {t}b": "Forward {t}a {t}b", "MGET a b": "Split a b", "MSET a 1 b": "Planned a b",
 		"TIME": "Forward", "EVAL s 0": "Forward", "ZUNION 9 a b": "Forward", "SPUBLISH c m": "Forward c",
-		"XREAD STREAMS block 0": "Forward block", "XREAD BLOCK 0 STREAMS a 0": "Planned a", "XREAD BLOCK 0 STREAMS a 0 0": "Planned",
+		"XREAD STREAMS block 0": "Forward block", "XREAD BLOCK 0 STREAMS a 0": "Planned a", "XREAD BLOCK 0 STREAMS a 0 0": "Planned a",
 		"XREADGROUP GROUP streams block STREAMS a >": "Forward a", "XREADGROUP GROUP g streams BLOCK 1 STREAMS a >": "Planned a",
 		"GEORADIUS a 1 2 3 km STORE b STORE {a}c": "Forward a {a}c",
 		"BLPOP a 0": "Planned a", "BLMPOP 0 9 a LEFT": "Planned", "WAIT 0 0": "Planned", "BITSPAN.SCAN a 0": "Planned a",

@@ -54,6 +54,10 @@ func TestBlockingCommandsThatDoNotWaitAgreeWithRedis(t *testing.T) {
 				XREAD BLOCK x STREAMS @s @t $ $
 				XREAD BLOCK -1 STREAMS @s @t $ $
 				XREAD BLOCK 0 STREAMS @s @t $
+				XREAD STREAMS @t @s $
+				XREAD BLOCK 0 STREAMS @t
+				XREAD BLOCK 0 COUNT 1
+				XREADGROUP GROUP g me BLOCK 0 STREAMS @t @s @a > >
 				XREAD BLOCK 0 STREAMS @s @b 0 $
 				XREAD STREAMS @s @t 0 x
 				XREAD STREAMS @s @t 0 >
@@ -77,9 +81,9 @@ func TestWaitersAreWokenAsOnRedis(t *testing.T) {
 		for _, test := range []struct{ before, wait, then string }{
 			{"", "BLPOP a 0", "RPUSH a 1 2"},
 			{"", "BRPOP a b c 0", "RPUSH c 1 2"},
-			{"", "BLPOP {t}a {t}b 0", "SET {t}a other\nRPUSH {t}b 1"},
+			{"", "BLPOP {t}a {t}b 0", "SET {t}b other\nRPUSH {t}a 1"},
 			{"", "BLMPOP 0 2 a b LEFT COUNT 2", "RPUSH b 1 2 3"},
-			{"", "BZPOPMIN a b 0", "RPUSH a other\nZADD b 1.5 x"},
+			{"", "BZPOPMIN a b 0", "RPUSH b other\nZADD a 1.5 x"},
 			{"", "BZMPOP 0 2 a b MAX", "ZADD a 1 x 2 y"},
 			{"", "BLMOVE {t}a {t}b LEFT RIGHT 0", "SET {t}a other\nDEL {t}a\nRPUSH {t}a 1"},
 			{"SET {t}b other", "BRPOPLPUSH {t}a {t}b 0", "RPUSH {t}a 1"},
@@ -202,7 +206,7 @@ func TestAPopOnThreeSlotsDeliversEachElementOnce(t *testing.T) {
 		all := slices.Concat(got[:]...)
 		slices.Sort(all)
 		if slices.Sort(want); !slices.Equal(all, want) {
-			t.Errorf("%d elements were pushed, and %d popped, of which %d differ", len(want), len(all), len(slices.Compact(all)))
+			t.Errorf("%d elements were pushed, and %d popped, of which %d are distinct", len(want), len(all), len(slices.Compact(all)))
 		}
 	})
 }
@@ -277,10 +281,6 @@ func TestAWaiterOutlastsAnOutageAndKeepsItsTimeout(t *testing.T) {
 	elsewhere.Send("BLPOP", "{a}2", "b", 0)
 	hasty.Send("BLPOP", "{a}3", 6)
 	awaitBlocked(t, c, 3)
-	// A try that is under way when a node dies has an unknown outcome, so let the first ones end.
-	harness.Until(t, "the waiters have made their tries", func() bool {
-		return strings.HasPrefix(harness.Info(t, primary, "cmdstat_blpop"), "calls=6,")
-	})
 	primary.Kill()
 
 	c.Must("RPUSH", "b", "x")

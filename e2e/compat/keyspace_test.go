@@ -153,7 +153,10 @@ func TestWaitCoversWritesOnOtherLinks(t *testing.T) {
 		direct.Expect(harness.Bulk("2"), "GET", "key")
 
 		// Nothing can vouch for a write that a former primary took.
+		replica.Freeze()
 		c.Must("SET", "key", 3)
+		c.Expect(harness.Int(0), "WAIT", 1, 1)
+		replica.Thaw()
 		cluster.Failover(t, replica)
 		c.Must("GET", "key")
 		c.Expect(harness.Int(0), "WAIT", 1, 0)

@@ -232,7 +232,7 @@ func TestConfigSparesTheSettingsOfEachNode(t *testing.T) {
 func TestSlowLogMergesTheShards(t *testing.T) {
 	s := harness.Shared(t, harness.Redis88)
 	c := s.Proxy.Dial(t)
-	const slow = "local from = redis.call('TIME') repeat local now = redis.call('TIME') until (now[1]-from[1])*1e6+now[2]-from[2] > 20000"
+	const slow = "for i = 1, 2e7 do end"
 	c.Must("SLOWLOG", "RESET")
 	keys := map[string]bool{}
 	for _, primary := range s.Cluster.Primaries(t) {

@@ -148,7 +148,10 @@ func (l *line) arm() {
 		l.all.mu.Lock()
 		defer l.all.mu.Unlock()
 		if l.armed = err == nil; l.armed {
-			l.wakeFirst()
+			// A pop that is under way when its node dies has an unknown outcome, so none is sent in vain.
+			if !l.watch.Absent(l.id.key) {
+				l.wakeFirst()
+			}
 			return
 		}
 		for spot := l.places.Front(); spot != nil; spot = spot.Next() {

@@ -33,9 +33,13 @@ type streams struct {
 
 func planStreams(a attempt) (wait, error) {
 	args, keys := a.call.Args, a.call.Route.Keys
-	first := len(args) - 2*len(keys)
-	if len(keys) == 0 || !planner.Is(args[first-1], "streams") {
-		return wait{first: func() (resp.Value, error) { return a.once(a.call.Route.Slot, args, false) }}, nil // for the node's error
+	first := len(args) - 1
+	if len(keys) > 0 {
+		first = a.call.Command.Keys(args)[0].Position
+	}
+	if len(args) != first+2*len(keys) {
+		// With at most one word after STREAMS there is no key, so any node gives its own error.
+		return wait{first: func() (resp.Value, error) { return a.once(planner.NoSlot, args[:first+1], false) }}, nil
 	}
 	s := &streams{attempt: a, options: args[:first], keys: keys, ids: slices.Clone(args[first+len(keys):])}
 	w := wait{keys: keys}

@@ -1,16 +1,14 @@
 package changes
 
 import (
-	"cmp"
 	"errors"
-	"sync"
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/cluster"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
-// arming is the work of having the nodes track some entries.
+// arming is the work of having a shard track some entries.
 type arming struct {
 	entries []*entry
 	// err is set before done is closed.
@@ -20,34 +18,20 @@ type arming struct {
 
 // arm reads each key on its owner's tracking link. Keys that cannot be armed are given up.
 func (h *Hub) arm(a *arming) {
-	m, byShard := h.cluster.Map(), map[int][]*entry{}
-	for _, e := range a.entries {
-		owner := m.Owner(slotmap.Slot(e.key))
-		byShard[owner] = append(byShard[owner], e)
-	}
-	var shards sync.WaitGroup
-	for _, entries := range byShard {
-		shards.Go(func() {
-			var err error
-			for len(entries) > 0 && err == nil {
-				err = h.cluster.OnSlot(h.life, slotmap.Slot(entries[0].key), func(target cluster.Target) (err error) {
-					entries, err = h.read(target, entries)
-					return err
-				})
-			}
-			h.mu.Lock()
-			defer h.mu.Unlock()
-			a.err = cmp.Or(a.err, err)
-			for _, e := range entries {
-				for w := range e.watchers {
-					w.drop(e)
-				}
-			}
+	defer close(a.done)
+	for len(a.entries) > 0 && a.err == nil {
+		a.err = h.cluster.OnSlot(h.life, slotmap.Slot(a.entries[0].key), func(target cluster.Target) (err error) {
+			a.entries, err = h.read(target, a.entries)
+			return err
 		})
 	}
-	shards.Wait()
-	a.entries = nil
-	close(a.done)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, e := range a.entries {
+		for w := range e.watchers {
+			w.drop(e)
+		}
+	}
 }
 
 // read tries entries on one node, and returns those that are not yet armed. Its error is about the first entry.
@@ -81,7 +65,7 @@ func (h *Hub) read(target cluster.Target, entries []*entry) (rest []*entry, err 
 	defer h.mu.Unlock()
 	for i, e := range batch {
 		if replies[i].Err() == nil {
-			e.arming = nil
+			e.arming, e.absent = nil, replies[i].Int() == 0
 		} else {
 			e.link, rest = nil, append(rest, e)
 		}

@@ -3,6 +3,7 @@ package changes
 import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/feed"
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 const (
@@ -22,6 +23,8 @@ type entry struct {
 	link *feed.Link
 	// arming is nil once the key is tracked.
 	arming *arming
+	// absent says that the key did not exist then.
+	absent bool
 }
 
 // Watch is one listener's keys. It hears of each once, and must then arm it again.
@@ -57,10 +60,7 @@ func (n news) tell() {
 // Arm makes sure that the listener hears of the next change of each key, and then calls done. It does not block.
 func (w *Watch) Arm(keys [][]byte, done func(error)) {
 	h, evicted := w.hub, news{}
-	var (
-		own     *arming
-		waitFor = map[*arming]struct{}{}
-	)
+	m, own, waitFor := h.cluster.Map(), map[int]*arming{}, map[*arming]struct{}{}
 	h.mu.Lock()
 	for _, key := range keys {
 		e := h.entries[string(key)]
@@ -73,11 +73,12 @@ func (w *Watch) Arm(keys [][]byte, done func(error)) {
 				continue
 			}
 			if e = h.entries[string(key)]; e == nil {
-				if own == nil {
-					own = &arming{done: make(chan struct{})}
+				shard := m.Owner(slotmap.Slot(key))
+				if own[shard] == nil {
+					own[shard] = &arming{done: make(chan struct{})}
 				}
-				e = &entry{key: string(key), watchers: map[*Watch]struct{}{}, arming: own}
-				h.entries[e.key], own.entries = e, append(own.entries, e)
+				e = &entry{key: string(key), watchers: map[*Watch]struct{}{}, arming: own[shard]}
+				h.entries[e.key], e.arming.entries = e, append(e.arming.entries, e)
 			}
 			e.watchers[w], w.keys[e] = struct{}{}, struct{}{}
 		}
@@ -92,10 +93,10 @@ func (w *Watch) Arm(keys [][]byte, done func(error)) {
 		done(nil)
 		return
 	}
+	for _, a := range own {
+		go h.arm(a)
+	}
 	go func() {
-		if own != nil {
-			h.arm(own)
-		}
 		for a := range waitFor {
 			if <-a.done; a.err != nil {
 				done(a.err)
@@ -104,6 +105,15 @@ func (w *Watch) Arm(keys [][]byte, done func(error)) {
 		}
 		done(nil)
 	}()
+}
+
+// Absent reports whether an armed key is missing, as far as the listener has been told.
+func (w *Watch) Absent(key string) bool {
+	w.hub.mu.Lock()
+	defer w.hub.mu.Unlock()
+	e := w.hub.entries[key]
+	_, watched := w.keys[e]
+	return watched && e.absent
 }
 
 // Forget stops watching the keys, and returns those that were watched.

@@ -49,7 +49,7 @@ type Client struct {
 	// at DISCARD, at an EXEC that it aborts itself, at RESET and at the end.
 	Watch    interface{ Release() }
 	Tracking Tracking
-	// WroteUnder is the map at the client's first write since its last WAIT, or nil if there was none.
+	// WroteUnder is the map at the client's first write that no WAIT has seen on a replica, or nil if there is none.
 	WroteUnder *slotmap.Map
 	// Quit makes the session close once it has written the handler's reply.
 	Quit     bool

@@ -21,8 +21,6 @@ type Request struct {
 	Commands [][][]byte
 	// Write keeps the commands from being sent again when their outcome is unknown.
 	Write bool
-	// Patient waits for a node for as long as it takes.
-	Patient bool
 	// Strict makes Nodes insist on the nodes that the cluster has flagged as failed, too.
 	Strict bool
 }
@@ -209,7 +207,6 @@ func ask(ctx context.Context, c *cluster.Cluster, addr string, request Request, 
 		return nil, err
 	}
 	defer conn.Release()
-	conn.Patient(request.Patient)
 	commands := request.Commands
 	if primary {
 		// A command without keys is never redirected, so nothing else would tell of a failover.

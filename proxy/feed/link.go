@@ -16,6 +16,9 @@ import (
 // ErrNoMemory ends a link on which a message came that there is no room for.
 var ErrNoMemory = errors.New("the proxy has no memory for a message")
 
+// overhead is about the memory of a link's buffers and goroutines.
+const overhead = 40 << 10
+
 // fence ends each batch, because a subscribing command has a reply only if it fails. Every user may send it, and no
 // command that is sent here has a map as its reply.
 var fence = resp.Command("HELLO")
@@ -48,6 +51,8 @@ func Open(ctx context.Context, c *cluster.Cluster, addr string, identity cluster
 // Listen gives each message to receive, in order, until the link ends, and returns the reason. A message that came
 // before a reply has been received by the time Do returns that reply.
 func (l *Link) Listen(budget *memory.Budget, receive func(message resp.Value)) error {
+	budget.ForceCharge(overhead)
+	defer budget.Refund(overhead)
 	var (
 		replies []resp.Value
 		charged int64

@@ -45,7 +45,7 @@ func (k *keyspace) size(ctx context.Context, call *client.Call) ([]byte, error) 
 
 func (k *keyspace) flush(ctx context.Context, call *client.Call) ([]byte, error) {
 	request := fanout.Change(call)
-	request.Commands, request.Patient = append(request.Commands, resp.Command("CLUSTER", "NODES")), true
+	request.Commands = append(request.Commands, resp.Command("CLUSTER", "NODES"))
 	answers, err := fanout.Primaries(ctx, k.cluster, request)
 	// A migration may have carried keys from a node that was not yet flushed to one that was.
 	if err == nil && slices.ContainsFunc(answers, func(a fanout.Answer) bool {

@@ -76,8 +76,10 @@ func (k *keyspace) wait(ctx context.Context, call *client.Call) ([]byte, error) 
 	// A write that a former primary took may be lost, however many replicas the new one has.
 	if before := call.Client.WroteUnder; before != nil && primaryReplaced(before, k.cluster.Map()) {
 		clear(least)
+		call.Client.WroteUnder = nil
+	} else if least[len(least)-1] > 0 {
+		call.Client.WroteUnder = nil
 	}
-	call.Client.WroteUnder = nil
 	if len(least) == 1 {
 		return redcon.AppendInt(nil, least[0]), nil
 	}

@@ -16,7 +16,7 @@ import (
 
 const (
 	// handover is how long a topic stays on its old node once it is on the new one, for messages that are on their way.
-	handover   = 250 * time.Millisecond
+	handover   = 500 * time.Millisecond
 	retryPause = 100 * time.Millisecond
 )
 
@@ -37,13 +37,16 @@ type link struct {
 // follow keeps the subscriptions on the right nodes until ctx ends. It subscribes on a new node before it leaves the
 // old one, which as a replica still gets the messages; so a planned failover loses none.
 func (s *subscriber) follow(ctx context.Context) {
-	var retry, leave, calm <-chan time.Time
+	var (
+		retry, leave, calm <-chan time.Time
+		m                  *slotmap.Map // under which the topics were last placed
+	)
 	for changed := s.cluster.Changed(); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-leave:
-			s.leaveOldNodes()
+			s.leaveOldNodes(m)
 			leave, calm = nil, time.After(handover)
 			continue
 		case <-calm:
@@ -57,13 +60,14 @@ func (s *subscriber) follow(ctx context.Context) {
 		}
 		changed, retry = s.cluster.Changed(), nil
 
+		m = s.cluster.Map()
 		s.mu.Lock()
-		topics, moving := slices.Collect(maps.Keys(s.topics)), s.misplaced(s.cluster.Map())
+		topics, moving := slices.Collect(maps.Keys(s.topics)), s.misplaced(m)
 		if moving && s.overlap == nil {
 			s.overlap = map[topic]map[uint64]map[*link]int{}
 		}
 		s.mu.Unlock()
-		err := s.place(ctx, topics)
+		err := s.place(ctx, m, topics)
 		if _, passing := errors.AsType[*cluster.LinkError](err); passing {
 			retry = time.After(retryPause)
 		} else if err != nil && ctx.Err() == nil {
@@ -96,10 +100,10 @@ func (s *subscriber) misplaced(m *slotmap.Map) bool {
 }
 
 // place subscribes to the topics wherever they belong and are missing. A [cluster.LinkError] is worth another try.
-func (s *subscriber) place(ctx context.Context, topics []topic) error {
+func (s *subscriber) place(ctx context.Context, m *slotmap.Map, topics []topic) error {
 	s.working.Lock()
 	defer s.working.Unlock()
-	m, missing, owners := s.cluster.Map(), map[linkID][]topic{}, map[string]bool{}
+	missing, owners := map[linkID][]topic{}, map[string]bool{}
 	s.mu.Lock()
 	if l := s.links[linkID{home(m), s.identity}]; l != nil {
 		l.home = true
@@ -210,8 +214,7 @@ func (s *subscriber) withdraw(topics []topic) {
 	})
 }
 
-func (s *subscriber) leaveOldNodes() {
-	m := s.cluster.Map()
+func (s *subscriber) leaveOldNodes(m *slotmap.Map) {
 	s.sweep(func(l *link) []topic {
 		l.home = l.home && l.id.addr == home(m)
 		topics := slices.DeleteFunc(slices.Collect(maps.Keys(l.topics)), func(t topic) bool { return s.belongs(t, l, m) })

@@ -121,7 +121,7 @@ func (s *subscriber) subscribe(ctx context.Context, topics []topic) error {
 // insist places topics, and waits out a failover to do so.
 func (s *subscriber) insist(ctx context.Context, topics []topic) error {
 	for deadline := time.Now().Add(s.cluster.Timeout()); ; {
-		err := s.place(ctx, topics)
+		err := s.place(ctx, s.cluster.Map(), topics)
 		if _, passing := errors.AsType[*cluster.LinkError](err); !passing {
 			return err
 		}

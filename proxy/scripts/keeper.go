@@ -2,7 +2,7 @@
 package scripts
 
 import (
-	"crypto/sha1" //nolint:gosec // Redis names scripts by it
+	"crypto/sha1"
 	"encoding/hex"
 	"log/slog"
 	"strings"
@@ -98,7 +98,7 @@ func (k *Keeper) Substitute(command *planner.Command, args [][]byte) [][]byte {
 }
 
 func (k *Keeper) see(body []byte) {
-	sum := sha1.Sum(body) //nolint:gosec // Redis names scripts by it
+	sum := sha1.Sum(body)
 	var sha [2 * sha1.Size]byte
 	hex.Encode(sha[:], sum[:])
 	k.mu.Lock()

@@ -77,7 +77,7 @@ func (s *server) configSet(ctx context.Context, call *client.Call) ([]byte, erro
 	}
 	var changes [][]byte
 	for pair := range slices.Chunk(call.Args[2:], 2) {
-		name := strings.ToLower(string(pair[0]))
+		name, _, _ := strings.Cut(strings.ToLower(string(pair[0])), "\x00") // a node compares names only that far
 		why := whyFixed(name)
 		if why == "" {
 			changes = append(changes, pair...)

@@ -53,9 +53,7 @@ func (s *server) onNodes(ctx context.Context, call *client.Call) ([]byte, error)
 }
 
 func (s *server) onPrimaries(ctx context.Context, call *client.Call) ([]byte, error) {
-	request := fanout.Change(call)
-	request.Patient = true
-	return fanout.Agreed(fanout.Primaries(ctx, s.cluster, request))
+	return fanout.Agreed(fanout.Primaries(ctx, s.cluster, fanout.Change(call)))
 }
 
 // askPrimaries gives each primary's reply, none of which is an error.

@@ -61,8 +61,9 @@ func (s *Session) turnAway(command *planner.Command) bool {
 func (s *Session) route(table *planner.Table, command *planner.Command, frame resp.Request) bool {
 	if command.Script {
 		if args := s.host.Substitute(command, frame.Args); args != nil {
-			frame = resp.Request{Args: args, Wire: resp.AppendCommand(nil, args)}
-			command, _ = table.Lookup(args)
+			if other, refusal := table.Lookup(args); refusal == "" {
+				command, frame = other, resp.Request{Args: args, Wire: resp.AppendCommand(nil, args)}
+			}
 		}
 	}
 	if command.Write && s.client.WroteUnder == nil {

@@ -102,7 +102,7 @@ func (o options) check(mode client.TrackingMode, prefixes []string) error {
 	case o.broadcast && (o.optIn || o.optOut):
 		return resp.Error("ERR OPTIN and OPTOUT are not compatible with BCAST")
 	case o.optIn && o.optOut:
-		return resp.Error("ERR You can't use both OPTIN and OPTOUT")
+		return resp.Error("ERR You can't specify both OPTIN mode and OPTOUT mode")
 	case o.optIn && mode == client.TrackOptOut, o.optOut && mode == client.TrackOptIn:
 		return resp.Error("ERR You can't switch OPTIN/OPTOUT mode" + switchFirst)
 	case len(prefixes)+len(o.prefixes) > maxPrefixes,

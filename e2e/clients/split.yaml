@@ -1,0 +1,6 @@
+apiVersion: bitspan.dev/v1alpha1
+kind: RoutingPolicy
+metadata: {name: queues}
+spec:
+  crossSlot:
+    transactions: Split
