@@ -30,6 +30,9 @@ func TestBitopOverFaultyLinks(t *testing.T) {
 			harness.Await(t, "the cut", cut)
 			w.bitop("XOR", result, sources...)
 		}
+		if held := p.Metric(t, "bitspan_memory_bytes", "plans"); held != 0 {
+			t.Errorf("plans that have ended hold %v bytes", held)
+		}
 	})
 
 	t.Run("a write that is not answered is not sent again", func(t *testing.T) {
