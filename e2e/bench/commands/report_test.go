@@ -84,10 +84,10 @@ func report(machine string, results []result) string {
 }
 
 func TestReportGivesMediansAndRatiosByRound(t *testing.T) {
-	of := func(s scenario, contender string, cpuSeconds ...time.Duration) result {
+	of := func(s scenario, contender string, cpuSeconds ...int) result {
 		r := result{scenario: s, contender: contender}
 		for _, cpu := range cpuSeconds {
-			r.runs = append(r.runs, run{commands: 1e6, elapsed: 2 * time.Second, cpu: cpu * time.Second, p50: time.Millisecond, p99: time.Second})
+			r.runs = append(r.runs, run{commands: 1e6, elapsed: 2 * time.Second, cpu: time.Duration(cpu) * time.Second, p50: time.Millisecond, p99: time.Second})
 		}
 		return r
 	}
