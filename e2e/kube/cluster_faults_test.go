@@ -188,10 +188,7 @@ func (r rig) crowd(pods []corev1.Pod) {
 	r.patch(`{"paused":true}`)
 	r.awaitReason(v1alpha1.ClusterProgressing, "Paused")
 	for _, pod := range pods {
-		if _, state, _ := r.read(pod); state.PrimaryID != "" {
-			r.do(pod, "cluster", "failover")
-		}
-		r.awaitPrimary(pod.Name)
+		r.failOver(pod)
 	}
 	r.Eventually(Patience, func() error { return r.matches(r.cluster()) })
 }

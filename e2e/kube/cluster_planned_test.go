@@ -143,7 +143,7 @@ func (r rig) rolls(spec string, midway func()) {
 func rollsToNewImage(r rig) { r.rolls(`{"image":"redis:8.8.0"}`, r.killOperator) }
 
 func rollsToNewResources(r rig) {
-	r.rolls(`{"resources":{"requests":{"cpu":"10m","memory":"100Mi"},"limits":{"memory":"1000Mi"}}}`, func() {})
+	r.rolls(`{"resources":{"requests":{"cpu":"150m","memory":"100Mi"},"limits":{"memory":"1000Mi"}}}`, func() {})
 	r.awaitSetting("maxmemory", strconv.Itoa(700<<20))
 }
 
@@ -258,11 +258,7 @@ func changesReplicasPerShard(r rig) {
 		// With the operator away, one of the pods that must go becomes a primary.
 		r.patch(`{"paused":true}`)
 		r.awaitReason(v1alpha1.ClusterProgressing, "Paused")
-		last := r.pod(store + "-shard-0-2")
-		if _, state, _ := r.read(last); state.PrimaryID != "" {
-			r.do(last, "cluster", "failover")
-		}
-		r.awaitPrimary(last.Name)
+		r.failOver(r.pod(store + "-shard-0-2"))
 		r.patch(`{"replicasPerShard":1,"paused":false}`)
 	})
 }

@@ -192,6 +192,19 @@ func (r rig) awaitPrimary(name string) {
 	r.awaitNode(name, "a primary", func(n *step.Node) bool { return len(n.Slots) > 0 })
 }
 
+// failOver makes a pod its shard's primary. Nodes refuse to vote on the same primary twice in a short time.
+func (r rig) failOver(pod corev1.Pod) {
+	r.T.Helper()
+	var asked time.Time
+	r.awaitNode(pod.Name, "a primary", func(n *step.Node) bool {
+		if n.PrimaryID != "" && time.Since(asked) > 12*time.Second {
+			asked = time.Now()
+			r.do(pod, "cluster", "failover")
+		}
+		return n.PrimaryID == ""
+	})
+}
+
 func (r rig) awaitSynced(name string) {
 	r.T.Helper()
 	r.awaitNode(name, "a synced replica", func(n *step.Node) bool { return n.Synced })

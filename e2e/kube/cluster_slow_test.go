@@ -132,8 +132,7 @@ func failoverCutsMigration(shard int) func(rig) {
 		_, replica := r.shard(shard)
 		check := r.halfMove()
 		r.planned(func() {
-			r.do(replica, "cluster", "failover")
-			r.awaitPrimary(replica.Name)
+			r.failOver(replica)
 			r.StartOperator(store)
 		})
 		check()

@@ -153,11 +153,12 @@ func (c *cluster) surplus() int {
 	return total
 }
 
-// rebalance moves slots from the node with most too many to the one with most too few.
+// rebalance moves slots from a node with too many to one with too few. It stays with one pair until either
+// has its share, so that batches join up into long ranges.
 func (c *cluster) rebalance() *Step {
-	byExcess := func(a, b *Pod) int { return c.excess(a) - c.excess(b) }
-	source, target := slices.MaxFunc(c.running, byExcess), slices.MinFunc(c.running, byExcess)
-	if c.excess(source) <= 0 {
+	source := find(c.running, func(p *Pod) bool { return c.excess(p) > 0 })
+	target := find(c.running, func(p *Pod) bool { return c.excess(p) < 0 })
+	if source == nil || target == nil {
 		return nil
 	}
 	if s := c.checkRoom(); s != nil {
