@@ -1,6 +1,8 @@
 package faults
 
 import (
+	"fmt"
+	"math/rand/v2"
 	"net"
 	"slices"
 	"strings"
@@ -97,6 +99,34 @@ func TestOddInputGetsRedissAnswerAndHarmsNoOther(t *testing.T) {
 		expectSameOutcome(t, s.Proxy.Addr, s.Oracle.Addr(), string(input), byteByByte)
 	})
 	neighbours.finish()
+}
+
+func TestPipelineMeansTheSameHoweverItIsFragmented(t *testing.T) {
+	s := harness.Shared(t, harness.Redis88)
+	random := rand.New(rand.NewPCG(1, 0))
+	size := func(bits int) int { return 1 + random.IntN(1<<random.IntN(bits)) }
+	var commands []harness.Command
+	for n := range 150 {
+		key, words := fmt.Sprint("key", n%7), make([]string, size(15))
+		for i := range words {
+			words[i] = fmt.Sprint("word", i)
+		}
+		commands = append(commands, []harness.Command{
+			{"APPEND", key, strings.Repeat("x", size(20))},
+			{"RPUSH", "list" + key, words},
+			{"EXISTS", key, words[:min(len(words), 100)]},
+			{"BITOP", "OR", "result", key, "key0"},
+		}[random.IntN(4)])
+	}
+	input := string(harness.Encode(commands...))
+	expectSameOutcome(t, s.Proxy.Addr, s.Oracle.Addr(), input, func(client *harness.Client, input string) {
+		for len(input) > 0 {
+			n := min(size(19), len(input))
+			client.SendRaw(input[:n])
+			input = input[n:]
+			time.Sleep(200 * time.Microsecond)
+		}
+	})
 }
 
 func TestAnnouncedLengthsCostNoMemory(t *testing.T) {
