@@ -187,7 +187,7 @@ func (t *transfer) receiveValue(conn *cluster.Conn, buffer []byte) error {
 	switch {
 	case err != nil:
 		return err
-	case other.Err() != nil:
+	case other != nil && !other.IsNull():
 		t.refused(resp.Error(other.Bytes()))
 		return nil
 	case other != nil && !t.accepts(0):
