@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/redis/rueidis"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/bitspan/bitspan/e2e/harness"
 	"github.com/bitspan/bitspan/slotmap"
@@ -192,4 +193,43 @@ func trackingLink(t *testing.T, node *harness.Node) string {
 	}
 	t.Fatal("the node has no tracking link")
 	return ""
+}
+
+// A lost invalidation, or one that overtakes the reply that it is about, would leave an old value cached for ever.
+func TestACacheEndsCurrentAfterRacingWrites(t *testing.T) {
+	s, ctx := harness.Shared(t, harness.Redis88), t.Context()
+	cache, err := rueidis.NewClient(rueidis.ClientOption{InitAddress: []string{s.Proxy.Addr}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer cache.Close()
+	var writers errgroup.Group
+	for _, key := range words("a b c d") {
+		writer := s.Proxy.Dial(t)
+		writers.Go(func() error {
+			for round := 1; round <= 100; round++ {
+				// The read that the first write sets off races with the second.
+				if err := writer.TrySendRaw(harness.Encode(command{"INCR", key})); err != nil {
+					return err
+				}
+				cache.DoCache(ctx, cache.B().Get().Key(key).Cache(), time.Hour)
+				if err := writer.TrySendRaw(harness.Encode(command{"INCR", key})); err != nil {
+					return err
+				}
+				for deadline := time.Now().Add(harness.Patience); ; time.Sleep(time.Millisecond) {
+					value, err := cache.DoCache(ctx, cache.B().Get().Key(key).Cache(), time.Hour).AsInt64()
+					if value == int64(2*round) {
+						break
+					}
+					if time.Now().After(deadline) {
+						return fmt.Errorf("%s is %d, and the cache stays at %d, %v", key, 2*round, value, err)
+					}
+				}
+			}
+			return nil
+		})
+	}
+	if err := writers.Wait(); err != nil {
+		t.Fatal(err)
+	}
 }
