@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 15m
-  build-tags: [kube]
+  build-tags: [kube, slow]
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused

@@ -144,9 +144,10 @@ func readTask(ctx context.Context, client *redis.Client, atomic string) (step.Ta
 		if err != nil || len(tasks) == 0 {
 			return step.NoTask, "", err
 		}
-		latest := tasks[0]
+		latest, counts := tasks[0], parseFields(info, "\r\n", ":")
 		switch {
-		case parseFields(info, "\r\n", ":").number("cluster_slot_migration_active_tasks") == 0:
+		case counts.number("cluster_slot_migration_active_trim_running") > 0: // it is deleting the keys that it gave away
+		case counts.number("cluster_slot_migration_active_tasks") == 0:
 			return step.NoTask, latest["last_error"], nil
 		case latest["state"] == "failed" || latest.number("retries") > 1:
 			return step.TaskFailing, latest["last_error"], nil
