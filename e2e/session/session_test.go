@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/bitspan/bitspan/e2e/harness"
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
@@ -23,8 +24,8 @@ func converse(t *testing.T, addr, lines string) []harness.Reply {
 func TestConversationsGoAsOnOneRedis(t *testing.T) {
 	for _, lines := range []string{
 		"PING;ping hi;PING a b;ECHO x;ECHO;SELECT 0;SELECT x;nosuch a b;GET;QUIT;PING",
-		"HELLO 1;HELLO x;HELLO 3 AUTH a;HELLO 2 SETNAME 'a b';HELLO 3 AUTH no one;GET k",
-		"AUTH x;AUTH no one;AUTH a b c;AUTH default anything;GET k",
+		"HELLO 1;HELLO x;HELLO 3 AUTH a;HELLO 2 SETNAME 'a b';GET k",
+		"AUTH x;AUTH a b c;AUTH default anything;GET k",
 		"CLIENT REPLY OFF;SET a 1;nosuch;MGET a b;BITOP OR d a b;CLIENT REPLY SKIP;CLIENT REPLY ON;GET d",
 		"CLIENT REPLY SKIP;INCR a;INCR a;CLIENT REPLY SKIP;CLIENT REPLY SKIP;INCR a;INCR a;CLIENT REPLY x",
 		"CLIENT CACHING YES;EXEC;DISCARD;MULTI;EXEC;MULTI;MULTI;WATCH a;INCR a;EXEC",
@@ -46,6 +47,8 @@ func TestConversationsGoAsOnOneRedis(t *testing.T) {
 func TestHelloSwitchesTheProtocolMidConnection(t *testing.T) {
 	s := harness.Shared(t, harness.Redis88)
 	c, oracle := s.Proxy.Dial(t), harness.Dial(t, s.Oracle.Addr())
+	c.Same(oracle, "HELLO", 3, "AUTH", "no", "one")
+	c.Same(oracle, "AUTH", "no", "one")
 	c.Same(oracle, "HSET", "h", "f", "v")
 	for _, version := range []int{3, 2, 3} {
 		got, want := c.Must("HELLO", version).Elems(), oracle.Must("HELLO", version).Elems()
@@ -146,5 +149,24 @@ func TestClientsBeyondTheLimitAreToldSo(t *testing.T) {
 	p.Dial(t).Expect(harness.Pong, "PING")
 	if got := p.Dial(t).UntilClosed(); len(got) != 1 || !got[0].HasError("ERR max number of clients reached") {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestASlotWithoutAnOwnerIsWaitedForUpToTheTimeout(t *testing.T) {
+	cluster := harness.StartCluster(t, harness.Options{Shards: 1, Config: []string{"cluster-require-full-coverage no"}})
+	node, slot := cluster.Nodes[0], slotmap.Slot("lost")
+	harness.On(t, node, "CLUSTER", "DELSLOTS", slot)
+
+	got := harness.StartProxy(t, cluster, "--timeout", "2s").Dial(t).Pipeline(harness.Command{"INCR", "lost"}, harness.Command{"INCR", "kept"})
+	if !got[0].HasError("ERR timed out") || !strings.Contains(got[0].Text(), "no node owns it") || got[1] != harness.Int(1) {
+		t.Errorf("got %q", got)
+	}
+
+	c := harness.StartProxy(t, cluster, "--timeout", "1m").Dial(t)
+	c.Expect(harness.Pong, "PING")
+	c.Send("INCR", "lost")
+	harness.On(t, node, "CLUSTER", "ADDSLOTS", slot)
+	if got := c.Receive(); got != harness.Int(1) {
+		t.Errorf("got %v", got)
 	}
 }

@@ -38,14 +38,18 @@ type course struct {
 
 // dispatch sends requests until one has to wait.
 func (s *Session) dispatch() {
-	if s.recovering && s.inFlight == 0 {
-		s.recover()
-	}
-	for s.cursor != nil && !s.recovering && !s.paused {
-		if r := s.cursor; r.state == waiting && !s.send(r) {
+	for {
+		if s.recovering && s.inFlight == 0 {
+			s.recover()
+		}
+		switch r := s.cursor; {
+		case r == nil || s.recovering || s.paused:
+			return
+		case r.state != waiting || s.send(r):
+			s.cursor = r.next
+		case !s.recovering: // send starts a recovery if the slot has no owner
 			return
 		}
-		s.cursor = s.cursor.next
 	}
 }
 
