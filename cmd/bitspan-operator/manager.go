@@ -22,6 +22,7 @@ import (
 	"github.com/bitspan/bitspan/operator/rediscluster"
 	"github.com/bitspan/bitspan/operator/redisproxy"
 	"github.com/bitspan/bitspan/operator/scope"
+	"github.com/bitspan/bitspan/operator/workload"
 )
 
 // The leases are named for what they cover, so that operators with the same
@@ -68,9 +69,10 @@ func (c *managerCommand) Run() error {
 }
 
 func (c *managerCommand) addControllers(mgr ctrl.Manager, guard scope.Guard) error {
+	image := workload.Image{Name: c.Image, PullPolicy: c.ImagePullPolicy, PullSecrets: c.ImagePullSecrets}
 	return errors.Join(
-		rediscluster.Add(mgr, guard, rediscluster.Image{Name: c.Image, PullPolicy: c.ImagePullPolicy, PullSecrets: c.ImagePullSecrets}),
-		redisproxy.Add(mgr, guard, redisproxy.Image{Name: c.Image, PullPolicy: c.ImagePullPolicy, PullSecrets: c.ImagePullSecrets}),
+		rediscluster.Add(mgr, guard, image),
+		redisproxy.Add(mgr, guard, image),
 	)
 }
 

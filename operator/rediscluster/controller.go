@@ -25,6 +25,7 @@ import (
 	"github.com/bitspan/bitspan/operator/node"
 	"github.com/bitspan/bitspan/operator/scope"
 	"github.com/bitspan/bitspan/operator/step"
+	"github.com/bitspan/bitspan/operator/workload"
 )
 
 // +kubebuilder:rbac:groups=bitspan.dev,resources=redisclusters,verbs=get;list;watch
@@ -51,20 +52,13 @@ const (
 	longTime = time.Minute
 )
 
-// Image is the operator's own image, which new clusters take their agent from.
-type Image struct {
-	Name        string
-	PullPolicy  corev1.PullPolicy
-	PullSecrets []string
-}
-
 // Reconciler runs RedisClusters.
 type Reconciler struct {
 	client client.Client
 	// live reads past the cache: a step must never rest on a pod or a status from before the last step.
 	live   client.Reader
 	events events.EventRecorder
-	image  Image
+	image  workload.Image
 	// histories holds a *history for each cluster, by its key.
 	histories sync.Map
 }
@@ -79,7 +73,7 @@ type history struct {
 }
 
 // Add makes mgr run the controller.
-func Add(mgr manager.Manager, guard scope.Guard, image Image) error {
+func Add(mgr manager.Manager, guard scope.Guard, image workload.Image) error {
 	r := &Reconciler{client: mgr.GetClient(), live: mgr.GetAPIReader(), events: mgr.GetEventRecorder("bitspan-operator"), image: image}
 	byLabel := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []reconcile.Request {
 		if name := object.GetLabels()[v1alpha1.LabelCluster]; name != "" {

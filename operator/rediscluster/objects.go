@@ -17,6 +17,7 @@ import (
 
 	"github.com/bitspan/bitspan/operator/agent"
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
+	"github.com/bitspan/bitspan/operator/workload"
 )
 
 const (
@@ -48,13 +49,7 @@ func shardSelector(c *v1alpha1.RedisCluster, shard int) map[string]string {
 
 // kept describes an object that outlives the cluster's resource.
 func kept(c *v1alpha1.RedisCluster, name string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: c.Namespace, Name: name, Labels: map[string]string{
-		v1alpha1.LabelCluster:          c.Name,
-		"app.kubernetes.io/name":       "bitspan",
-		"app.kubernetes.io/instance":   c.Name,
-		"app.kubernetes.io/component":  "redis",
-		"app.kubernetes.io/managed-by": "bitspan-operator",
-	}}
+	return metav1.ObjectMeta{Namespace: c.Namespace, Name: name, Labels: workload.Labels(v1alpha1.LabelCluster, c.Name, "redis")}
 }
 
 // owned describes an object that is deleted with the cluster's resource.
@@ -98,7 +93,7 @@ func disruptionBudget(c *v1alpha1.RedisCluster, set *appsv1.StatefulSet) *policy
 }
 
 // statefulSet leaves the order of starts and restarts to the operator, which knows the roles.
-func statefulSet(c *v1alpha1.RedisCluster, shard, size int, image Image) *appsv1.StatefulSet {
+func statefulSet(c *v1alpha1.RedisCluster, shard, size int, image workload.Image) *appsv1.StatefulSet {
 	set := &appsv1.StatefulSet{
 		ObjectMeta: owned(c, c.ShardName(shard)),
 		Spec: appsv1.StatefulSetSpec{
@@ -131,36 +126,20 @@ func templateRevision(c *v1alpha1.RedisCluster) string {
 	return fmt.Sprintf("%.8x", sha256.Sum256(inputs))
 }
 
-func podTemplate(c *v1alpha1.RedisCluster, shard int, image Image) corev1.PodTemplateSpec {
+func podTemplate(c *v1alpha1.RedisCluster, shard int, image workload.Image) corev1.PodTemplateSpec {
 	meta := metav1.ObjectMeta{
 		Labels:      kept(c, "").Labels,
 		Annotations: map[string]string{annotationTemplate: templateRevision(c), "kubectl.kubernetes.io/default-container": serverContainer},
 	}
 	maps.Copy(meta.Labels, shardSelector(c, shard))
-	place := c.Spec.Placement
-	spec := corev1.PodSpec{
-		InitContainers:                []corev1.Container{installer(c, image)},
-		Containers:                    []corev1.Container{server(c, shard)},
-		Volumes:                       volumes(c),
-		TerminationGracePeriodSeconds: new(int64(gracePeriod)),
-		AutomountServiceAccountToken:  new(false),
-		EnableServiceLinks:            new(false),
-		SecurityContext: &corev1.PodSecurityContext{
-			RunAsNonRoot:        new(true),
-			RunAsUser:           new(int64(serverUserID)),
-			RunAsGroup:          new(int64(serverUserID)),
-			FSGroup:             new(int64(serverUserID)),
-			FSGroupChangePolicy: new(corev1.FSGroupChangeOnRootMismatch),
-			SeccompProfile:      &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
-		},
-		NodeSelector:      place.NodeSelector,
-		Tolerations:       place.Tolerations,
-		PriorityClassName: place.PriorityClassName,
-		Affinity:          &corev1.Affinity{NodeAffinity: place.NodeAffinity, PodAntiAffinity: &corev1.PodAntiAffinity{}},
-	}
-	for _, name := range image.PullSecrets {
-		spec.ImagePullSecrets = append(spec.ImagePullSecrets, corev1.LocalObjectReference{Name: name})
-	}
+	spec := workload.Pod(image, c.Spec.Placement, serverUserID)
+	spec.InitContainers = []corev1.Container{installer(c, image)}
+	spec.Containers = []corev1.Container{server(c, shard)}
+	spec.Volumes = volumes(c)
+	spec.TerminationGracePeriodSeconds = new(int64(gracePeriod))
+	spec.SecurityContext.FSGroup = new(int64(serverUserID))
+	spec.SecurityContext.FSGroupChangePolicy = new(corev1.FSGroupChangeOnRootMismatch)
+	spec.Affinity.PodAntiAffinity = &corev1.PodAntiAffinity{}
 	spec.ImagePullSecrets = append(spec.ImagePullSecrets, c.Spec.ImagePullSecrets...)
 	// Nothing is required, so that a cluster also runs on one host.
 	for _, key := range []string{corev1.LabelHostname, corev1.LabelTopologyZone} {
@@ -201,16 +180,8 @@ func resources(c *v1alpha1.RedisCluster) corev1.ResourceRequirements {
 	}
 }
 
-func restricted() *corev1.SecurityContext {
-	return &corev1.SecurityContext{
-		AllowPrivilegeEscalation: new(false),
-		ReadOnlyRootFilesystem:   new(true),
-		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-	}
-}
-
 // installer has the server's resources, so that it changes neither the pod's size nor its QoS class.
-func installer(c *v1alpha1.RedisCluster, image Image) corev1.Container {
+func installer(c *v1alpha1.RedisCluster, image workload.Image) corev1.Container {
 	return corev1.Container{
 		Name:            "agent",
 		Image:           c.Status.AgentImage,
@@ -218,7 +189,7 @@ func installer(c *v1alpha1.RedisCluster, image Image) corev1.Container {
 		Command:         []string{"/bitspan-operator", "agent", "install", agentPath},
 		VolumeMounts:    []corev1.VolumeMount{{Name: "agent", MountPath: "/opt/bitspan/agent"}},
 		Resources:       resources(c),
-		SecurityContext: restricted(),
+		SecurityContext: workload.Restricted(),
 	}
 }
 
@@ -260,6 +231,6 @@ func server(c *v1alpha1.RedisCluster, shard int) corev1.Container {
 		Resources:       resources(c),
 		ReadinessProbe:  probe(agent.ReadyPath, 2, 2),
 		LivenessProbe:   probe(agent.LivePath, 20, 15),
-		SecurityContext: restricted(),
+		SecurityContext: workload.Restricted(),
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
 	"github.com/bitspan/bitspan/operator/step"
+	"github.com/bitspan/bitspan/operator/workload"
 )
 
 func TestRotationOverlapsOldAndNew(t *testing.T) {
@@ -60,12 +61,12 @@ func example() *v1alpha1.RedisCluster {
 
 func TestUpgradingTheOperatorRestartsNoPod(t *testing.T) {
 	revision := func(c *v1alpha1.RedisCluster, operator string, pods map[string]*corev1.Pod) string {
-		(&pass{Reconciler: &Reconciler{image: Image{Name: operator}}, cluster: c, objects: objects{pods: pods}}).pinAgentImage()
+		(&pass{Reconciler: &Reconciler{image: workload.Image{Name: operator}}, cluster: c, objects: objects{pods: pods}}).pinAgentImage()
 		return templateRevision(c)
 	}
 	c := example()
 	first := revision(c, "bitspan:1", nil)
-	pods := map[string]*corev1.Pod{"demo-shard-0-0": {Spec: podTemplate(c, 0, Image{}).Spec}}
+	pods := map[string]*corev1.Pod{"demo-shard-0-0": {Spec: podTemplate(c, 0, workload.Image{}).Spec}}
 	if revision(c, "bitspan:2", nil) != first || revision(example(), "bitspan:2", pods) != first {
 		t.Error("a new operator has changed the pods")
 	}
@@ -89,7 +90,7 @@ func TestNoEvictionMayEraseAShard(t *testing.T) {
 	} {
 		c := example()
 		c.Spec.Storage.Ephemeral, c.Spec.Config = row.ephemeral, row.config
-		if got := disruptionBudget(c, statefulSet(c, 0, row.pods, Image{})).Spec.MaxUnavailable.IntValue(); got != row.want {
+		if got := disruptionBudget(c, statefulSet(c, 0, row.pods, workload.Image{})).Spec.MaxUnavailable.IntValue(); got != row.want {
 			t.Errorf("%+v allows %d evictions", row, got)
 		}
 	}

@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/bitspan/bitspan/operator/pki"
+	"github.com/bitspan/bitspan/operator/workload"
 )
 
 const (
@@ -44,7 +45,7 @@ const (
 type Reconciler struct {
 	client client.Client
 	events events.EventRecorder
-	image  Image
+	image  workload.Image
 }
 
 // Reconcile makes one pass over the RedisProxy that req names, and the policies that name it.

@@ -4,6 +4,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
+	"github.com/bitspan/bitspan/operator/workload"
 )
 
 // Ports of a proxy's pod.
@@ -34,13 +35,7 @@ func selector(p *v1alpha1.RedisProxy) map[string]string {
 }
 
 func objectLabels(p *v1alpha1.RedisProxy) map[string]string {
-	return map[string]string{
-		v1alpha1.LabelProxy:            p.Name,
-		"app.kubernetes.io/name":       "bitspan",
-		"app.kubernetes.io/instance":   p.Name,
-		"app.kubernetes.io/component":  "proxy",
-		"app.kubernetes.io/managed-by": "bitspan-operator",
-	}
+	return workload.Labels(v1alpha1.LabelProxy, p.Name, "proxy")
 }
 
 // kept describes an object that outlives p.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
 	"github.com/bitspan/bitspan/operator/pki"
+	"github.com/bitspan/bitspan/operator/workload"
 )
 
 const (
@@ -22,13 +23,6 @@ const (
 	nonRootID     = 65532
 	containerName = "proxy"
 )
-
-// Image is the operator's own image, which proxies run unless their spec names another.
-type Image struct {
-	Name        string
-	PullPolicy  corev1.PullPolicy
-	PullSecrets []string
-}
 
 func service(p *v1alpha1.RedisProxy) *corev1.Service {
 	want := p.Spec.Service
@@ -59,7 +53,7 @@ func disruptionBudget(p *v1alpha1.RedisProxy) *policyv1.PodDisruptionBudget {
 
 // deployment holds nothing that changes with the policy, the zones, a password
 // or a certificate, so none of those restarts a proxy.
-func deployment(p *v1alpha1.RedisProxy, cluster *v1alpha1.RedisCluster, image Image) *appsv1.Deployment {
+func deployment(p *v1alpha1.RedisProxy, cluster *v1alpha1.RedisCluster, image workload.Image) *appsv1.Deployment {
 	labels := objectLabels(p)
 	labels[v1alpha1.LabelClientOf] = cluster.Name
 	return &appsv1.Deployment{
@@ -76,26 +70,9 @@ func deployment(p *v1alpha1.RedisProxy, cluster *v1alpha1.RedisCluster, image Im
 	}
 }
 
-func podSpec(p *v1alpha1.RedisProxy, cluster *v1alpha1.RedisCluster, image Image) corev1.PodSpec {
-	place := p.Spec.Placement
-	spec := corev1.PodSpec{
-		Containers:                   []corev1.Container{container(p, image)},
-		AutomountServiceAccountToken: new(false),
-		// A Service named bitspan would otherwise set BITSPAN_* variables.
-		EnableServiceLinks: new(false),
-		SecurityContext: &corev1.PodSecurityContext{
-			RunAsNonRoot:   new(true),
-			RunAsUser:      new(int64(nonRootID)),
-			RunAsGroup:     new(int64(nonRootID)),
-			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
-		},
-		NodeSelector:      place.NodeSelector,
-		Tolerations:       place.Tolerations,
-		PriorityClassName: place.PriorityClassName,
-	}
-	if place.NodeAffinity != nil {
-		spec.Affinity = &corev1.Affinity{NodeAffinity: place.NodeAffinity}
-	}
+func podSpec(p *v1alpha1.RedisProxy, cluster *v1alpha1.RedisCluster, image workload.Image) corev1.PodSpec {
+	spec := workload.Pod(image, p.Spec.Placement, nonRootID)
+	spec.Containers = []corev1.Container{container(p, image)}
 	for _, key := range []string{corev1.LabelTopologyZone, corev1.LabelHostname} {
 		spec.TopologySpreadConstraints = append(spec.TopologySpreadConstraints, corev1.TopologySpreadConstraint{
 			TopologyKey:       key,
@@ -105,9 +82,6 @@ func podSpec(p *v1alpha1.RedisProxy, cluster *v1alpha1.RedisCluster, image Image
 			MatchLabelKeys:    []string{appsv1.DefaultDeploymentUniqueLabelKey},
 		})
 	}
-	for _, name := range image.PullSecrets {
-		spec.ImagePullSecrets = append(spec.ImagePullSecrets, corev1.LocalObjectReference{Name: name})
-	}
 	pod := podBuilder{&spec}
 	pod.connectToCluster(cluster)
 	pod.connectToOperator(p)
@@ -115,7 +89,7 @@ func podSpec(p *v1alpha1.RedisProxy, cluster *v1alpha1.RedisCluster, image Image
 	return spec
 }
 
-func container(p *v1alpha1.RedisProxy, image Image) corev1.Container {
+func container(p *v1alpha1.RedisProxy, image workload.Image) corev1.Container {
 	probe := func(path string, period, failures int32) *corev1.Probe {
 		return &corev1.Probe{
 			ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromString("admin")}},
@@ -147,11 +121,7 @@ func container(p *v1alpha1.RedisProxy, image Image) corev1.Container {
 		LivenessProbe:            probe("/healthz", 10, 6),
 		Lifecycle:                &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: unlistSeconds}}},
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
-		SecurityContext: &corev1.SecurityContext{
-			AllowPrivilegeEscalation: new(false),
-			ReadOnlyRootFilesystem:   new(true),
-			Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-		},
+		SecurityContext:          workload.Restricted(),
 	}
 	if len(c.Resources.Requests) == 0 && len(c.Resources.Limits) == 0 {
 		c.Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m"), corev1.ResourceMemory: resource.MustParse("128Mi")}

@@ -19,13 +19,14 @@ import (
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
 	"github.com/bitspan/bitspan/operator/scope"
+	"github.com/bitspan/bitspan/operator/workload"
 )
 
 // workers keeps a proxy that does not answer from delaying other RedisProxies.
 const workers = 8
 
 // Add makes mgr run the controller.
-func Add(mgr manager.Manager, guard scope.Guard, image Image) error {
+func Add(mgr manager.Manager, guard scope.Guard, image workload.Image) error {
 	r := &Reconciler{client: mgr.GetClient(), events: mgr.GetEventRecorder("bitspan-operator"), image: image}
 	newSpec := builder.WithPredicates(predicate.GenerationChangedPredicate{})
 	byLabel := handler.EnqueueRequestsFromMapFunc(labelledProxy)
