@@ -43,7 +43,7 @@ func TestTrackingOptionsAgreeWithRedis(t *testing.T) {
 			CLIENT TRACKING ON REDIRECT x
 			CLIENT TRACKING ON REDIRECT 99999999
 			CLIENT TRACKING ON BCAST PREFIX ab PREFIX a
-			CLIENT TRACKING ON OPTIN NOLOOP
+			CLIENT TRACKING ON OPTIN
 			CLIENT TRACKINGINFO
 			CLIENT GETREDIR
 			CLIENT TRACKING ON OPTOUT
@@ -232,4 +232,12 @@ func TestACacheEndsCurrentAfterRacingWrites(t *testing.T) {
 	if err := writers.Wait(); err != nil {
 		t.Fatal(err)
 	}
+}
+
+func TestNoLoopIsRefusedByName(t *testing.T) {
+	c := harness.Shared(t, harness.Redis88).Proxy.Dial(t)
+	if reply := c.Do("CLIENT", "TRACKING", "ON", "NOLOOP"); !reply.HasError("ERR bitspan does not run CLIENT TRACKING with NOLOOP") {
+		t.Errorf("got %v", reply)
+	}
+	c.Expect(harness.Int(-1), "CLIENT", "GETREDIR")
 }

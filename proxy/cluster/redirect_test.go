@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"io"
 	"strings"
 	"testing"
 
@@ -45,8 +46,21 @@ func TestATimeoutHasNoWordThatClientsRetryOn(t *testing.T) {
 		causes = append(causes, resp.Error(later.prefix))
 	}
 	for _, cause := range causes {
-		if got := Unserved(1, cause); got.Code() != "ERR" || strings.Contains(string(got), cause.Code()) {
+		if got := resp.Error(Unserved(1, cause).Error()); got.Code() != "ERR" || strings.Contains(string(got), cause.Code()) {
 			t.Errorf("%q gives %q", cause, got)
+		}
+	}
+}
+
+func TestAnErrorsFactsDoNotComeFromItsText(t *testing.T) {
+	broken := &LinkError{Addr: "127.0.0.2:7000", Err: io.EOF}
+	unknown, unserved := UnknownOutcome(broken), Unserved(1, broken)
+	if !MayHaveRun(unknown) || NotRun(unknown) || !NotRun(unserved) || SilentNode(unserved) != broken.Addr {
+		t.Errorf("%q and %q are misread", unknown, unserved)
+	}
+	for _, err := range []error{unknown, unserved} {
+		if echo := resp.Error(err.Error()); MayHaveRun(echo) || NotRun(echo) || SilentNode(echo) != "" {
+			t.Errorf("%q is believed when a client has written it", echo)
 		}
 	}
 }

@@ -101,11 +101,11 @@ func (c *Conn) receive(request Request, preludes int) (resp.Value, error) {
 	case reply.Err() == nil:
 		return reply, nil
 	}
-	failure := Blame(early, resp.Error(reply.Bytes()))
-	if ParseBounce(failure, c.addr).Kind != NoBounce {
-		return nil, failure
+	blamed := Blame(early, resp.Error(reply.Bytes()))
+	if ParseBounce(blamed, c.addr).Kind != NoBounce {
+		return nil, blamed
 	}
-	return resp.AppendError(nil, failure), nil
+	return resp.AppendError(nil, blamed), nil
 }
 
 func (c *Conn) lost(request Request, err error) error {
@@ -160,7 +160,7 @@ func (c *Cluster) DoAll(ctx context.Context, requests []Request) []Result {
 				if cause := results[i].Err; cause != nil {
 					// Waiting out the timeout once for each request would take for ever.
 					for _, rest := range batch[n+1:] {
-						results[rest].Err = resp.Error("ERR not run, because another part failed: " + cause.Error())
+						results[rest].Err = Failure(NothingRan, cause, "not run, because another part failed: %v", cause)
 					}
 					break
 				}

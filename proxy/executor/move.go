@@ -3,7 +3,6 @@ package executor
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/tidwall/redcon"
@@ -11,6 +10,7 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/cluster"
 )
 
 // undoTime bounds how long a client waits for a failed move to be undone. Recover does the rest.
@@ -104,8 +104,8 @@ func (t *transfer) conclude(ctx context.Context, call *client.Call, reply []byte
 }
 
 func (t *transfer) unfinished(cause error) error {
-	return resp.Error(fmt.Sprintf("ERR %s was cut short, and may or may not have run. The value is not lost: it is in the source, "+
-		"in the destination, or parked in %s until a proxy finishes or undoes the move. The cause: %s", t.move.Verb, t.parked, inQuotes(cause)))
+	return cluster.Failure(cluster.Unknown, cause, "%s was cut short, and may or may not have run. The value is not lost: it is in the source, "+
+		"in the destination, or parked in %s until a proxy finishes or undoes the move. The cause: %s", t.move.Verb, t.parked, inQuotes(cause))
 }
 
 // foregone returns the reply of a move that the types of its keys decide, or nil.

@@ -5,7 +5,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/cluster"
 )
@@ -46,17 +45,19 @@ func (p *progress) err(what string) error {
 		return p.cause
 	}
 	var report []string
+	outcome := cluster.PartRan
 	if len(p.ran) > 0 {
 		report = append(report, "Ran: "+some(p.ran))
 	}
 	if len(p.unknown) > 0 {
+		outcome = cluster.Unknown
 		report = append(report, "These may or may not have run: "+some(p.unknown))
 	}
 	if len(p.failed) > 0 {
 		report = append(report, "Failed: "+some(p.failed))
 	}
-	return resp.Error(fmt.Sprintf("ERR %s was cut short, and is not undone. %s. Nothing else was written. The first failure: %s",
-		what, strings.Join(report, ". "), inQuotes(p.cause)))
+	return cluster.Failure(outcome, p.cause, "%s was cut short, and is not undone. %s. Nothing else was written. The first failure: %s",
+		what, strings.Join(report, ". "), inQuotes(p.cause))
 }
 
 // inQuotes words a cause inside another error. Some clients look for codes such as READONLY anywhere in one.

@@ -165,7 +165,7 @@ func gather(ctx context.Context, c *cluster.Cluster, request Request, primaries 
 		switch {
 		case time.Now().Before(deadline):
 		case request.Write && len(replies) > 0:
-			return nil, fmt.Errorf("the command ran on only some nodes, so send it again (%s)", setback.Error())
+			return nil, cluster.Failure(cluster.PartRan, setback, "the command ran on only some nodes, so send it again (%v)", setback)
 		default:
 			return nil, cluster.Unserved(-1, setback)
 		}

@@ -191,6 +191,9 @@ func (r *request) setReply(reply []byte) {
 
 // fail makes an error the request's reply.
 func (r *request) fail(err error) {
+	if r.split != nil && cluster.MayHaveRun(err) {
+		r.split.unknown = err
+	}
 	r.setReply(resp.AppendError(nil, err))
 	r.finish()
 }

@@ -2,7 +2,7 @@ package session
 
 import (
 	"bytes"
-	"fmt"
+	"cmp"
 
 	"github.com/tidwall/redcon"
 
@@ -24,6 +24,8 @@ type split struct {
 	left int
 	// refusal keeps all the parts from being sent.
 	refusal error
+	// unknown is the error of a part that may have run, which is the one to report.
+	unknown error
 }
 
 func (s *Session) splitUp(command *planner.Command, route planner.Route, frame resp.Request, rules *policy.Policy) {
@@ -71,7 +73,7 @@ func wireSize(args [][]byte) int {
 func (s *Session) merge(whole *split) {
 	var (
 		sum      int64
-		failures []resp.Error
+		failures []error
 	)
 	parts := make([]*request, len(whole.positions))
 	for i, r := 0, s.head; i < len(parts); i, r = i+1, r.next {
@@ -79,7 +81,7 @@ func (s *Session) merge(whole *split) {
 		s.heldBytes -= r.reply.Len()
 		switch resp.Kind(r.reply.Front()[0]) {
 		case resp.SimpleError:
-			failures = append(failures, resp.Error(resp.Value(r.reply.Bytes()).Bytes()))
+			failures = append(failures, resp.Value(r.reply.Bytes()).Err())
 		case resp.Integer:
 			sum += resp.Value(r.reply.Bytes()).Int()
 		}
@@ -89,7 +91,7 @@ func (s *Session) merge(whole *split) {
 	switch out := &s.socket.Out; {
 	case parts[0].silent:
 	case len(failures) > 0:
-		out.Append(resp.AppendError(nil, splitFailure(parts[0].command, failures, len(parts))))
+		out.Append(resp.AppendError(nil, whole.failure(parts[0].command, failures[0], len(failures))))
 	case whole.merge == planner.MergeSum:
 		out.Append(redcon.AppendInt(line[:0], sum))
 	case whole.merge == planner.MergeOK:
@@ -137,16 +139,11 @@ func moveValue(out, from *buffer.Queue) {
 	}
 }
 
-// splitFailure is the reply to a split command some of whose parts failed.
-func splitFailure(command *planner.Command, failures []resp.Error, parts int) error {
-	failure := failures[0]
-	for _, other := range failures {
-		if cluster.MayHaveRun(other) {
-			failure = other
-		}
+// failure is the reply when some parts have failed, and first is the error of the first.
+func (whole *split) failure(command *planner.Command, first error, failed int) error {
+	cause, parts := cmp.Or(whole.unknown, first), len(whole.positions)
+	if !command.Write || failed == parts {
+		return cause
 	}
-	if !command.Write || len(failures) == parts {
-		return failure
-	}
-	return fmt.Errorf("%s ran for the keys of %d of its %d slots; of the rest: %s", command.Title(), parts-len(failures), parts, failure.Error())
+	return cluster.Failure(cluster.PartRan, cause, "%s ran for the keys of %d of its %d slots; of the rest: %v", command.Title(), parts-failed, parts, cause)
 }

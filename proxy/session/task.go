@@ -14,7 +14,7 @@ import (
 )
 
 var (
-	errPanic        = errors.New("internal error in the proxy, so the command may or may not have run; see its log")
+	errPanic        = cluster.Failure(cluster.Unknown, nil, "internal error in the proxy, so the command may or may not have run; see its log")
 	errNoRoomToWork = resp.Error("ERR the command needs more of the proxy's memory than is free just now; see --memory")
 )
 

@@ -14,16 +14,15 @@ type tracker struct {
 	client  *client.Client
 	clients *client.Registry
 
-	// These are written only by the client's handlers.
+	// prefixes is written only by the client's handlers.
 	prefixes []string
-	noLoop   bool
 }
 
 // Writing invalidates at once what the client itself writes. The node's word comes on another link, and a client that
 // reads its cache next would get the old value.
 func (t *tracker) Writing(keys [][]byte) {
 	// On another connection, nothing would hold the message back until the write is done.
-	if t.noLoop || t.client.Details().Redirect != 0 {
+	if t.client.Details().Redirect != 0 {
 		return
 	}
 	if watched := t.Forget(keys); len(watched) > 0 {

@@ -42,9 +42,9 @@ func Handlers(c *cluster.Cluster, hub *changes.Hub, clients *client.Registry) ma
 }
 
 type options struct {
-	broadcast, optIn, optOut, noLoop bool
-	redirect                         int64
-	prefixes                         []string
+	broadcast, optIn, optOut bool
+	redirect                 int64
+	prefixes                 []string
 }
 
 func (o options) mode() client.TrackingMode {
@@ -69,7 +69,7 @@ func (t *tracking) parse(args [][]byte) (o options, err error) {
 		case word == "optout":
 			o.optOut = true
 		case word == "noloop":
-			o.noLoop = true
+			return o, resp.Error("ERR bitspan does not run CLIENT TRACKING with NOLOOP: the nodes cannot tell a client's own writes from others'")
 		case word == "prefix" && more:
 			i++
 			o.prefixes = append(o.prefixes, string(args[i]))
@@ -153,7 +153,7 @@ func (t *tracking) turnOn(c *client.Client, o options) error {
 			return err
 		}
 	}
-	own.prefixes, own.noLoop = append(own.prefixes, o.prefixes...), o.noLoop
+	own.prefixes = append(own.prefixes, o.prefixes...)
 	c.Tracking = client.Tracking{Mode: o.mode(), Tracker: own}
 	c.Update(func(d *client.Details) { d.Tracking, d.Redirect = o.mode(), o.redirect })
 	if _, known := t.cleaned.LoadOrStore(c, nil); !known {
@@ -193,9 +193,7 @@ func (t *tracking) info(_ context.Context, call *client.Call) ([]byte, error) {
 	}[c.Tracking.Mode])
 	var prefixes []string
 	if own, on := c.Tracking.Tracker.(*tracker); on {
-		if prefixes = slices.Sorted(slices.Values(own.prefixes)); own.noLoop {
-			flags = append(flags, "noloop")
-		}
+		prefixes = slices.Sorted(slices.Values(own.prefixes))
 	}
 	redirect := redirectOf(c)
 	if redirect > 0 && t.clients.Get(redirect) == nil {
