@@ -85,7 +85,7 @@ func TestEveryCommandIsHandledOrRefusedOnPurpose(t *testing.T) {
 }
 
 func unhandled(reply harness.Reply) bool {
-	for _, prefix := range []string{"ERR bitspan does not run", "ERR unknown command", "ERR unknown subcommand '", "ERR internal error", "CROSSSLOT", "MOVED"} {
+	for _, prefix := range []string{"ERR bitspan does not run", "ERR unknown command", "ERR unknown subcommand '", "ERR internal error", "ERR a node ran", "CROSSSLOT", "MOVED"} {
 		if reply.HasError(prefix) {
 			return true
 		}

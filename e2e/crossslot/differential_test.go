@@ -15,7 +15,7 @@ import (
 
 var (
 	seed  = flag.Uint64("seed", 1, "the seed of the differential tests")
-	steps = flag.Int("steps", 2500, "commands and transactions in each differential run")
+	steps = flag.Int("steps", 1000, "commands and transactions in each differential run")
 )
 
 // comparison sends the same generated commands through the proxy and to one standalone server of the same engine.

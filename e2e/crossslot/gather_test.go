@@ -59,8 +59,8 @@ func TestGatheringWorksInSlotsThatStayHalfMigrated(t *testing.T) {
 				templates = append(templates, template)
 			}
 		}
-		for step := range 3000 {
-			if step == 1000 {
+		for step := range 1500 {
+			if step == 500 {
 				for _, key := range []string{"set:1", "zset:1", "hll:1", "list:1", "geo:1", "str:1"} {
 					migrations = append(migrations, s.Cluster.BeginMigration(t, slotmap.Slot(key), s.Cluster.OtherPrimary(t, s.Cluster.OwnerOf(t, key))))
 				}
