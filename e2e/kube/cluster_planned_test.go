@@ -19,8 +19,8 @@ import (
 	"github.com/bitspan/bitspan/operator/step"
 )
 
-// scale runs kubectl scale, and checks every status until the cluster is Ready. midway runs once, during a move.
-func (r rig) scale(shards int, method string, midway func()) {
+// scale runs kubectl scale, and checks every status until the cluster is Ready. It kills the operator during a move.
+func (r rig) scale(shards int, method string) {
 	r.T.Helper()
 	r.Kubectl("scale", "rediscluster/"+store, "--replicas="+strconv.Itoa(shards))
 	moved := false
@@ -37,7 +37,7 @@ func (r rig) scale(shards int, method string, midway func()) {
 			if moved = true; move.Method != method || move.Remaining == 0 {
 				r.T.Fatalf("the move is %+v, want one by the method %s", move, method)
 			}
-			midway()
+			r.killOperator()
 		}
 		if !is(v1alpha1.ClusterReady) {
 			return fmt.Errorf("not Ready: %+v", c.Status.Conditions)
@@ -52,8 +52,8 @@ func (r rig) scale(shards int, method string, midway func()) {
 
 func scalesOutAndIn(method string) func(rig) {
 	return func(r rig) {
-		r.planned(func() { r.scale(5, method, func() {}) })
-		r.planned(func() { r.scale(3, method, r.killOperator) })
+		r.planned(func() { r.scale(5, method) })
+		r.planned(func() { r.scale(3, method) })
 		r.Eventually(Patience, func() error {
 			left := r.Kubectl("get", "statefulsets,pdb,pvc", "--output=name", "--selector="+v1alpha1.LabelShard+" in (3,4)")
 			if left != "" {

@@ -3,6 +3,7 @@
 package kube
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -37,6 +38,7 @@ type rig struct {
 	*ledger
 }
 
+// newRig installs a release, and kills its operator while that forms the cluster.
 func newRig(t *testing.T, values ...string) rig {
 	logging.Disable() // go-redis would log each dial of a pod that is down
 	r := rig{NewNamespace(t), &ledger{}}
@@ -45,6 +47,13 @@ func newRig(t *testing.T, values ...string) rig {
 		`proxy.placement.nodeSelector.kubernetes\.io/hostname=` + steadyHost,
 		`operator.nodeSelector.kubernetes\.io/hostname=` + steadyHost,
 	}, values...)...)
+	r.Eventually(settleTime, func() error {
+		if !slices.ContainsFunc(r.cluster().Status.Topology, func(s v1alpha1.ShardStatus) bool { return s.Primary != nil }) {
+			return errors.New("the cluster has not begun to form")
+		}
+		return nil
+	})
+	r.killOperator()
 	r.AwaitReady(store, settleTime)
 	return r
 }
