@@ -8,7 +8,8 @@ import (
 	"github.com/bitspan/bitspan/e2e/harness"
 )
 
-const getMarker = "$3\r\nGET\r\n"
+// getMarker starts a GET, and is no part of the CONFIG GET that discovery sends.
+const getMarker = "*2\r\n$3\r\nGET\r\n"
 
 func TestBitopOverFaultyLinks(t *testing.T) {
 	c := harness.StartCluster(t, harness.Options{})
