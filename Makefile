@@ -13,6 +13,8 @@ RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 GO_TEST := go test $(RACE) -timeout 30m
 # The Kubernetes tests and those of other languages' clients have their own targets.
 PACKAGES = $(shell go list ./... | grep -Ev '/e2e/(kube|clients)(/|$$)')
+# These run without the race detector, for which Kubernetes' libraries take minutes to build again.
+OPERATOR_PACKAGES = $(shell go list ./operator/... ./deploy/... ./cmd/bitspan-operator)
 SOAK ?= 10m
 
 .PHONY: help build run servers test test-clients simulate test-arm64 soak bench lint
@@ -49,7 +51,8 @@ test: servers
 endif
 ifneq ($(CONDA)$(wildcard $(ENGINES))$(TEST_REDIS_8_8),)
 test:
-	$(GO_TEST) $(PACKAGES)
+	$(GO_TEST) $(filter-out $(OPERATOR_PACKAGES),$(PACKAGES))
+	go test $(OPERATOR_PACKAGES)
 else
 test:
 	@scripts/test-with-one-server "$(GO_TEST)" $(PACKAGES)

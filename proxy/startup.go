@@ -22,6 +22,7 @@ const (
 var neededRights = []string{
 	"COMMAND", "INFO", "ACL GETUSER default", "CLIENT TRACKING ON", "ASKING", "READONLY", "MULTI", "EXEC", "WATCH k",
 	"GET k", "SET k v", "EXISTS k", "UNLINK k", "BITOP OR k k", "DUMP k", "RESTORE k 0 v", "EVAL s 1 k", "SUBSCRIBE c",
+	"GETRANGE k 0 1", "STRLEN k", "TYPE k", "SCAN 0", "SMEMBERS k", "HSET k f v", "BLPOP k 0", "XREAD STREAMS k 0", "CLUSTER NODES",
 }
 
 var errRights = errors.New("the proxy's own user lacks a right")
