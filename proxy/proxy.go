@@ -72,7 +72,7 @@ func New(config Config) (*Proxy, error) {
 	p := &Proxy{config: config, nodes: cluster.New(topology, config.Nodes), budget: memory.New(config.Memory), ready: make(chan struct{})}
 	p.catalog = login.NewCatalog(p.nodes)
 	p.router = routing.New(routing.Config{Map: topology.Map, Info: p.replicationInfo, Zones: config.Zones, Logger: config.Logger})
-	p.chores = append(p.chores, topology.Run, p.nodes.Run, p.router.Run, p.budget.Run)
+	p.chores = append(p.chores, topology.Run, p.nodes.Run, p.router.Run, p.budget.Run, p.logTopology)
 	if config.PolicyFile != "" {
 		file, err := policyfile.Open(config.PolicyFile, p.router.Apply, config.Logger)
 		if err != nil {

@@ -8,8 +8,10 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"sync"
+	"syscall"
 
 	"github.com/bitspan/bitspan/internal/localcluster"
 	"github.com/bitspan/bitspan/proxy"
@@ -31,6 +33,8 @@ func (c *devCommand) Run(ctx context.Context, logger *slog.Logger) error {
 	if c.Shards < 1 || c.Replicas < 0 || c.Replicas >= maxDevNodes/c.Shards {
 		return fmt.Errorf("--shards must be 1 or more and --replicas 0 or more, for at most %d nodes in all", maxDevNodes)
 	}
+	ctx, restore := signal.NotifyContext(ctx, syscall.SIGHUP) // its terminal has closed
+	defer restore()
 	var err error
 	if c.Server, err = findServer(c.Server); err != nil {
 		return err

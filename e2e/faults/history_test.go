@@ -132,7 +132,7 @@ func (h *history) record(o operation, reply harness.Reply, called int64) error {
 		// It may take effect at any later time, and "after everything" means never.
 		entry.Return = math.MaxInt64
 		h.unknown++
-	case reply.HasError("ERR") && (strings.Contains(reply.Text(), "not run") || strings.Contains(reply.Text(), "changed nothing")):
+	case reply.HasError("ERR") && (strings.Contains(reply.Text(), "not run") || strings.Contains(reply.Text(), "nothing was changed")):
 		h.failed++
 		return nil
 	case o.kind == write && reply == harness.OK, o.kind == flip && reply == harness.Int(4):

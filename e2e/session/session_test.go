@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/bitspan/bitspan/e2e/harness"
 	"github.com/bitspan/bitspan/slotmap"
@@ -168,5 +169,28 @@ func TestASlotWithoutAnOwnerIsWaitedForUpToTheTimeout(t *testing.T) {
 	harness.On(t, node, "CLUSTER", "ADDSLOTS", slot)
 	if got := c.Receive(); got != harness.Int(1) {
 		t.Errorf("got %v", got)
+	}
+}
+
+func TestALoginInsideATransactionAbortsIt(t *testing.T) {
+	got := converse(t, harness.Shared(t, harness.Redis88).Proxy.Addr, "MULTI;AUTH default x;SET a 1;EXEC;EXISTS a")
+	if !got[1].HasError("ERR bitspan does not run AUTH inside a transaction") || !got[3].HasError("EXECABORT") || got[4] != harness.Int(0) {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestALostNodeIsLoggedShownAndNamedInErrors(t *testing.T) {
+	cluster := harness.StartCluster(t, harness.Options{Replicas: 1, NodeTimeout: 2 * time.Second})
+	p, lost := harness.StartProxy(t, cluster), cluster.Nodes[0]
+	c := p.Dial(t)
+	lost.Kill()
+	harness.Until(t, "the status shows the lost node", func() bool {
+		return slices.Contains(c.Must("BITSPAN.STATUS").Texts(), "no slots "+lost.Addr()+" state=failed")
+	})
+	harness.Until(t, "the log tells of it", func() bool {
+		return strings.Contains(p.Log(), `"a node is failing","node":"`+lost.Addr()) && strings.Contains(p.Log(), "a replica has taken over")
+	})
+	if reply := c.Do("ACL", "SETUSER", "someone"); !strings.Contains(reply.Text(), lost.Addr()+" as failed; start that node") {
+		t.Errorf("got %v", reply)
 	}
 }

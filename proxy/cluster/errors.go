@@ -66,7 +66,7 @@ func Unserved(slot int, cause error) error {
 	if reply, ok := errors.AsType[resp.Error](cause); ok {
 		why = ParseBounce(reply, "").meaning(reply)
 	}
-	return Failure(NothingRan, cause, "timed out waiting for %s, and the command changed nothing (%s)", what, why)
+	return Failure(NothingRan, cause, "timed out waiting for %s, where nothing was changed (%s)", what, why)
 }
 
 // MayHaveRun reports whether err leaves a write's outcome unknown.

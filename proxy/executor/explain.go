@@ -55,6 +55,9 @@ func (e *Executor) explainCommand(ctx context.Context, outer *client.Call) ([]st
 		}
 	}
 	lines := planner.Explain(plan, e.cluster.Map())
+	if _, refused := plan.(planner.Refusal); refused {
+		call.Route.Kind = planner.Refused
+	}
 	for _, annotate := range e.annotators {
 		lines = append(lines, annotate(call)...)
 	}

@@ -159,6 +159,10 @@ func gather(ctx context.Context, c *cluster.Cluster, request Request, primaries 
 			continue
 		}
 		c.Suspect()
+		if dead := failedNode(pending, setback); dead != "" && len(replies) > 0 {
+			return nil, cluster.Failure(cluster.PartRan, nil, "the command ran on only some nodes, because the cluster flags %s as failed; "+
+				"start that node or remove it with CLUSTER FORGET, and send the command again", dead)
+		}
 		if err := cluster.Pause(ctx); err != nil {
 			return nil, err
 		}
@@ -170,6 +174,16 @@ func gather(ctx context.Context, c *cluster.Cluster, request Request, primaries 
 			return nil, cluster.Unserved(-1, setback)
 		}
 	}
+}
+
+// failedNode is the address that caused a setback, if no failover will take that node's place.
+func failedNode(targets []target, setback error) string {
+	for _, t := range targets {
+		if t.node.Failing && !t.owner && t.node.Addr == cluster.SilentNode(setback) {
+			return t.node.Addr
+		}
+	}
+	return ""
 }
 
 // round asks the targets side by side. A setback may pass.

@@ -35,6 +35,13 @@ func (r *Router) Status(ctx context.Context) []string {
 	for _, shard := range shards {
 		lines = append(lines, shard...)
 	}
+	for _, shard := range m.All()[len(m.Shards()):] {
+		state := "empty"
+		if shard.Primary.Failing {
+			state = "failed"
+		}
+		lines = append(lines, "no slots "+shard.Primary.Addr+field("state", state))
+	}
 	return lines
 }
 

@@ -17,7 +17,7 @@ import (
 // A figure is summed over the shards, unless its name says otherwise.
 var (
 	averaged = regexp.MustCompile(`(_ratio|\.ratio|_perc|\.percentage|per-key|^avg_pipeline_length|^instantaneous_.*_usec)$`)
-	greatest = regexp.MustCompile(`^(latest_|current_.*_time|p\d)|(loading|_in_progress|_enabled|_scheduled|_running|_time_sec|_peak_time|_age|_max|_pending_rewrite)$`)
+	greatest = regexp.MustCompile(`^(total_system_memory|latest_|current_.*_time|p\d)|(loading|_in_progress|_enabled|_scheduled|_running|_time_sec|_peak_time|_age|_max|_pending_rewrite)$`)
 	least    = regexp.MustCompile(`^rdb_last_save_time$`)
 	// weights gives the count by which an average within a list of figures is weighed.
 	weights = map[string]string{"usec_per_call": "calls", "avg_ttl": "expires"}

@@ -14,6 +14,7 @@ func TestFiguresMergeByWhatTheyMean(t *testing.T) {
 		{"rdb_last_bgsave_time_sec", "-1", "-1", "-1"},
 		{"rdb_last_save_time", "1700000009", "1700000001", "1700000001"},
 		{"rdb_last_bgsave_status", "ok", "err", "err"},
+		{"total_system_memory", "64", "64", "64"},
 		{"maxmemory_policy", "noeviction", "noeviction", "noeviction"},
 		{"db0", "keys=5,expires=1,avg_ttl=100", "keys=5,expires=3,avg_ttl=500", "keys=10,expires=4,avg_ttl=400"},
 		{"cmdstat_get", "calls=1,usec=10,usec_per_call=10.00", "calls=9,usec=9,usec_per_call=1.00", "calls=10,usec=19,usec_per_call=1.90"},

@@ -88,6 +88,9 @@ func (s *Session) route(table *planner.Table, command *planner.Command, frame re
 	switch {
 	case s.tx != nil && command.NoMulti:
 		s.refuse(command, resp.Error("ERR Command not allowed inside a transaction"))
+	case s.tx != nil && (command.Name == "auth" || command.Name == "hello"):
+		// The commands after it would have to run under another login, in the same MULTI.
+		s.refuse(command, fmt.Errorf("bitspan does not run %s inside a transaction; send it before MULTI", command.Title()))
 	case s.tx != nil && !endsQueueing(command):
 		s.queueCall(table, command, frame)
 	case s.deaf && command.ReadOnly:
