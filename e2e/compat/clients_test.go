@@ -50,9 +50,9 @@ func TestGoRedis(t *testing.T) {
 		check(c.BitCount(ctx, "c", nil), "1")
 		script := redis.NewScript("return redis.call('STRLEN', KEYS[1])")
 		var keys []string
-		for scan := c.Scan(ctx, 0, "", 1).Iterator(); scan.Next(ctx); {
-			keys = append(keys, scan.Val())
-			check(script.Run(ctx, c, []string{scan.Val()}), "6")
+		for key := range c.Scan(ctx, 0, "", 1).Iterator().Vals(ctx) {
+			keys = append(keys, key)
+			check(script.Run(ctx, c, []string{key}), "6")
 		}
 		check(c.Del(ctx, keys...), "3")
 		c.RPush(ctx, "b", "x")

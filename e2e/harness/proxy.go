@@ -254,10 +254,10 @@ func (p *Proxy) CPU(t testing.TB) time.Duration {
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.PID()))
 	must(t, err)
 	afterName := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-	var user, system time.Duration
+	var user, system int64
 	_, err = fmt.Sscan(afterName[11]+" "+afterName[12], &user, &system)
 	must(t, err)
-	return (user + system) * 10 * time.Millisecond
+	return time.Duration(user+system) * 10 * time.Millisecond
 }
 
 func (p *Proxy) memory(t testing.TB, field string) int64 {

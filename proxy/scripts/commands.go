@@ -53,8 +53,8 @@ func (k *Keeper) exists(ctx context.Context, call *client.Call) ([]byte, error) 
 	everywhere := slices.Repeat([]int64{1}, len(shas))
 	for _, answer := range answers {
 		reply := answer.Replies[len(loaded)]
-		if reply.Err() != nil {
-			return reply, nil
+		if err := reply.Err(); err != nil {
+			return nil, err
 		}
 		for i, has := range reply.Elems() {
 			if answer.Owner {
