@@ -75,6 +75,25 @@ func TestSlowRollThatWouldEraseIsHeld(t *testing.T) {
 	})
 }
 
+func TestSlowLostShardReturnsFromBackup(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.planned(func() {})
+	primary, replica := r.shard(0)
+	backup := r.Kubectl("exec", primary.Name, "--", "tar", "-C", "/data", "-c", "nodes.conf", "appendonlydir")
+	r.harm(primary, "kill -STOP $pid")
+	r.destroy(replica)
+	r.Kubectl("delete", "pvc/data-"+primary.Name, "--wait=false")
+	r.Kubectl("delete", "pod/"+primary.Name, "--grace-period=1")
+	r.awaitReason(v1alpha1.ClusterDegraded, step.ReasonSlotsLost)
+
+	_, err := r.TryKubectl(backup, "exec", "--stdin", primary.Name, "--", "sh", "-c", "cat >/data/backup.tar")
+	r.Check(err)
+	r.harm(r.pod(primary.Name), "kill -STOP $pid; cd /data; rm -r appendonlydir; tar -xf backup.tar; kill -KILL $pid")
+	r.settle()
+	r.outage(func() {})
+}
+
 // halfMove opens a slot of shard 0 toward shard 1, and moves half of its keys. It returns a check of them all.
 func (r rig) halfMove() (check func()) {
 	source, _ := r.shard(0)
