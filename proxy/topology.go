@@ -2,31 +2,28 @@ package proxy
 
 import (
 	"context"
-	"slices"
 
 	"github.com/bitspan/bitspan/slotmap"
 )
 
 // logTopology logs the changes of the cluster that a person would want to know of. Slots move too often for that.
 func (p *Proxy) logTopology(ctx context.Context) {
-	before := map[string]slotmap.Node{} // by ID
-	var replicas []slotmap.Node
+	// A node stays a replica here until it has slots, since a map may show it promoted before it shows those.
+	type standing struct{ failing, replica bool }
+	var before map[string]standing // by ID
 	for {
-		changed, m := p.nodes.Changed(), p.nodes.Map()
-		for _, shard := range m.Shards() {
-			if slices.ContainsFunc(replicas, func(n slotmap.Node) bool { return n.ID == shard.Primary.ID }) {
-				p.config.Logger.Info("a replica has taken over", "node", shard.Primary.Addr)
-			}
-		}
-		now := map[string]slotmap.Node{}
-		replicas = nil
-		for _, shard := range m.All() {
-			replicas = append(replicas, shard.Replicas...)
-			for _, node := range append([]slotmap.Node{shard.Primary}, shard.Replicas...) {
-				now[node.ID] = node
-				if was := before[node.ID].Failing; node.Failing && !was {
+		changed, now := p.nodes.Changed(), map[string]standing{}
+		for _, shard := range p.nodes.Map().All() {
+			for i, node := range append([]slotmap.Node{shard.Primary}, shard.Replicas...) {
+				was := before[node.ID]
+				is := standing{node.Failing, i > 0 || was.replica && len(shard.Ranges) == 0}
+				now[node.ID] = is
+				switch {
+				case was.replica && !is.replica:
+					p.config.Logger.Info("a replica has taken over", "node", node.Addr)
+				case is.failing && !was.failing:
 					p.config.Logger.Warn("a node is failing", "node", node.Addr)
-				} else if was && !node.Failing {
+				case was.failing && !is.failing:
 					p.config.Logger.Info("a node is back", "node", node.Addr)
 				}
 			}

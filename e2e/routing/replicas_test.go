@@ -2,6 +2,7 @@ package routing
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -206,6 +207,8 @@ func brokenReplicaGivesNoError(t *testing.T, cluster *harness.Cluster) {
 		})
 		primary, replicas := cluster.OwnerOf(t, keys[0]), s.replicasOf(keys[0])
 		victim := replicas[0]
+		// After a failover, a replica may take a second to find its new primary.
+		harness.Until(t, "both replicas serve", func() bool { return slices.Min(s.served(s.Client, keys[0], replicas...)) > 0 })
 		recovers := func() {
 			reads.advance(20)
 			cluster.Settle(t)

@@ -32,6 +32,9 @@ type link struct {
 	topics map[topic]bool
 	// home says that its node is the home, or was until a moment ago.
 	home bool
+	// recent is a ring of its last messages, of which heard is the count.
+	recent [recentMessages]sighting
+	heard  int
 }
 
 // follow keeps the subscriptions on the right nodes until ctx ends. It subscribes on a new node before it leaves the

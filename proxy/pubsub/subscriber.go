@@ -3,7 +3,6 @@ package pubsub
 import (
 	"context"
 	"errors"
-	"hash/maphash"
 	"slices"
 	"strings"
 	"sync"
@@ -228,7 +227,7 @@ func (s *subscriber) receive(l *link, message resp.Value) {
 			s.deliver(t, message)
 		}
 	case "subscribe", "psubscribe", "ssubscribe":
-		delete(s.overlap, topic{kind(strings.TrimSuffix(what, "subscribe")), name}) // only from now on are there copies
+		s.expectCopies(topic{kind(strings.TrimSuffix(what, "subscribe")), name})
 	case "sunsubscribe": // also unasked, when the slot has moved
 		t := topic{sharded, name}
 		if delete(l.topics, t); s.topics[t] == active || s.topics[t] == joining {
@@ -248,31 +247,6 @@ func (s *subscriber) passes(l *link, t topic, name string, payload []byte) bool 
 		return !aboutTemporaryKey(name, payload)
 	}
 	return l.home
-}
-
-var overlapSeed = maphash.MakeSeed()
-
-// firstCopy reports whether no other link has brought the message as often as this one.
-func (s *subscriber) firstCopy(l *link, t topic, message []byte) bool {
-	if s.overlap == nil {
-		return true
-	}
-	if s.overlap[t] == nil {
-		s.overlap[t] = map[uint64]map[*link]int{}
-	}
-	hash := maphash.Bytes(overlapSeed, message)
-	copies := s.overlap[t][hash]
-	if copies == nil {
-		copies = map[*link]int{}
-		s.overlap[t][hash] = copies
-	}
-	copies[l]++
-	for other, count := range copies {
-		if other != l && count >= copies[l] {
-			return false
-		}
-	}
-	return true
 }
 
 func (s *subscriber) deliver(t topic, message []byte) {
