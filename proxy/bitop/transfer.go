@@ -3,7 +3,6 @@ package bitop
 import (
 	"context"
 	"fmt"
-	"io"
 
 	"github.com/bitspan/bitspan/internal/bitmap"
 	"github.com/bitspan/bitspan/internal/resp"
@@ -206,7 +205,7 @@ func (t *transfer) receiveValue(conn *cluster.Conn, buffer []byte) error {
 		if copying {
 			part = t.draft.Planes[0][at : at+len(part)]
 		}
-		if _, err = io.ReadFull(conn, part); err == nil {
+		if err = conn.ReadPart(part, length-at-len(part)); err == nil {
 			t.sink.Write(at, part)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"io"
 	"net"
 	"time"
 
@@ -25,6 +26,8 @@ type Conn struct {
 	addr    string
 	login   Login
 	opened  time.Time
+	// batching says that the kernel wakes a reader only for wakeBatch bytes.
+	batching bool
 	// unbind, if not nil, stops the borrower's context from closing the link.
 	unbind func() bool
 	// idleSince is zero while the link is in use. The pool's lock guards it.
@@ -84,6 +87,27 @@ func (c *Conn) Do(commands ...[][]byte) ([]resp.Value, error) {
 	return replies, nil
 }
 
+// wakeBatch is how much of a large value the kernel collects before it wakes the reader. Waking for each packet makes a
+// transfer a fifth slower.
+const wakeBatch = 1 << 20
+
+// ReadPart fills part from a value that has following more bytes after it. The link is fit for other reads once the last
+// part has been read.
+func (c *Conn) ReadPart(part []byte, following int) error {
+	const alreadyRead = 256 << 10 // at most, by TLS and the reader's buffer
+	if batching := following >= wakeBatch+alreadyRead; batching != c.batching {
+		least := 1
+		if c.batching = batching; batching {
+			least = wakeBatch
+		}
+		if err := c.control(func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, least) }); err != nil {
+			return err
+		}
+	}
+	_, err := io.ReadFull(c, part)
+	return err
+}
+
 // Fail closes a link on which a read or a write has failed, and gives the [LinkError] for it.
 func (c *Conn) Fail(err error) error {
 	c.Close()
@@ -103,15 +127,18 @@ func (c *Conn) Close() {
 // quiet reports whether an idle link is still open, with nothing to read. It keeps a write from being sent to a node
 // that has restarted, which would leave its outcome unknown.
 func (c *Conn) quiet() bool {
+	return errors.Is(c.control(func(fd int) error {
+		_, _, err := unix.Recvfrom(fd, make([]byte, 1), unix.MSG_PEEK|unix.MSG_DONTWAIT)
+		return err
+	}), unix.EAGAIN)
+}
+
+func (c *Conn) control(call func(fd int) error) (failure error) {
 	raw, err := c.tcp.SyscallConn()
-	if err != nil {
-		return false
+	if err == nil {
+		err = raw.Control(func(fd uintptr) { failure = call(int(fd)) })
 	}
-	var peeked error
-	err = raw.Control(func(fd uintptr) {
-		_, _, peeked = unix.Recvfrom(int(fd), make([]byte, 1), unix.MSG_PEEK|unix.MSG_DONTWAIT)
-	})
-	return err == nil && errors.Is(peeked, unix.EAGAIN)
+	return errors.Join(err, failure)
 }
 
 // stream renews the deadline at each sign of progress, so that a large value may take as long as it needs.
