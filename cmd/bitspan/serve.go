@@ -61,7 +61,7 @@ func (f serveFlags) config(logger *slog.Logger) (config proxy.Config, err error)
 	if config.Loops == 0 {
 		config.Loops = min(cores, maxDefaultLoops)
 	}
-	// A loop keeps its place in Go's scheduler while it waits for sockets, unless there is none to spare.
+	// An active loop keeps its place in Go's scheduler even while it waits for sockets, so handlers need places of their own.
 	runtime.GOMAXPROCS(cores + config.Loops)
 	config.Listener, err = listen(f.Listen, "--listen")
 	return config, err

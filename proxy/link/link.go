@@ -100,7 +100,7 @@ func (l *Link) Send(waiter Waiter, wire []byte, preludes int, ask bool) {
 	out := &l.held
 	if l.Ready() {
 		out = &l.socket.Out
-		l.socket.Flush()
+		l.socket.FlushAtLull()
 	}
 	if ask {
 		out.Append(asking)

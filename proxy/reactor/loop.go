@@ -19,6 +19,8 @@ const (
 	ReadSize = 256 << 10
 	// lingerFor is how long FlushSoon may hold bytes back.
 	lingerFor = time.Millisecond
+	// gatherFor is how long FlushAtLull may.
+	gatherFor = 150 * time.Microsecond
 	maxEvents = 256
 	maxPieces = 64
 )
@@ -61,6 +63,8 @@ type Loop struct {
 	unflushed   []*Socket
 	lingering   []*Socket
 	lingerUntil time.Time
+	gathering   []*Socket
+	gatherUntil time.Time
 
 	// Scratch space for one socket at a time.
 	received, plaintext []byte
@@ -129,7 +133,9 @@ func (l *Loop) Run() error {
 	events := make([]event, 0, maxEvents)
 	for !l.stopped {
 		timeout := -1
-		if len(l.lingering) > 0 {
+		if len(l.gathering) > 0 {
+			timeout = 0
+		} else if len(l.lingering) > 0 {
 			timeout = int(lingerFor / time.Millisecond)
 		}
 		var err error
@@ -150,7 +156,7 @@ func (l *Loop) Run() error {
 			_, _ = unix.Read(l.wakeRead, l.received[:1])
 			l.callPosted(false)
 		}
-		l.finishTurn()
+		l.finishTurn(len(events) == 0)
 	}
 	return nil
 }
@@ -165,7 +171,13 @@ func (l *Loop) callPosted(last bool) {
 	}
 }
 
-func (l *Loop) finishTurn() {
+func (l *Loop) finishTurn(lull bool) {
+	if len(l.gathering) > 0 && (lull || !l.Now.Before(l.gatherUntil)) {
+		drain(&l.gathering, func(s *Socket) {
+			s.gathers = false
+			s.Flush()
+		})
+	}
 	if len(l.lingering) > 0 && !l.Now.Before(l.lingerUntil) {
 		drain(&l.lingering, func(s *Socket) {
 			if s.listed = false; s.lingers {

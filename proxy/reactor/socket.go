@@ -40,6 +40,7 @@ type Socket struct {
 	watched                 interest
 	paused, ended, blocked  bool
 	due, lingers, listed    bool
+	gathers                 bool
 	finishing, shut, closed bool
 }
 
@@ -62,6 +63,19 @@ func (s *Socket) Flush() {
 		s.due = true
 		s.loop.unflushed = append(s.loop.unflushed, s)
 	}
+}
+
+// FlushAtLull is Flush once no socket is ready, or after gatherFor on a loop that stays busy. What arrives meanwhile
+// shares the write, and an idle loop delays nothing.
+func (s *Socket) FlushAtLull() {
+	if s.gathers {
+		return
+	}
+	if len(s.loop.gathering) == 0 {
+		s.loop.gatherUntil = s.loop.Now.Add(gatherFor)
+	}
+	s.gathers = true
+	s.loop.gathering = append(s.loop.gathering, s)
 }
 
 // FlushSoon is Flush within a millisecond or two. It saves a system call when more is about to be appended.

@@ -1,12 +1,18 @@
 package reactor
 
 import (
+	"cmp"
 	"os"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
+// activeMillis is how long a loop waits in the kernel before it counts as idle.
+const activeMillis = 5
+
+// epoll waits without telling Go's scheduler while its loop is active, and in Go's own poller once it is idle. A
+// blocking system call would make the runtime's monitor thread wake thousands of times a second.
 type epoll struct {
 	fd    int
 	ready [maxEvents]unix.EpollEvent
@@ -14,7 +20,10 @@ type epoll struct {
 
 func newPoller() (poller, error) {
 	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	return &epoll{fd: fd}, os.NewSyscallError("epoll_create1", err)
+	if err != nil {
+		return nil, os.NewSyscallError("epoll_create1", err)
+	}
+	return &epoll{fd: fd}, unix.SetNonblock(fd, true) // which is what lets Go's poller wait for it
 }
 
 func (p *epoll) watch(fd int, was, now interest) error {
@@ -34,8 +43,8 @@ func (p *epoll) watch(fd int, was, now interest) error {
 }
 
 func (p *epoll) wait(events []event, timeoutMillis int) ([]event, error) {
-	n, err := unix.EpollWait(p.fd, p.ready[:], timeoutMillis)
-	for _, entry := range p.ready[:max(n, 0)] {
+	n, err := p.take(timeoutMillis)
+	for _, entry := range p.ready[:n] {
 		ready := readable | writable
 		switch entry.Events {
 		case unix.EPOLLIN:
@@ -46,6 +55,38 @@ func (p *epoll) wait(events []event, timeoutMillis int) ([]event, error) {
 		events = append(events, event{int(entry.Fd), ready})
 	}
 	return events, err
+}
+
+func (p *epoll) take(timeoutMillis int) (int, error) {
+	if timeoutMillis >= 0 {
+		return p.call(timeoutMillis)
+	}
+	if n, err := p.call(activeMillis); n > 0 || err != nil {
+		return n, err
+	}
+	return p.park()
+}
+
+func (p *epoll) call(timeoutMillis int) (int, error) {
+	return result(unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.fd), uintptr(unsafe.Pointer(&p.ready[0])), maxEvents, uintptr(timeoutMillis), 0, 0))
+}
+
+// park lends Go's poller a copy of the descriptor for one wait only, or every later event would wake that poller too.
+func (p *epoll) park() (n int, failure error) {
+	fd, err := unix.FcntlInt(uintptr(p.fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil { // no descriptor is free
+		return p.call(activeMillis)
+	}
+	file := os.NewFile(uintptr(fd), "epoll")
+	defer file.Close()
+	raw, err := file.SyscallConn()
+	if err == nil {
+		err = raw.Read(func(uintptr) bool {
+			n, failure = p.call(0)
+			return n > 0 || failure != nil
+		})
+	}
+	return n, cmp.Or(err, failure)
 }
 
 func (p *epoll) close() { _ = unix.Close(p.fd) }
