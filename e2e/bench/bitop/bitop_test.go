@@ -204,8 +204,8 @@ func BenchmarkOr(b *testing.B) {
 	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: r.cluster.Addrs(), ReadTimeout: harness.Patience, WriteTimeout: harness.Patience})
 	defer client.Close()
 	table := "\nTime as a multiple of native Redis's; below 1 is faster.\n\n" +
-		"| Sources | Native BITOP OR | BITOP OR, one changed | BITSPAN.COUNT, one changed | BITOP OR, all changed | BITOP OR, first query | An app with go-redis |\n" +
-		"|---|--:|--:|--:|--:|--:|--:|\n"
+		"| Sources | Native BITOP OR | BITOP OR, one changed | BITSPAN.COUNT, one changed | BITOP OR, all changed | BITOP OR, first query | An app with go-redis | The transfer alone |\n" +
+		"|---|--:|--:|--:|--:|--:|--:|--:|\n"
 	for _, s := range shapes {
 		r.load(s)
 		throughProxy := func() { r.or(r.proxy) }
@@ -217,8 +217,9 @@ func BenchmarkOr(b *testing.B) {
 				b.Fatal(err)
 			}
 		}))
-		table += fmt.Sprintf("| %s | %s | %s | %s | %s | %s | %s |\n",
-			s, milliseconds(native), ratio(native, oneChanged), count, allChanged, ratio(r.raceCold()), app)
+		transfer := ratio(r.race(s.sources, func() { r.or(r.native) }, r.transfer(s.size), func() {}))
+		table += fmt.Sprintf("| %s | %s | %s | %s | %s | %s | %s | %s |\n",
+			s, milliseconds(native), ratio(native, oneChanged), count, allChanged, ratio(r.raceCold()), app, transfer)
 	}
 	fmt.Println(table)
 }

@@ -19,7 +19,7 @@ var (
 		"BENCH_CLUSTER, BENCH_THREADS and BENCH_READS (primary or replica); the default is twemproxy")
 	only     = flag.String("only", "", "run only the scenarios whose names match this regular expression")
 	rounds   = flag.Int("rounds", 5, "runs of each contender in each scenario")
-	duration = flag.Duration("duration", 800*time.Millisecond, "length of each run")
+	duration = flag.Duration("duration", 500*time.Millisecond, "length of each run")
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
