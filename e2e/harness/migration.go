@@ -25,8 +25,8 @@ func (c *Cluster) MoveSlot(t testing.TB, slot int, to *Node) {
 func (c *Cluster) BeginMigration(t testing.TB, slot int, to *Node) *Migration {
 	t.Helper()
 	m := &Migration{Slot: slot, From: c.Owner(t, slot), To: to, cluster: c}
-	On(t, m.To, "CLUSTER", "SETSLOT", slot, "IMPORTING", m.From.ID)
-	On(t, m.From, "CLUSTER", "SETSLOT", slot, "MIGRATING", m.To.ID)
+	whenTidy(t, m.To, "CLUSTER", "SETSLOT", slot, "IMPORTING", m.From.ID)
+	whenTidy(t, m.From, "CLUSTER", "SETSLOT", slot, "MIGRATING", m.To.ID)
 	return m
 }
 
@@ -71,14 +71,18 @@ func (c *Cluster) MoveSlotAtomically(t testing.TB, slot int, to *Node) {
 	if !c.Options.Engine.MovesAtomically() {
 		t.Fatalf("%s has no atomic migration", c.Options.Engine)
 	}
-	// The nodes refuse while they still tidy up after an earlier move.
-	Eventually(t, func() error {
-		if c.Options.Engine == Valkey91 {
-			return from.Client().Do(context.Background(), "CLUSTER", "MIGRATESLOTS", "SLOTSRANGE", slot, slot, "NODE", to.ID).Err()
-		}
-		return to.Client().Do(context.Background(), "CLUSTER", "MIGRATION", "IMPORT", slot, slot).Err()
-	})
+	if c.Options.Engine == Valkey91 {
+		whenTidy(t, from, "CLUSTER", "MIGRATESLOTS", "SLOTSRANGE", slot, slot, "NODE", to.ID)
+	} else {
+		whenTidy(t, to, "CLUSTER", "MIGRATION", "IMPORT", slot, slot)
+	}
 	c.awaitOwner(t, slot, to)
+}
+
+// whenTidy starts a move, which a node refuses while it still tidies up after an atomic one.
+func whenTidy(t testing.TB, n *Node, command ...any) {
+	t.Helper()
+	Eventually(t, func() error { return n.Client().Do(context.Background(), command...).Err() })
 }
 
 // awaitOwner waits until every node knows the slot's owner. A move that began
