@@ -44,6 +44,22 @@ func Choose(s Statement, split bool) Plan {
 // IsOwn reports whether the command is the proxy's, and unknown to the nodes.
 func (c *Command) IsOwn() bool { return strings.HasPrefix(c.Name, "bitspan.") }
 
+// StandIns returns the commands that the ACL must allow for this one to run. The
+// proxy's own are unknown to it, so each key needs the command that reveals the same.
+func (c *Command) StandIns(args, keys [][]byte) (commands [][][]byte) {
+	if !c.IsOwn() {
+		return [][][]byte{args}
+	}
+	reveals := "BITCOUNT"
+	if c.Name == "bitspan.scan" {
+		reveals = "BITPOS"
+	}
+	for _, key := range keys {
+		commands = append(commands, words(reveals, key, []byte("1")))
+	}
+	return commands
+}
+
 // Refusal is a plan that only gives an error: a line without its leading '-'.
 type Refusal string
 

@@ -241,3 +241,56 @@ func TestNoLoopIsRefusedByName(t *testing.T) {
 	}
 	c.Expect(harness.Int(-1), "CLIENT", "GETREDIR")
 }
+
+func TestAClientIsNotToldOfAKeyThatItMayNotRead(t *testing.T) {
+	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
+		s := harness.Shared(t, engine)
+		writer, c := s.Proxy.Dial(t), addUser(t, s.Proxy, "narrow", "~{a}mine +@all")
+		c.Must("HELLO", 3)
+		c.Must("CLIENT", "TRACKING", "ON")
+		for _, reads := range []string{
+			"GET a", "MGET a b", "SUNION a b", "BITSPAN.COUNT OR a {a}mine", "EVAL_RO return 1 a", "MULTI;GET a;EXEC", "MULTI;BITSPAN.SCAN a 0;EXEC",
+		} {
+			var replies harness.Reply
+			for line := range strings.SplitSeq(reads, ";") {
+				replies += c.Do(words(line))
+			}
+			if !strings.Contains(string(replies), "-NOPERM") {
+				t.Fatalf("%s gave %s", reads, replies)
+			}
+			// The keys share a node, so a message about the first would come first.
+			c.Must("GET", "{a}mine")
+			writer.Must("SET", "a", 1)
+			writer.Must("SET", "{a}mine", 1)
+			expect(t, c.Receive(), invalidation("{a}mine"))
+		}
+
+		// The client's own write invalidates a read that the ACL has yet to judge, before the next reply.
+		c.Pipeline(command{"GET", "{a}mine"}, command{"SET", "{a}mine", 2})
+		c.Expect(invalidation("{a}mine"), "PING")
+	})
+}
+
+func TestBroadcastNamesOnlyTheKeysThatTheUserMayRead(t *testing.T) {
+	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
+		s := harness.Shared(t, engine)
+		admin, c := s.Proxy.Dial(t), addUser(t, s.Proxy, "narrow", "~{a}mine* %R~{a}[b-d]?? %W~{a}written +@all (~{a}selected +get)")
+		c.Must("HELLO", 3)
+		if engine == harness.Valkey91 {
+			admin.Must("ACL", "SETUSER", "narrow", "db=0", "(~* +@all resetdbs)")
+		}
+		c.Must("CLIENT", "TRACKING", "ON", "BCAST")
+		for _, key := range words("{a} {a}mine/x/y {a}written {a}cé {a}e12 {a}c1 {a}c/1 {a}c123 {a}selected") {
+			admin.Must("SET", key, 1)
+			if admin.Must("ACL", "DRYRUN", "narrow", "GET", key) == harness.OK {
+				expect(t, c.Receive(), invalidation(key))
+			}
+		}
+
+		admin.Must("ACL", "SETUSER", "narrow", "resetkeys", "~{a}")
+		expect(t, c.Receive(), flushMessage)
+		admin.Must("SET", "{a}mine", 1)
+		admin.Must("SET", "{a}", 1)
+		expect(t, c.Receive(), invalidation("{a}"))
+	})
+}

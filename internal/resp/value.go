@@ -128,6 +128,16 @@ func (v Value) Elems() []Value {
 	return elems
 }
 
+// Field is the value that a map has under a name, or nil. RESP2 flattens a map into an array.
+func (v Value) Field(name string) Value {
+	for elems := v.Elems(); len(elems) >= 2; elems = elems[2:] {
+		if string(elems[0].Bytes()) == name {
+			return elems[1]
+		}
+	}
+	return nil
+}
+
 // Decode turns v into nil, an int64, an [Error], a string or a []any of those.
 func (v Value) Decode() any {
 	if v.IsNull() {

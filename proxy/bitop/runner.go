@@ -51,31 +51,12 @@ func Register(e *executor.Executor, config Config) {
 	e.StageBitop(r.prepare)
 }
 
-// permit has Redis's ACL judge one of the four commands. The proxy's own are
-// unknown to it, so they need the right to the command that reveals the same.
+// permit has Redis's ACL judge one of the four commands.
 func (r *runner) permit(ctx context.Context, call *client.Call) error {
-	caller := call.Client.Login
-	reveals := "BITCOUNT"
-	switch call.Command.Name {
-	case "bitop":
-		if call.Route.CrossSlot() {
-			return r.Cluster.Judge(ctx, caller, call.Args)
-		}
-		return r.Cluster.Permitted(ctx, caller.Identity, call.Args)
-	case "bitspan.scan":
-		reveals = "BITPOS"
+	if !call.Command.IsOwn() && call.Route.CrossSlot() {
+		return r.Cluster.Judge(ctx, call.Client.Login, call.Args)
 	}
-	questions := make([][][]byte, len(call.Route.Keys))
-	for i, key := range call.Route.Keys {
-		questions[i] = cluster.DryRun(caller.Identity, resp.Command(reveals, key, 1))
-	}
-	answers, err := r.Cluster.Any(ctx, cluster.Own(resp.RESP2), questions...)
-	for _, answer := range answers {
-		if refusal := cluster.DryRunVerdict(answer); refusal != nil {
-			return refusal
-		}
-	}
-	return err
+	return r.Cluster.Permitted(ctx, call.Client.Login.Identity, call.Command.StandIns(call.Args, call.Route.Keys)...)
 }
 
 // judge starts permit, so that it runs beside the survey, and returns the way

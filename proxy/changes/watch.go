@@ -116,16 +116,14 @@ func (w *Watch) Absent(key string) bool {
 	return watched && e.absent
 }
 
-// Forget stops watching the keys, and returns those that were watched.
-func (w *Watch) Forget(keys [][]byte) (watched []string) {
+// Forget stops watching a key, and reports whether it was watched.
+func (w *Watch) Forget(key []byte) bool {
 	w.hub.mu.Lock()
 	defer w.hub.mu.Unlock()
-	for _, key := range keys {
-		e := w.hub.entries[string(key)]
-		if _, ok := w.keys[e]; ok {
-			w.drop(e)
-			watched = append(watched, e.key)
-		}
+	e := w.hub.entries[string(key)]
+	_, watched := w.keys[e]
+	if watched {
+		w.drop(e)
 	}
 	return watched
 }

@@ -46,7 +46,7 @@ type Client struct {
 	// client only the commands that Redis does.
 	Subscriptions int
 	// Watch is the state of WATCH, or nil. The session gives EXEC to its handler while there is one, and releases it
-	// at DISCARD, at an EXEC that it aborts itself, at RESET and at the end.
+	// after that, at DISCARD, at RESET and at the end.
 	Watch    interface{ Release() }
 	Tracking Tracking
 	// WroteUnder is the map at the client's first write that no WAIT has seen on a replica, or nil if there is none.

@@ -23,8 +23,10 @@ type Tracking struct {
 // must copy any key that it keeps.
 type Tracker interface {
 	// Arm makes sure that the client is told of the next change of each key, and then calls done, from any goroutine.
-	// The session sends the read only after that. It arms the keys of pipelined reads side by side.
+	// The session calls it once the ACL has allowed the read, and sends the read only after done. It arms the keys of
+	// pipelined reads side by side.
 	Arm(keys [][]byte, done func(error))
 	// Writing tells of a write by the client itself. What it has the connection invalidate follows that write's reply.
-	Writing(keys [][]byte)
+	// unarmed says that the keys of some earlier reads have yet to be armed.
+	Writing(keys [][]byte, unarmed bool)
 }

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/bitspan/bitspan/internal/resp"
@@ -54,14 +55,23 @@ func Verdict(reply resp.Value) error {
 	return refusal
 }
 
-// Permitted has Redis decide whether a caller may run any command, without running it. A refusal is the NOPERM error
-// that the command itself would get.
-func (c *Cluster) Permitted(ctx context.Context, caller Identity, args [][]byte) error {
-	replies, err := c.Any(ctx, Own(resp.RESP2), DryRun(caller, args))
-	if err != nil {
-		return err
+// Permitted has Redis decide whether a caller may run some commands, without running them. A refusal is the NOPERM
+// error that the first forbidden one would get.
+func (c *Cluster) Permitted(ctx context.Context, caller Identity, commands ...[][]byte) error {
+	if len(commands) == 0 {
+		return nil
 	}
-	return DryRunVerdict(replies[0])
+	questions := make([][][]byte, len(commands))
+	for i, args := range commands {
+		questions[i] = DryRun(caller, args)
+	}
+	answers, err := c.Any(ctx, Own(resp.RESP2), questions...)
+	for _, answer := range answers {
+		if refusal := DryRunVerdict(answer); refusal != nil {
+			return refusal
+		}
+	}
+	return err
 }
 
 // DryRun is the question that Permitted asks, as the proxy's own user.
@@ -85,15 +95,24 @@ func DryRunVerdict(reply resp.Value) error {
 	}
 }
 
+// User is what ACL GETUSER says of a user, as of now. It is null if there is no such user.
+func (c *Cluster) User(ctx context.Context, name string) (resp.Value, error) {
+	replies, err := c.Any(ctx, Own(resp.RESP2), resp.Command("ACL", "GETUSER", name))
+	if err != nil {
+		return nil, err
+	}
+	return replies[0], replies[0].Err()
+}
+
 // Unrestricted reports whether a user may run every command on every key and channel, as of now.
 func (c *Cluster) Unrestricted(ctx context.Context, caller Identity) (bool, error) {
-	replies, err := c.Any(ctx, Own(resp.RESP2), resp.Command("ACL", "GETUSER", caller.Name()))
-	if err != nil {
-		return false, err
-	}
-	rights, fields := map[string]string{}, replies[0].Elems()
-	for i := 0; i+1 < len(fields); i += 2 {
-		rights[fields[i].Text()] = fields[i+1].Text()
-	}
-	return rights["commands"] == "+@all" && rights["keys"] == "~*" && rights["channels"] == "&*", nil
+	user, err := c.User(ctx, caller.Name())
+	return user.Field("commands").Text() == "+@all" && user.Field("keys").Text() == "~*" && user.Field("channels").Text() == "&*" &&
+		MayUseDatabase(user), err
+}
+
+// MayUseDatabase reports whether a user, or one of its selectors, has database 0. Only Valkey has rules for that.
+func MayUseDatabase(selector resp.Value) bool {
+	rule := selector.Field("databases")
+	return rule == nil || rule.Text() == "alldbs" || slices.Contains(strings.Split(strings.TrimPrefix(rule.Text(), "db="), ","), "0")
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/cluster"
 )
 
 // describe is a client's line in CLIENT LIST. The proxy has no figures for Redis's buffers; clients expect those
@@ -44,7 +43,7 @@ func describe(c *client.Client) string {
 		"qbuf=0 qbuf-free=0 argv-mem=0 multi-mem=0 obl=0 oll=0 omem=0 tot-mem=0 events=r "+
 		"cmd=%s user=%s redir=%d resp=%d lib-name=%s lib-ver=%s\n",
 		c.ID, c.Addr, c.LocalAddr, d.Name, age(c), idle, cmp.Or(flags, "N"), d.Channels, d.Patterns, d.ShardChannels, queued,
-		command, cmp.Or(d.User, "default"), redirect, d.Proto, d.LibName, d.LibVersion)
+		command, d.User, redirect, d.Proto, d.LibName, d.LibVersion)
 }
 
 func age(c *client.Client) int64 { return int64(time.Since(c.Created).Seconds()) }
@@ -171,14 +170,11 @@ func (all connections) killFilter(ctx context.Context, option string, value []by
 		}
 		return func(c *client.Client) bool { return age(c) >= number }, nil
 	case "user":
-		replies, err := all.cluster.Any(ctx, cluster.Own(resp.RESP2), resp.Command("ACL", "GETUSER", value))
-		if err != nil {
-			return nil, err
-		}
-		if replies[0].IsNull() {
+		user, err := all.cluster.User(ctx, text)
+		if user.IsNull() {
 			return nil, resp.Error(fmt.Sprintf("ERR No such user '%.128s'", value))
 		}
-		return func(c *client.Client) bool { return cmp.Or(c.Details().User, "default") == text }, replies[0].Err()
+		return func(c *client.Client) bool { return c.Details().User == text }, err
 	}
 	return nil, errSyntax
 }

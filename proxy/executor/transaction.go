@@ -45,7 +45,6 @@ func planTransaction(queued []*client.Call, w *watch) planner.Plan {
 }
 
 func (e *Executor) exec(ctx context.Context, call *client.Call) ([]byte, error) {
-	defer call.Client.Unwatch()
 	w := watchOf(call.Client)
 	plan := planTransaction(call.Queued, w)
 	planned, ok := plan.(*planner.Transaction)
@@ -121,22 +120,13 @@ func (t *transaction) judgedByNodes() bool {
 
 // permitAll asks the ACL about commands, without running them. The handlers of the proxy's own check for themselves.
 func (e *Executor) permitAll(ctx context.Context, call *client.Call, calls []*client.Call) error {
-	var questions [][][]byte
+	var commands [][][]byte
 	for _, queued := range calls {
 		if !queued.Command.IsOwn() {
-			questions = append(questions, cluster.DryRun(call.Client.Login.Identity, queued.Args))
+			commands = append(commands, queued.Args)
 		}
 	}
-	if len(questions) == 0 {
-		return nil
-	}
-	answers, err := e.cluster.Any(ctx, cluster.Own(resp.RESP2), questions...)
-	for _, answer := range answers {
-		if err := cluster.DryRunVerdict(answer); err != nil {
-			return err
-		}
-	}
-	return err
+	return e.cluster.Permitted(ctx, call.Client.Login.Identity, commands...)
 }
 
 // runBatches ends its turns before the stage's After, whose statements take their own.

@@ -81,5 +81,5 @@ func (s *server) aclLog(ctx context.Context, call *client.Call) ([]byte, error) 
 	for _, answer := range answers {
 		entries = append(entries, answer.Replies[0].Elems()...)
 	}
-	return newest(entries, call, func(entry resp.Value) int64 { return field(entry, "timestamp-last-updated").Int() }), nil
+	return newest(entries, call, func(entry resp.Value) int64 { return entry.Field("timestamp-last-updated").Int() }), nil
 }

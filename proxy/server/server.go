@@ -134,14 +134,3 @@ func appendAll(b []byte, elems []resp.Value) []byte {
 }
 
 func bulk(text string) resp.Value { return redcon.AppendBulkString(nil, text) }
-
-// field is a value of a map, or nil.
-func field(fields resp.Value, name string) resp.Value {
-	elems := fields.Elems()
-	for i := 0; i+1 < len(elems); i += 2 {
-		if elems[i].Text() == name {
-			return elems[i+1]
-		}
-	}
-	return nil
-}

@@ -94,8 +94,11 @@ func (s *Session) route(table *planner.Table, command *planner.Command, frame re
 	case s.tx != nil && !endsQueueing(command):
 		s.queueCall(table, command, frame)
 	case s.deaf && command.ReadOnly:
+	case s.tracks(command) && s.rightsAreOld():
+		s.checkRights()
+		return false
 	case route.Kind == planner.Forward:
-		s.forward(command, route, frame.Wire, rules)
+		s.forward(command, route, frame, rules)
 	case route.Kind == planner.Split:
 		s.splitUp(command, route, frame, rules)
 	case route.Kind == planner.Local:
@@ -107,16 +110,16 @@ func (s *Session) route(table *planner.Table, command *planner.Command, frame re
 }
 
 // forward is the fast path.
-func (s *Session) forward(command *planner.Command, route planner.Route, wire []byte, rules *policy.Policy) {
+func (s *Session) forward(command *planner.Command, route planner.Route, frame resp.Request, rules *policy.Policy) {
 	r := s.enqueue(command)
 	r.slot, r.write, r.opaque = route.Slot, command.Write, command.Script && command.Write
-	r.keep(wire)
+	r.keep(frame.Wire)
 	if len(route.Keys) > 1 || rules.UsesReplicas() {
 		r.hashKeys(route.Keys)
 		r.reading = s.readingFor(command, route.Keys, rules)
 	}
 	if s.client.Tracking.Mode != client.TrackingOff {
-		s.track(r, command, route.Keys)
+		s.track(r, command, frame.Args, route.Keys)
 	}
 }
 

@@ -27,10 +27,10 @@ func (p *probe) Receive(piece []byte, last bool, _ resp.Error) {
 
 func (p *probe) Lost(error) { p.done(nil) }
 
-// consult holds a request back until a node has judged a question about it, which changes nothing and which the garbage
+// consult calls open, on the loop, once a node has judged a question, which changes nothing and which the garbage
 // collector looks after. It asks the slot's owner over a shared link, and any node that answers if that one does not.
-func (s *Session) consult(r *request, login cluster.Login, slot int, question []byte, verdict func(resp.Value) error) {
-	host, open := s.host, r.gate()
+func (s *Session) consult(open func(error), login cluster.Login, slot int, question []byte, verdict func(resp.Value) error) {
+	host := s.host
 	askAny := func() {
 		host.helpers.Go(func() {
 			err := judgeAnywhere(host.ctx, host.Nodes, login, question, verdict)

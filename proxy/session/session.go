@@ -33,6 +33,8 @@ type Session struct {
 	pushes pushes
 	tx     *transaction
 	task   *task
+	// unjudged counts the tracked reads that wait for the ACL.
+	unjudged int
 
 	// gone tells handlers that the client is no longer waiting. It is made for the first one.
 	gone    context.Context

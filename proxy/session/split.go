@@ -52,10 +52,10 @@ func (s *Session) splitUp(command *planner.Command, route planner.Route, frame r
 
 	if command.Write {
 		// The ACL may allow some of the keys only, and Redis would then write none.
-		s.consult(first, s.client.Login, first.slot, bytes.Clone(frame.Wire), cluster.Verdict)
+		s.consult(first.gate(), s.client.Login, first.slot, bytes.Clone(frame.Wire), cluster.Verdict)
 	}
 	if s.client.Tracking.Mode != client.TrackingOff {
-		s.track(first, command, route.Keys)
+		s.track(first, command, frame.Args, route.Keys)
 	}
 }
 

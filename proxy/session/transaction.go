@@ -37,8 +37,8 @@ type transaction struct {
 	doomed bool
 }
 
-// rights is what a session knows of its user's ACL. It decides only when a refusal is reported: the nodes judge every
-// command again when it runs.
+// rights is what a session knows of its user's ACL. It decides only whether the ACL is asked beforehand: the nodes
+// judge every command again when it runs.
 type rights struct {
 	checked      time.Time
 	unrestricted bool
@@ -57,7 +57,7 @@ func (s *Session) multi() bool {
 	switch {
 	case s.tx != nil:
 		s.replyError(errors.New("MULTI calls can not be nested"))
-	case s.host.loop.Now.Sub(s.rights.checked) > rightsLife:
+	case s.rightsAreOld():
 		s.checkRights()
 		return false
 	case s.rights.noMulti != nil:
@@ -70,6 +70,8 @@ func (s *Session) multi() bool {
 	}
 	return true
 }
+
+func (s *Session) rightsAreOld() bool { return s.host.loop.Now.Sub(s.rights.checked) > rightsLife }
 
 func (s *Session) checkRights() {
 	nodes := s.host.Nodes
@@ -109,8 +111,13 @@ func (s *Session) queueCall(table *planner.Table, command *planner.Command, fram
 	r := s.enqueue(nil)
 	r.tx = s.tx
 	r.setReply(queuedReply)
-	question := resp.AppendCommand(nil, cluster.DryRun(s.client.Login.Identity, call.Args))
-	s.consult(r, cluster.Own(resp.RESP2), call.Route.Slot, question, cluster.DryRunVerdict)
+	s.dryRun(r.gate(), call.Route.Slot, call.Args)
+}
+
+// dryRun consults the ACL about one of the client's commands.
+func (s *Session) dryRun(open func(error), slot int, args [][]byte) {
+	question := resp.AppendCommand(nil, cluster.DryRun(s.client.Login.Identity, args))
+	s.consult(open, cluster.Own(resp.RESP2), slot, question, cluster.DryRunVerdict)
 }
 
 func (s *Session) endTransaction() *transaction {
@@ -152,8 +159,8 @@ func (s *Session) exec(table *planner.Table, command *planner.Command, frame res
 	call.Queued = tx.calls
 	run := s.handler(call)
 	s.await(&task{call: call, bytes: tx.bytes, run: func(ctx context.Context) ([]byte, error) {
+		defer s.client.Unwatch()
 		if tx.doomed { // final only now, when every QUEUED has been judged
-			s.client.Unwatch()
 			return nil, errExecAbort
 		}
 		return run(ctx)
@@ -187,7 +194,7 @@ func (s *Session) forwardTransaction(exec *planner.Command, tx *transaction, slo
 		r.write = r.write || call.Command.Write
 		r.opaque = r.opaque || call.Command.Write && call.Command.Script
 		r.hashKeys(call.Route.Keys)
-		s.track(r, call.Command, call.Route.Keys)
+		s.track(r, call.Command, call.Args, call.Route.Keys)
 	}
 	r.carry(append(wire, execWire...))
 	tx.calls = nil

@@ -14,30 +14,30 @@ type tracker struct {
 	client  *client.Client
 	clients *client.Registry
 
-	// prefixes is written only by the client's handlers.
-	prefixes []string
+	// broadcast is nil outside BCAST mode. Only the client's handlers use it.
+	broadcast *broadcast
 }
 
 // Writing invalidates at once what the client itself writes. The node's word comes on another link, and a client that
 // reads its cache next would get the old value.
-func (t *tracker) Writing(keys [][]byte) {
+func (t *tracker) Writing(keys [][]byte, unarmed bool) {
 	// On another connection, nothing would hold the message back until the write is done.
 	if t.client.Details().Redirect != 0 {
 		return
 	}
-	if watched := t.Forget(keys); len(watched) > 0 {
-		t.Changed(watched)
+	var stale []string
+	for _, key := range keys {
+		if t.Forget(key) || unarmed {
+			stale = append(stale, string(key))
+		}
 	}
+	t.Changed(stale)
 }
 
 func (t *tracker) Changed(keys []string) {
-	t.send(func(b []byte, _ resp.Proto) []byte {
-		b = redcon.AppendArray(b, len(keys))
-		for _, key := range keys {
-			b = redcon.AppendBulkString(b, key)
-		}
-		return b
-	})
+	if len(keys) > 0 {
+		t.send(func(b []byte, _ resp.Proto) []byte { return append(b, frame(len(keys), keys...)...) })
+	}
 }
 
 func (t *tracker) Lost() {

@@ -27,6 +27,7 @@ const (
 )
 
 type tracking struct {
+	cluster *cluster.Cluster
 	hub     *changes.Hub
 	clients *client.Registry
 	// cleaned has the clients whose OnReset turns tracking off, so that turning it on and off adds up to nothing.
@@ -35,7 +36,7 @@ type tracking struct {
 
 // Handlers gives the package's handlers, by command.
 func Handlers(c *cluster.Cluster, hub *changes.Hub, clients *client.Registry) map[string]client.Handler {
-	t := &tracking{hub: hub, clients: clients}
+	t := &tracking{cluster: c, hub: hub, clients: clients}
 	return fanout.Guard(c, map[string]client.Handler{
 		"client|tracking": t.set, "client|trackinginfo": t.info, "client|getredir": getRedirect,
 	})
@@ -122,12 +123,12 @@ func (o options) check(mode client.TrackingMode, prefixes []string) error {
 	return nil
 }
 
-func (t *tracking) set(_ context.Context, call *client.Call) ([]byte, error) {
+func (t *tracking) set(ctx context.Context, call *client.Call) ([]byte, error) {
 	o, err := t.parse(call.Args[3:])
 	switch {
 	case err != nil:
 	case planner.Is(call.Args[2], "on"):
-		err = t.turnOn(call.Client, o)
+		err = t.turnOn(ctx, call.Client, o)
 	case planner.Is(call.Args[2], "off"):
 		t.turnOff(call.Client)
 	default:
@@ -136,24 +137,20 @@ func (t *tracking) set(_ context.Context, call *client.Call) ([]byte, error) {
 	return redcon.AppendOK(nil), err
 }
 
-func (t *tracking) turnOn(c *client.Client, o options) error {
+func (t *tracking) turnOn(ctx context.Context, c *client.Client, o options) error {
 	own, on := c.Tracking.Tracker.(*tracker)
 	if !on {
 		own = &tracker{client: c, clients: t.clients}
 		own.Watch = t.hub.Watch(own)
 	}
-	if err := o.check(c.Tracking.Mode, own.prefixes); err != nil {
+	if err := o.check(c.Tracking.Mode, own.broadcast.followed()); err != nil {
 		return err
 	}
 	if o.broadcast {
-		if len(o.prefixes) == 0 && !slices.Contains(own.prefixes, "") {
-			o.prefixes = []string{""}
-		}
-		if err := t.hub.Follow(own, o.prefixes); err != nil {
+		if err := t.follow(ctx, own, o.prefixes); err != nil {
 			return err
 		}
 	}
-	own.prefixes = append(own.prefixes, o.prefixes...)
 	c.Tracking = client.Tracking{Mode: o.mode(), Tracker: own}
 	c.Update(func(d *client.Details) { d.Tracking, d.Redirect = o.mode(), o.redirect })
 	if _, known := t.cleaned.LoadOrStore(c, nil); !known {
@@ -165,10 +162,32 @@ func (t *tracking) turnOn(c *client.Client, o options) error {
 	return nil
 }
 
+// follow starts BCAST mode, or adds prefixes to it.
+func (t *tracking) follow(ctx context.Context, own *tracker, prefixes []string) (err error) {
+	b := own.broadcast
+	if b == nil {
+		if b, err = newBroadcast(ctx, t.cluster, own); err != nil {
+			return err
+		}
+	}
+	if len(prefixes) == 0 && !slices.Contains(b.prefixes, "") {
+		prefixes = []string{""}
+	}
+	if err = t.hub.Follow(b, prefixes); err == nil {
+		own.broadcast, b.prefixes = b, append(b.prefixes, prefixes...)
+	} else if own.broadcast == nil {
+		b.stop()
+	}
+	return err
+}
+
 func (t *tracking) turnOff(c *client.Client) {
 	if own, on := c.Tracking.Tracker.(*tracker); on {
 		own.Close()
-		t.hub.Unfollow(own, own.prefixes)
+		if b := own.broadcast; b != nil {
+			b.stop()
+			t.hub.Unfollow(b, b.prefixes)
+		}
 	}
 	c.Tracking = client.Tracking{}
 	c.Update(func(d *client.Details) { d.Tracking, d.Redirect = client.TrackingOff, 0 })
@@ -193,7 +212,7 @@ func (t *tracking) info(_ context.Context, call *client.Call) ([]byte, error) {
 	}[c.Tracking.Mode])
 	var prefixes []string
 	if own, on := c.Tracking.Tracker.(*tracker); on {
-		prefixes = slices.Sorted(slices.Values(own.prefixes))
+		prefixes = slices.Sorted(slices.Values(own.broadcast.followed()))
 	}
 	redirect := redirectOf(c)
 	if redirect > 0 && t.clients.Get(redirect) == nil {
