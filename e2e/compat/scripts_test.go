@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha1"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/bitspan/bitspan/e2e/harness"
@@ -25,7 +26,7 @@ func TestScriptsAndFunctionsAgreeWithRedis(t *testing.T) {
 	same("FUNCTION", "LOAD", library)
 
 	// An EVAL on one shard makes its script known on all, from the very next command.
-	pipeline := []command{{"EVAL", evaluated, 1, "a"}, {"EVALSHA", sha(evaluated), 1, "b"}, {"EVALSHA_RO", sha(evaluated), 1, "c"},
+	pipeline := []command{{"EVAL", evaluated, 1, "a"}, {"EVALSHA", sha(evaluated), 1, "b"}, {"EVALSHA_RO", strings.ToUpper(sha(evaluated)), 1, "c"},
 		{"EVAL", queued, 1, "a"}, {"MULTI"}, {"EVALSHA", sha(queued), 1, "b"}, {"EXEC"}}
 	expect(t, harness.Array(p.proxy.Pipeline(pipeline...)...), harness.Array(p.oracle.Pipeline(pipeline...)...))
 
@@ -40,6 +41,24 @@ func TestScriptsAndFunctionsAgreeWithRedis(t *testing.T) {
 	everywhere()
 	p.same("FUNCTION LIST\nFUNCTION STATS\nSCRIPT KILL\nFUNCTION KILL\nSCRIPT FLUSH now\nSCRIPT FLUSH\nFUNCTION DELETE lib\nFUNCTION DELETE lib")
 	everywhere()
+}
+
+func TestARefusedEvalLoadsNoScript(t *testing.T) {
+	s := harness.Shared(t, harness.Redis88)
+	admin, c := s.Proxy.Dial(t), addUser(t, s.Proxy, "narrow", "~* +evalsha +script|exists")
+	const script = "return 'never allowed'"
+	expectError(t, c.Do("EVAL", script, 0), "NOPERM")
+	c.Expect(harness.Array(harness.Int(0)), "SCRIPT", "EXISTS", sha(script))
+
+	expectError(t, c.Do("EVAL", script, 0), "NOPERM")
+	harness.Until(t, "the script is unknown", func() bool {
+		reply := c.Do("EVALSHA", sha(script), 0)
+		expectError(t, reply, "NO")
+		return reply.HasError("NOSCRIPT")
+	})
+
+	admin.Must("EVAL", script, 1, "a")
+	c.Expect(harness.Array(harness.Int(1)), "SCRIPT", "EXISTS", sha(script))
 }
 
 func TestScriptKillFindsTheBusyShard(t *testing.T) {

@@ -38,9 +38,15 @@ func (k *Keeper) load(ctx context.Context, call *client.Call) ([]byte, error) {
 func (k *Keeper) exists(ctx context.Context, call *client.Call) ([]byte, error) {
 	request, shas := fanout.For(call), call.Args[2:]
 	request.Commands = nil
+	for _, sha := range shas {
+		k.doubtful(sha)
+	}
+	if err := k.vet(ctx); err != nil {
+		return nil, err
+	}
 	loaded := map[string]bool{}
 	for _, sha := range shas {
-		if body := k.doubtful(sha); body != nil && !loaded[string(sha)] {
+		if body, vetted := k.doubtful(sha); vetted && !loaded[string(sha)] {
 			loaded[string(sha)] = true
 			request.Commands = append(request.Commands, resp.Command("SCRIPT", "LOAD", body))
 		}

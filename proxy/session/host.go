@@ -43,7 +43,7 @@ type Config struct {
 	// Run runs every command that a session does not.
 	Run client.Handler
 	// Substitute is told of each command that runs a script. It gives another to run in its place, or nil.
-	Substitute func(*planner.Command, [][]byte) [][]byte
+	Substitute func(cluster.Identity, *planner.Command, [][]byte) [][]byte
 }
 
 // Host is one event loop, with its sessions and its shared links. Its exported methods are for other goroutines.

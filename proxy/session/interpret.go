@@ -60,7 +60,7 @@ func (s *Session) turnAway(command *planner.Command) bool {
 
 func (s *Session) route(table *planner.Table, command *planner.Command, frame resp.Request) bool {
 	if command.Script {
-		if args := s.host.Substitute(command, frame.Args); args != nil {
+		if args := s.host.Substitute(s.client.Login.Identity, command, frame.Args); args != nil {
 			if other, refusal := table.Lookup(args); refusal == "" {
 				command, frame = other, resp.Request{Args: args, Wire: resp.AppendCommand(nil, args)}
 			}
