@@ -61,14 +61,21 @@ func TestARefusedEvalLoadsNoScript(t *testing.T) {
 	c.Expect(harness.Array(harness.Int(1)), "SCRIPT", "EXISTS", sha(script))
 }
 
-func TestScriptKillFindsTheBusyShard(t *testing.T) {
+func TestABusyShardStopsNoOtherAndScriptKillFindsIt(t *testing.T) {
 	s := harness.Shared(t, harness.Redis88)
 	c, runner := s.Proxy.Dial(t), s.Proxy.Dial(t)
 	c.Must("CONFIG", "SET", "busy-reply-threshold", 10)
 	defer c.Must("CONFIG", "SET", "busy-reply-threshold", 5000)
-	runner.Send("EVAL", "local from = redis.call('TIME')[1] repeat until redis.call('TIME')[1] - from > 60", 1, "a")
-	harness.Until(t, "the script is killed", func() bool { return c.Do("SCRIPT", "KILL") == harness.OK })
-	expectError(t, runner.Receive(), "Script killed")
+	// One of them is the node that the proxy asks first about the ACL.
+	for _, busy := range s.Cluster.Primaries(t) {
+		key, other := s.Cluster.KeyOn(t, busy, "k"), s.Cluster.KeyOn(t, s.Cluster.OtherPrimary(t, busy), "k")
+		runner.Send("EVAL", "local from = redis.call('TIME')[1] repeat until redis.call('TIME')[1] - from > 60", 1, key)
+		harness.Until(t, "the shard is busy", func() bool { return c.Do("GET", key).HasError("BUSY") })
+		c.Must("RPUSH", other, "x")
+		c.Expect(bulks(other, "x"), "BLPOP", other, 0)
+		c.Expect(harness.OK, "SCRIPT", "KILL")
+		expectError(t, runner.Receive(), "Script killed")
+	}
 }
 
 func TestScriptsAndFunctionsHoldOnLaterNodes(t *testing.T) {

@@ -72,6 +72,14 @@ func (v Value) Err() error {
 	return Error(v.Bytes())
 }
 
+// Code is the first word of an error, and empty for any other value.
+func (v Value) Code() string {
+	if v.Err() == nil {
+		return ""
+	}
+	return Error(v.Bytes()).Code()
+}
+
 // Bytes is the text of a string, a number or an error.
 func (v Value) Bytes() []byte {
 	const formatPrefix = len("txt:")

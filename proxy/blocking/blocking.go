@@ -190,6 +190,4 @@ func (a attempt) once(slot int, args [][]byte, separable bool) (reply resp.Value
 	return unwrap(reply), err
 }
 
-func wrongType(reply resp.Value) bool {
-	return reply.Err() != nil && resp.Error(reply.Bytes()).Code() == "WRONGTYPE"
-}
+func wrongType(reply resp.Value) bool { return reply.Code() == "WRONGTYPE" }

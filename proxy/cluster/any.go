@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
@@ -11,7 +12,7 @@ import (
 // hedgeAfter is how long Any waits for one node before it asks another as well.
 const hedgeAfter = 50 * time.Millisecond
 
-// Any gives some primary's replies to commands that change nothing. A dead or frozen node hardly delays it.
+// Any gives some primary's replies to commands that change nothing. A dead, frozen or busy node hardly delays it.
 func (c *Cluster) Any(ctx context.Context, login Login, commands ...[][]byte) ([]resp.Value, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -24,10 +25,9 @@ func (c *Cluster) Any(ctx context.Context, login Login, commands ...[][]byte) ([
 	answers, asked := make(chan answer), map[string]bool{}
 	ask := func(shard int, addr string) {
 		result := answer{shard: shard, addr: addr}
-		conn, err := c.Borrow(ctx, addr, login)
-		if result.err = err; err == nil {
-			result.replies, result.err = conn.Do(commands...)
-			conn.Release()
+		result.replies, result.err = c.Ask(ctx, addr, login, commands...)
+		if slices.ContainsFunc(result.replies, func(reply resp.Value) bool { return reply.Code() == "BUSY" }) {
+			result.err = &LinkError{Addr: addr, Err: errors.New("it is busy with a script")}
 		}
 		select {
 		case answers <- result:

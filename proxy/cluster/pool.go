@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/bitspan/bitspan/internal/resp"
 )
 
 const (
@@ -39,6 +41,16 @@ func (c *Cluster) Borrow(ctx context.Context, addr string, login Login) (*Conn, 
 	}
 	conn.unbind = context.AfterFunc(ctx, conn.Close)
 	return conn, nil
+}
+
+// Ask is [Conn.Do] on a borrowed link.
+func (c *Cluster) Ask(ctx context.Context, addr string, login Login, commands ...[][]byte) ([]resp.Value, error) {
+	conn, err := c.Borrow(ctx, addr, login)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Release()
+	return conn.Do(commands...)
 }
 
 // Release gives a link back for others to use, and does nothing to a closed one. Every reply must have been read, and

@@ -34,15 +34,20 @@ var (
 // Do runs a request, following redirects and waiting out a failover. The reply is never a bounce.
 func (c *Cluster) Do(ctx context.Context, request Request) (reply resp.Value, err error) {
 	err = c.onSlot(ctx, request.Slot, request.Script, func(target Target) error {
-		conn, err := c.Borrow(ctx, target.Addr, request.Login)
-		if err != nil {
-			return err
-		}
-		defer conn.Release()
-		reply, err = conn.Try(request, target.Asking)
+		reply, err = c.Try(ctx, target, request)
 		return err
 	})
 	return reply, err
+}
+
+// Try is [Conn.Try] on a borrowed link.
+func (c *Cluster) Try(ctx context.Context, target Target, request Request) (resp.Value, error) {
+	conn, err := c.Borrow(ctx, target.Addr, request.Login)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Release()
+	return conn.Try(request, target.Asking)
 }
 
 // Try runs a request once, on this link. Its error is of the kind that OnSlot expects.

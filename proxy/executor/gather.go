@@ -42,12 +42,7 @@ func (e *Executor) gather(ctx context.Context, call *client.Call, plan planner.G
 	}
 	var reply resp.Value
 	err = e.cluster.OnSlot(ctx, plan.Slot, func(target cluster.Target) error {
-		conn, err := e.cluster.Borrow(ctx, target.Addr, request.Login)
-		if err != nil {
-			return err
-		}
-		reply, err = conn.Try(request, target.Asking)
-		conn.Release()
+		reply, err = e.cluster.Try(ctx, target, request)
 		// Both nodes of a half-migrated slot say this about a command with a key that neither has.
 		if bounce, _ := errors.AsType[resp.Error](err); bounce.Code() == "TRYAGAIN" {
 			if reply, err = e.detour(ctx, call, plan.Detour()); errors.Is(err, errTripped) {

@@ -216,17 +216,12 @@ func round(ctx context.Context, c *cluster.Cluster, request Request, primaries b
 }
 
 func ask(ctx context.Context, c *cluster.Cluster, addr string, request Request, primary bool) ([]resp.Value, error) {
-	conn, err := c.Borrow(ctx, addr, request.Login)
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Release()
 	commands := request.Commands
 	if primary {
 		// A command without keys is never redirected, so nothing else would tell of a failover.
 		commands = append(slices.Clip(commands), resp.Command("ROLE"))
 	}
-	replies, err := conn.Do(commands...)
+	replies, err := c.Ask(ctx, addr, request.Login, commands...)
 	if err != nil {
 		return nil, err
 	}

@@ -118,12 +118,7 @@ func (k *keyspace) step(ctx context.Context, at cursor, options [][]byte, grow f
 
 // migrationTarget is the address of the node to which a slot is migrating, or "" if it is not.
 func (k *keyspace) migrationTarget(ctx context.Context, owner string, slot int) (string, error) {
-	conn, err := k.cluster.Borrow(ctx, owner, cluster.Own(resp.RESP2))
-	if err != nil {
-		return "", err
-	}
-	defer conn.Release()
-	replies, err := conn.Do(resp.Command("CLUSTER", "NODES"))
+	replies, err := k.cluster.Ask(ctx, owner, cluster.Own(resp.RESP2), resp.Command("CLUSTER", "NODES"))
 	if err != nil {
 		return "", err
 	}

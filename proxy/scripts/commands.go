@@ -104,7 +104,7 @@ func (k *Keeper) fromBusyNode(ctx context.Context, call *client.Call, busy func(
 }
 
 func (k *Keeper) kill(ctx context.Context, call *client.Call) ([]byte, error) {
-	return k.fromBusyNode(ctx, call, func(reply resp.Value) bool { return resp.Error(reply.Bytes()).Code() != "NOTBUSY" })
+	return k.fromBusyNode(ctx, call, func(reply resp.Value) bool { return reply.Code() != "NOTBUSY" })
 }
 
 func (k *Keeper) functionStats(ctx context.Context, call *client.Call) ([]byte, error) {

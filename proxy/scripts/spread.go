@@ -105,7 +105,7 @@ func (k *Keeper) catchUp(ctx context.Context, addr string, before progress) prog
 	k.mu.Unlock()
 	if replies, err = k.on(ctx, addr, loads...); err != nil || slices.ContainsFunc(replies, func(reply resp.Value) bool {
 		// ERR is for a script that does not compile; anything else, such as LOADING or BUSY, passes.
-		return reply.Err() != nil && resp.Error(reply.Bytes()).Code() != "ERR"
+		return reply.Err() != nil && reply.Code() != "ERR"
 	}) {
 		return before
 	}
@@ -146,10 +146,5 @@ func (k *Keeper) spreadFunctions(ctx context.Context, before map[string]bool) ma
 }
 
 func (k *Keeper) on(ctx context.Context, addr string, commands ...[][]byte) ([]resp.Value, error) {
-	conn, err := k.cluster.Borrow(ctx, addr, cluster.Own(resp.RESP2))
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Release()
-	return conn.Do(commands...)
+	return k.cluster.Ask(ctx, addr, cluster.Own(resp.RESP2), commands...)
 }
