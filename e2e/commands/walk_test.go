@@ -8,6 +8,7 @@ import (
 	"github.com/bitspan/bitspan/e2e/harness"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
@@ -91,4 +92,30 @@ func unhandled(reply harness.Reply) bool {
 		}
 	}
 	return false
+}
+
+func TestHalfWayThroughAnUpgradeEveryShardHasEveryBitop(t *testing.T) {
+	t.Parallel()
+	cluster := harness.StartCluster(t, harness.Options{Engine: harness.Redis88, Shards: 1})
+	old := harness.StartCluster(t, harness.Options{Engine: harness.Redis72, Shards: 1}).Nodes[0]
+	harness.On(t, old, "CLUSTER", "RESET")
+	cluster.Nodes = append(cluster.Nodes, old)
+	if err := cluster.Introduce(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	cluster.Settle(t)
+	cluster.MoveSlot(t, slotmap.Slot("old"), old)
+	cluster.Settle(t)
+
+	c, oracle := harness.StartProxy(t, cluster).Dial(t), harness.Dial(t, harness.SharedOracle(t).Addr())
+	for _, tag := range []string{"{old}", "{new}"} {
+		c.Same(oracle, "MSET", tag+"a", "first", tag+"b", "the second")
+		for _, op := range strings.Fields("DIFF DIFF1 ANDOR ONE") {
+			c.Same(oracle, "BITOP", op, tag+"d", tag+"a", tag+"b")
+			c.Same(oracle, "GET", tag+"d")
+		}
+		if reply := c.Do("DIGEST", tag+"a"); !reply.HasError("ERR unknown command") {
+			t.Errorf("a command that only some nodes have gave %v", reply)
+		}
+	}
 }

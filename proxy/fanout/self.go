@@ -14,6 +14,15 @@ func InfoField(info, name string) string {
 	return value
 }
 
+// Version reads a version such as 7.2.4, for slices.Compare.
+func Version(text string) (numbers []int) {
+	for part := range strings.SplitSeq(text, ".") {
+		n, _ := strconv.Atoi(part)
+		numbers = append(numbers, n)
+	}
+	return numbers
+}
+
 // Self is what a node says of itself in CLUSTER NODES. Only the node itself knows of its open migrations.
 type Self struct {
 	// State changes with the node's role, epoch, slots and open migrations.

@@ -4,8 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
-	"strconv"
-	"strings"
+	"slices"
 
 	"github.com/bitspan/bitspan/proxy/fanout"
 	"github.com/bitspan/bitspan/slotmap"
@@ -65,15 +64,13 @@ type node struct {
 }
 
 func readNode(info, nodes string) *node {
-	majorText, rest, _ := strings.Cut(fanout.InfoField(info, "redis_version"), ".")
-	minorText, _, _ := strings.Cut(rest, ".")
-	major, _ := strconv.Atoi(majorText)
-	minor, _ := strconv.Atoi(minorText)
-	valkey := fanout.InfoField(info, "valkey_version")
+	atLeast := func(field string, version ...int) bool {
+		return slices.Compare(fanout.Version(fanout.InfoField(info, field)), version) >= 0
+	}
 	return &node{
 		Self:   fanout.ReadSelf(nodes),
 		run:    fanout.InfoField(info, "run_id"),
-		bySlot: major > 7 || major == 7 && minor >= 4 || valkey != "" && !strings.HasPrefix(valkey, "7."),
+		bySlot: atLeast("redis_version", 7, 4) || atLeast("valkey_version", 8),
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,6 +12,8 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/proxy/fanout"
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 // Catalog is what the nodes say of themselves: their commands, and their greeting. Any goroutine may use it.
@@ -21,9 +24,12 @@ type Catalog struct {
 	once   sync.Once
 }
 
+var hello = resp.Command("HELLO")
+
 type entry struct {
-	table *planner.Table
-	hello map[resp.Proto]resp.Value
+	version []int
+	table   *planner.Table
+	hello   map[resp.Proto]resp.Value
 }
 
 // NewCatalog makes an empty catalog.
@@ -39,14 +45,18 @@ func (c *Catalog) Table() *planner.Table {
 	return nil
 }
 
-// Load asks a node. Call it again now and then, since nodes are upgraded and modules loaded.
+// Load asks the oldest node, since during an upgrade the cluster can do only what that one can. Call it again now and
+// then, since nodes are upgraded and modules loaded.
 func (c *Catalog) Load(ctx context.Context) error {
-	hello := resp.Command("HELLO")
-	old, err := c.nodes.Any(ctx, cluster.Own(resp.RESP2), hello, resp.Command("COMMAND"))
+	oldest, err := c.oldestNode(ctx)
+	if last := c.entry.Load(); oldest.addr == "" || err != nil && last != nil && slices.Compare(last.version, oldest.version) < 0 {
+		return err // the node that is silent may be the one that has yet to be upgraded
+	}
+	old, err := c.nodes.Ask(ctx, oldest.addr, cluster.Own(resp.RESP2), hello, resp.Command("COMMAND"))
 	if err != nil {
 		return err
 	}
-	current, err := c.nodes.Any(ctx, cluster.Own(resp.RESP3), hello)
+	current, err := c.nodes.Ask(ctx, oldest.addr, cluster.Own(resp.RESP3), hello)
 	if err != nil {
 		return err
 	}
@@ -58,9 +68,64 @@ func (c *Catalog) Load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c.entry.Store(&entry{table, map[resp.Proto]resp.Value{resp.RESP2: old[0], resp.RESP3: current[0]}})
+	c.entry.Store(&entry{oldest.version, table, map[resp.Proto]resp.Value{resp.RESP2: old[0], resp.RESP3: current[0]}})
 	c.once.Do(func() { close(c.loaded) })
 	return nil
+}
+
+// engine is what a node runs. Lesser versions are older.
+type engine struct {
+	addr    string
+	version []int
+	err     error
+}
+
+// oldestNode asks replicas too, since any may be promoted. Its error is about the nodes that have not answered.
+func (c *Catalog) oldestNode(ctx context.Context) (oldest engine, err error) {
+	var engines []engine
+	for _, shard := range c.nodes.Map().All() {
+		for _, node := range append([]slotmap.Node{shard.Primary}, shard.Replicas...) {
+			if !node.Failing {
+				engines = append(engines, engine{addr: node.Addr})
+			}
+		}
+	}
+	if len(engines) == 0 {
+		return oldest, errors.New("every node is flagged as failing")
+	}
+	var asking sync.WaitGroup
+	for i := range engines {
+		asking.Go(func() { engines[i].version, engines[i].err = c.versionOf(ctx, engines[i].addr) })
+	}
+	asking.Wait()
+	for _, e := range engines {
+		if e.err != nil {
+			err = e.err
+		} else if oldest.addr == "" || slices.Compare(e.version, oldest.version) < 0 {
+			oldest = e
+		}
+	}
+	return oldest, err
+}
+
+// versionOf keeps no link, or each proxy would hold another to every node.
+func (c *Catalog) versionOf(ctx context.Context, addr string) ([]int, error) {
+	conn, err := c.nodes.Open(ctx, addr, cluster.Own(resp.RESP2))
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, conn.Close)()
+	// A node that is busy with a script answers HELLO, but would not list its commands.
+	replies, err := conn.Do(hello, resp.Command("COMMAND", "COUNT"))
+	if err != nil {
+		return nil, err
+	}
+	version := fanout.Version(replies[0].Field("version").Text())
+	if replies[0].Field("server").Text() == "valkey" {
+		version = append([]int{7, 3}, version...) // it parted from Redis after 7.2
+	}
+	return version, errors.Join(replies[0].Err(), replies[1].Err())
 }
 
 func (c *Catalog) await(ctx context.Context) error {
