@@ -177,6 +177,3 @@ func (c *Command) hasOneKey() bool {
 
 // IsContainer reports whether the command only groups subcommands, as CLIENT does.
 func (c *Command) IsContainer() bool { return c.subcommands != nil && c.Arity == -2 }
-
-// Usual returns the kind that the command has when its keys share a slot.
-func (c *Command) Usual() Kind { return c.kind }

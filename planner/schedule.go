@@ -88,7 +88,7 @@ func (s *scheduler) add(i int, statement Statement) {
 	s.Plans, s.Pieces = append(s.Plans, plan), append(s.Pieces, pieces)
 
 	switch plan := plan.(type) {
-	case Refusal, Answer:
+	case Refusal:
 		s.stage.Before = append(s.stage.Before, i)
 	case Send, Scatter, Sets, Streams:
 		_, steps := plan.(Sets)

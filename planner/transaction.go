@@ -88,20 +88,16 @@ func (s Streams) Describe() Step {
 	return Step{Text: "Merge streams", Slot: NoSlot, Inputs: plans(s.Pieces())}
 }
 
-// Answer is a statement whose reply is known: a status, or else a string.
-type Answer struct {
-	Status string
-	Bulk   []byte
-}
-
-// Describe implements Plan.
-func (a Answer) Describe() Step {
-	return Step{Text: "Answer " + Show(append([]byte(a.Status), a.Bulk...)), Slot: NoSlot}
-}
-
 // PlanTransaction returns a *Transaction or a Refusal. watched has the slots of
 // the watched keys, and split says whether the policy lets it write to several.
 func PlanTransaction(statements []Statement, watched map[int]bool, split bool) Plan {
+	statements = slices.Clone(statements)
+	for i, s := range statements {
+		if s.Command.Write && s.storesNothing() {
+			read := *s.Command
+			read.Write, statements[i].Command = false, &read
+		}
+	}
 	written, anywhere := writtenSlots(statements)
 	if !split {
 		if anywhere != nil {
@@ -129,12 +125,24 @@ func PlanTransaction(statements []Statement, watched map[int]bool, split bool) P
 	return &s.Transaction
 }
 
+// storesNothing reports whether s is a SORT or a GEORADIUS without STORE, which
+// COMMAND flags as a write all the same.
+func (s Statement) storesNothing() bool {
+	return (s.Command.syntax == syntaxSort || s.Command.syntax == syntaxGeoradius) && len(s.Route.Keys) == 1
+}
+
+// WritesKeys reports whether the statement may change a key.
+func (s Statement) WritesKeys() bool {
+	c := s.Command
+	return c.Write && (c.Class == ClassKeyspace || c.Class != ClassPubSub && len(s.Route.Keys) > 0 && !s.storesNothing())
+}
+
 // writtenSlots also returns a command that writes to every shard, if there is one.
 func writtenSlots(statements []Statement) (slots map[int]bool, anywhere *Command) {
 	slots = map[int]bool{}
 	for _, s := range statements {
 		switch c := s.Command; {
-		case !c.Write || c.Class == ClassPubSub:
+		case !s.WritesKeys():
 		case c.Class == ClassKeyspace:
 			anywhere = c
 		case s.Route.Slot != NoSlot:
@@ -160,8 +168,8 @@ func (s Statement) writtenKeys() (keys [][]byte) {
 // chooseQueued is Choose for a statement in a transaction, where nothing blocks.
 func chooseQueued(s Statement, written map[int]bool) Plan {
 	switch c := s.Command; {
-	case s.Route.Kind == Local:
-		return chooseLocal(s)
+	case s.Route.Kind == Local && c.Class == ClassPubSub:
+		return Refusal("ERR bitspan does not run " + c.Title() + " inside a transaction")
 	case c.Blocking && c.Class != ClassKeyspace && !s.Route.CrossSlot():
 		return Send{s}
 	case c.Name == "xread":
@@ -169,33 +177,13 @@ func chooseQueued(s Statement, written map[int]bool) Plan {
 	case c.Blocking && c.Class == ClassWait && c.syntax != syntaxStreams:
 		return planFirstOf(s)
 	case c.Blocking && c.Class == ClassAllOrNothing:
-		if timeout, err := strconv.ParseFloat(string(s.Args[len(s.Args)-1]), 64); err != nil {
-			return Refusal("ERR timeout is not a float or out of range")
-		} else if timeout < 0 {
-			return Refusal("ERR timeout is negative")
+		if _, refusal := Seconds(s.Args[len(s.Args)-1]); refusal != "" {
+			return refusal
 		}
 	case s.Route.CrossSlot() && c.Class == ClassGather && c.Name != "bitop" && !c.IsOwn():
 		return planAlgebra(s, written)
 	}
 	return Choose(s, true)
-}
-
-func chooseLocal(s Statement) Plan {
-	switch name := s.Command.Name; {
-	case name == "ping" && len(s.Args) == 1:
-		return Answer{Status: "PONG"}
-	case name == "ping" && len(s.Args) > 2:
-		return Refusal(s.Command.arityError)
-	case name == "ping", name == "echo":
-		return Answer{Bulk: s.Args[1]}
-	case name == "unwatch", name == "select" && string(s.Args[1]) == "0":
-		return Answer{Status: "OK"}
-	case name == "select":
-		return Refusal("ERR DB index is out of range: a cluster has only database 0")
-	case s.Command.Class == ClassPubSub, s.Command.Class == ClassTransaction:
-		return Refusal("ERR bitspan does not run " + s.Command.Title() + " inside a transaction")
-	}
-	return Delegate{s}
 }
 
 // Describe implements Plan.

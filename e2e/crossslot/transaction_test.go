@@ -19,7 +19,7 @@ func TestWritesToSeveralSlotsAreRefusedBeforeAnyWrite(t *testing.T) {
 	c.Must("RPUSH", "l", "x")
 	for _, text := range []string{
 		"MULTI; SET a 1; SET b 2; EXEC", "MULTI; MSET a 1 b 2; EXEC", "MULTI; SET a 1; FLUSHALL; EXEC", "MULTI; SET a 1; DBSIZE; INCR a; EXEC",
-		"WATCH b; MULTI; SET a 1; EXEC", "MULTI; RENAME l m; EXEC",
+		"WATCH b; MULTI; SET a 1; EXEC", "MULTI; RENAME l m; EXEC", "MULTI; SORT l ALPHA STORE {l}sorted; SET a 1; EXEC",
 		"RENAME l m", "LMOVE l m LEFT LEFT", "BLMOVE l m LEFT LEFT 0", "SMOVE a b x", "MSETNX a 1 b 2", "MSETEX 2 a 1 b 2 EX 9",
 	} {
 		expectError(t, c, text, "CROSSSLOT", "crossSlot.transactions: Split")
@@ -39,6 +39,8 @@ func TestTransactionErrorsAreRediss(t *testing.T) {
 			"WATCH a b; SET b 1; MULTI; EXEC", "WATCH a b; SET b 1; MULTI; UNWATCH; GET a; EXEC", "WATCH a; SET a 1; RESET; HELLO 4; MULTI; PING; EXEC",
 			"WATCH a; SET a 1; MULTI; CLIENT SETNAME late; EXEC; CLIENT GETNAME", "MULTI; CLIENT SETNAME x; SELECT 0; PING a b; CLIENT GETNAME; INCR a; EXEC",
 			"MULTI; SCRIPT LOAD return(7); EVALSHA 0000000000000000000000000000000000000000 1 a; GET b; EXEC",
+			"MULTI; SELECT x; ECHO hello; UNWATCH; GET a; EXEC", "WATCH a; MULTI; UNWATCH; PING; SET a 3; EXEC",
+			"RPUSH list 2 1; GEOADD places 1 1 here; WATCH a; MULTI; SORT list; SET a 4; GEORADIUS places 1 1 5 km; GEORADIUSBYMEMBER places here 5 km; EXEC",
 			"MULTI; BLPOP nothing 0; XREAD BLOCK 0 STREAMS s t 0 0; GET b; EXEC",
 		} {
 			same(t, c, oracle, text)

@@ -3,31 +3,20 @@ package blocking
 import (
 	"context"
 	"errors"
-	"math"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
-// longest is the most milliseconds that a timer can hold, with room to spare. It is over a century.
-const longest = math.MaxInt64 / 2 / int64(time.Millisecond)
-
-// seconds reads a timeout as Redis does.
 func seconds(arg []byte) (time.Duration, error) {
-	value, err := strconv.ParseFloat(string(arg), 64)
-	switch milliseconds := math.Ceil(value * 1000); {
-	case err != nil || math.IsNaN(value):
-		return 0, resp.Error("ERR timeout is not a float or out of range")
-	case milliseconds > math.MaxInt64:
-		return 0, resp.Error("ERR timeout is out of range")
-	case milliseconds < 0:
-		return 0, resp.Error("ERR timeout is negative")
-	default:
-		return time.Duration(min(milliseconds, float64(longest))) * time.Millisecond, nil
+	timeout, refusal := planner.Seconds(arg)
+	if refusal != "" {
+		return 0, resp.Error(refusal)
 	}
+	return timeout, nil
 }
 
 func planPop(a attempt) (wait, error) {

@@ -54,7 +54,7 @@ func planStreams(a attempt) (wait, error) {
 			w.poll = claimPoll
 		case planner.Is(args[i], "block"):
 			milliseconds, _ := resp.ParseInt(args[i+1]) // the first try refuses a bad one
-			w.blocks, w.timeout = true, time.Duration(min(milliseconds, longest))*time.Millisecond
+			w.blocks, w.timeout = true, planner.Milliseconds(milliseconds)
 		}
 	}
 

@@ -1,10 +1,6 @@
 package client
 
-import (
-	"strings"
-
-	"github.com/bitspan/bitspan/planner"
-)
+import "github.com/bitspan/bitspan/planner"
 
 // BarsReplicas says why only a primary may serve this command of the client, whatever the policy. It is empty if a
 // replica may. kind is that of the command's route.
@@ -14,7 +10,7 @@ func (c *Client) BarsReplicas(command *planner.Command, kind planner.Kind) strin
 		return "the command may write"
 	case command.PrimaryOnly:
 		return "the command depends on the primary's own state"
-	case kind == planner.Planned && !strings.HasPrefix(command.Name, "bitspan."):
+	case kind == planner.Planned && !command.IsOwn():
 		return "plans and blocking commands read from primaries"
 	case c.Watch != nil:
 		return "WATCH would not notice that a stale value was read"

@@ -6,8 +6,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/tidwall/redcon"
-
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/policy"
@@ -64,9 +62,9 @@ func (e *Executor) Handle(name string, handler client.Handler) { e.handlers[name
 // StageBitop names what prepares the BITOPs of a transaction.
 func (e *Executor) StageBitop(stage Stager) { e.stageBitop = stage }
 
-// Run runs any command. It is a [client.Handler].
+// Run runs any command that a session does not forward, split or refuse. It is a [client.Handler].
 func (e *Executor) Run(ctx context.Context, call *client.Call) ([]byte, error) {
-	if handler := e.handlers[call.Command.Name]; handler != nil && call.Route.Kind != planner.Refused {
+	if handler := e.handlers[call.Command.Name]; handler != nil {
 		return handler(ctx, call)
 	}
 	return e.run(ctx, call, choose(call))
@@ -91,30 +89,19 @@ func (e *Executor) run(ctx context.Context, call *client.Call, plan planner.Plan
 	switch plan := plan.(type) {
 	case planner.Refusal:
 		return nil, resp.Error(plan)
-	case planner.Answer:
-		if plan.Status != "" {
-			return redcon.AppendString(nil, plan.Status), nil
-		}
-		return redcon.AppendBulk(nil, plan.Bulk), nil
 	case planner.Delegate:
 		if handler := e.handlers[call.Command.Name]; handler != nil {
 			return handler(ctx, call)
 		}
 		return nil, unsupported(call)
-	case planner.Send:
-		if !call.Command.Unchecked {
-			return e.cluster.Do(ctx, e.request(call, call.Client.Login, plan.Pieces()[0], call.Command.Write))
-		}
 	}
 
 	if err := e.judge(ctx, call); err != nil {
 		return nil, err
 	}
 	switch plan := plan.(type) {
-	case planner.Send:
+	case planner.Send: // of an Unchecked command, since a session forwards the others
 		return e.write(ctx, e.request(call, own(call), plan.Pieces()[0], true))
-	case planner.Scatter:
-		return e.scatter(ctx, call, plan)
 	case planner.Sets:
 		return e.sets(ctx, call, plan)
 	case planner.Gather:

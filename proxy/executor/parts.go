@@ -12,23 +12,6 @@ import (
 	"github.com/bitspan/bitspan/proxy/cluster"
 )
 
-func (e *Executor) scatter(ctx context.Context, call *client.Call, plan planner.Scatter) ([]byte, error) {
-	var requests []cluster.Request
-	for _, piece := range plan.Pieces() {
-		requests = append(requests, e.request(call, call.Client.Login, piece, call.Command.Write))
-	}
-	var done progress
-	replies := make([][]resp.Value, len(requests))
-	for i, result := range e.cluster.DoAll(ctx, requests) {
-		replies[i] = []resp.Value{result.Reply}
-		done.note(slotName(requests[i].Slot), call.Command.Write, result)
-	}
-	if err := done.err(call.Command.Title()); err != nil {
-		return nil, err
-	}
-	return mergeParts(plan.Parts, replies), nil
-}
-
 func mergeParts(parts planner.Parts, replies [][]resp.Value) []byte {
 	if failure := firstError(replies); failure != nil {
 		return failure

@@ -33,15 +33,13 @@ type transaction struct {
 var errTripped = errors.New("a watched key has changed or moved")
 
 func planTransaction(queued []*client.Call, w *watch) planner.Plan {
-	statements, split, writes := make([]planner.Statement, len(queued)), true, false
+	statements, split := make([]planner.Statement, len(queued)), true
 	for i, call := range queued {
-		statements[i] = statement(call)
-		if call.Command.Write && (len(call.Route.Keys) > 0 && call.Command.Class != planner.ClassPubSub || call.Command.Class == planner.ClassKeyspace) {
-			split, writes = split && splits(call), true
+		if statements[i] = statement(call); statements[i].WritesKeys() {
+			split = split && splits(call)
 		}
 	}
-	// Without writes there is nothing for a policy to refuse.
-	return planner.PlanTransaction(statements, w.slotSet(), split || !writes)
+	return planner.PlanTransaction(statements, w.slotSet(), split)
 }
 
 func (e *Executor) exec(ctx context.Context, call *client.Call) ([]byte, error) {
@@ -167,9 +165,6 @@ func (t *transaction) stage(ctx context.Context, statements []int) (Bitops, erro
 	calls := make([]*client.Call, len(statements))
 	for n, i := range statements {
 		calls[n] = t.call.Queued[i]
-	}
-	if t.stageBitop == nil {
-		return nil, unsupported(calls[0])
 	}
 	bitops, err := t.stageBitop(ctx, calls)
 	if err != nil {

@@ -41,7 +41,9 @@ func watchOf(c *client.Client) *watch {
 }
 
 func unwatch(_ context.Context, call *client.Call) ([]byte, error) {
-	call.Client.Unwatch()
+	if !call.InTransaction { // EXEC still needs the watch, and ends it
+		call.Client.Unwatch()
+	}
 	return redcon.AppendOK(nil), nil
 }
 

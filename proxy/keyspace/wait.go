@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/cluster"
 	"github.com/bitspan/bitspan/proxy/scratch"
@@ -36,12 +37,12 @@ func (k *keyspace) wait(ctx context.Context, call *client.Call) ([]byte, error) 
 		}
 		return replies[0], nil
 	}
-	timeout := time.Duration(min(milliseconds, math.MaxInt64/2/int64(time.Millisecond))) * time.Millisecond
+	timeout := planner.Milliseconds(milliseconds)
 	switch {
 	case call.InTransaction:
 		timeout = time.Millisecond
 	case timeout == 0:
-		timeout = math.MaxInt64 / 2
+		timeout = planner.Forever
 	}
 	deadline := time.Now().Add(timeout)
 	waiting, end := call.Block()

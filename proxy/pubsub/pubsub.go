@@ -5,7 +5,6 @@ package pubsub
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -19,8 +18,6 @@ import (
 	"github.com/bitspan/bitspan/proxy/fanout"
 	"github.com/bitspan/bitspan/proxy/memory"
 )
-
-var errInTransaction = errors.New("bitspan does not subscribe or unsubscribe inside a transaction")
 
 type pubsub struct {
 	cluster *cluster.Cluster
@@ -38,15 +35,9 @@ func Handlers(c *cluster.Cluster, budget *memory.Budget) map[string]client.Handl
 	}
 	for _, k := range []kind{channel, pattern, sharded} {
 		handlers[string(k)+"subscribe"] = func(ctx context.Context, call *client.Call) ([]byte, error) {
-			if call.InTransaction {
-				return nil, errInTransaction
-			}
 			return nil, p.subscriberOf(ctx, call.Client).subscribe(ctx, topics(k, call))
 		}
 		handlers[string(k)+"unsubscribe"] = func(ctx context.Context, call *client.Call) ([]byte, error) {
-			if call.InTransaction {
-				return nil, errInTransaction
-			}
 			p.subscriberOf(ctx, call.Client).unsubscribe(k, topics(k, call))
 			return nil, nil
 		}
