@@ -71,6 +71,23 @@ func TestConnectionCommandsAnswerAsRedisDoes(t *testing.T) {
 	})
 }
 
+func TestAClientsLabelsAreBounded(t *testing.T) {
+	c, long := harness.Shared(t, harness.Redis88).Proxy.Dial(t), strings.Repeat("x", 4097)
+	for _, line := range []string{"CLIENT SETNAME", "HELLO 2 SETNAME", "CLIENT SETINFO lib-name"} {
+		expectError(t, c.Do(words(line), long), "at most 4096 bytes")
+	}
+}
+
+func TestHelloGivesNoNodesZone(t *testing.T) {
+	cluster := harness.SharedCluster(t, harness.Valkey91)
+	cluster.Each(t, "CONFIG", "SET", "availability-zone", "west")
+	defer cluster.Each(t, "CONFIG", "SET", "availability-zone", "")
+	c := harness.StartProxy(t, cluster).Dial(t)
+	if replies := c.Must("HELLO", 2) + c.Must("HELLO", 3) + c.Must("INFO"); strings.Contains(string(replies), "availability_zone") {
+		t.Errorf("got %s", string(replies))
+	}
+}
+
 func TestClientListAndKillAreAboutTheProxysClients(t *testing.T) {
 	s := harness.Shared(t, harness.Redis88)
 	admin, waiter, listener := s.Proxy.Dial(t), s.Proxy.Dial(t), s.Proxy.Dial(t)

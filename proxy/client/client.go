@@ -3,6 +3,8 @@ package client
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,8 +15,12 @@ import (
 	"github.com/bitspan/bitspan/slotmap"
 )
 
-// ErrNoAuth is the reply to a client that has to log in first.
-const ErrNoAuth = resp.Error("NOAUTH Authentication required.")
+// Redis's replies to a client that has to log in first, and to bad arguments.
+const (
+	ErrNoAuth     = resp.Error("NOAUTH Authentication required.")
+	ErrSyntax     = resp.Error("ERR syntax error")
+	ErrNotInteger = resp.Error("ERR value is not an integer or out of range")
+)
 
 // Conn is a client's connection. Any goroutine may use it, also after it has closed, and no call blocks.
 type Conn interface {
@@ -95,15 +101,22 @@ func (c *Client) Update(change func(*Details)) {
 	change(&c.details)
 }
 
-// CheckName is Redis's rule for a client's name.
-func CheckName(name []byte) error {
-	for _, c := range name {
-		if c < '!' || c > '~' {
-			return resp.Error("ERR Client names cannot contain spaces, newlines or special characters.")
-		}
+// maxLabel bounds what a client can make the proxy keep about it.
+const maxLabel = 4096
+
+// CheckLabel applies Redis's rule to a client's name, library or version. what says which, for the error.
+func CheckLabel(what string, label []byte) error {
+	switch {
+	case slices.ContainsFunc(label, func(c byte) bool { return c < '!' || c > '~' }):
+		return resp.Error("ERR " + what + " cannot contain spaces, newlines or special characters.")
+	case len(label) > maxLabel:
+		return fmt.Errorf("%s can have at most %d bytes", what, maxLabel)
 	}
 	return nil
 }
+
+// CheckName is CheckLabel for a name.
+func CheckName(name []byte) error { return CheckLabel("Client names", name) }
 
 // OnReset has cleanUp called once, at RESET or when the client has gone, and never beside one of its handlers. Only a
 // handler may call OnReset. cleanUp runs on a goroutine, and may wait.

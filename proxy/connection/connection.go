@@ -14,8 +14,6 @@ import (
 	"github.com/bitspan/bitspan/proxy/fanout"
 )
 
-const errSyntax = resp.Error("ERR syntax error")
-
 type connections struct {
 	cluster *cluster.Cluster
 	clients *client.Registry
@@ -41,22 +39,9 @@ func getName(_ context.Context, call *client.Call) ([]byte, error) {
 	return call.Client.Login.Proto.AppendNull(nil), nil
 }
 
-// maxLabel bounds what a client can make the proxy keep about it.
-const maxLabel = 4096
-
-func checkLength(label []byte) error {
-	if len(label) > maxLabel {
-		return fmt.Errorf("a client's name, library or version can have at most %d bytes", maxLabel)
-	}
-	return nil
-}
-
 func setName(_ context.Context, call *client.Call) ([]byte, error) {
 	name := call.Args[2]
 	if err := client.CheckName(name); err != nil {
-		return nil, err
-	}
-	if err := checkLength(name); err != nil {
 		return nil, err
 	}
 	call.Client.Update(func(d *client.Details) { d.Name = string(name) })
@@ -69,10 +54,7 @@ func setInfo(_ context.Context, call *client.Call) ([]byte, error) {
 	if !isName && !planner.Is(attribute, "lib-ver") {
 		return nil, resp.Error(fmt.Sprintf("ERR Unrecognized option '%.128s'", attribute))
 	}
-	if client.CheckName(value) != nil {
-		return nil, resp.Error("ERR " + string(attribute) + " cannot contain spaces, newlines or special characters.")
-	}
-	if err := checkLength(value); err != nil {
+	if err := client.CheckLabel(string(attribute), value); err != nil {
 		return nil, err
 	}
 	call.Client.Update(func(d *client.Details) {
@@ -98,7 +80,7 @@ func (all connections) unblock(_ context.Context, call *client.Call) ([]byte, er
 	}
 	id, ok := resp.ParseInt(call.Args[2])
 	if !ok {
-		return nil, resp.Error("ERR value is not an integer or out of range")
+		return nil, client.ErrNotInteger
 	}
 	if target := all.clients.Get(id); target != nil && target.Unblock(cause) {
 		return redcon.AppendInt(nil, 1), nil

@@ -92,7 +92,7 @@ func (all connections) list(_ context.Context, call *client.Call) ([]byte, error
 			}
 		}
 	default:
-		return nil, errSyntax
+		return nil, client.ErrSyntax
 	}
 	var text strings.Builder
 	for _, c := range listed {
@@ -115,7 +115,7 @@ func (all connections) kill(ctx context.Context, call *client.Call) ([]byte, err
 	for pair := range slices.Chunk(options, 2) {
 		switch {
 		case len(pair) < 2:
-			return nil, errSyntax
+			return nil, client.ErrSyntax
 		case !planner.Is(pair[0], "skipme"):
 			passes, err := all.killFilter(ctx, strings.ToLower(string(pair[0])), pair[1])
 			if err != nil {
@@ -125,7 +125,7 @@ func (all connections) kill(ctx context.Context, call *client.Call) ([]byte, err
 		case planner.Is(pair[1], "yes"), planner.Is(pair[1], "no"):
 			skipMe = planner.Is(pair[1], "yes")
 		default:
-			return nil, errSyntax
+			return nil, client.ErrSyntax
 		}
 	}
 
@@ -176,5 +176,5 @@ func (all connections) killFilter(ctx context.Context, option string, value []by
 		}
 		return func(c *client.Client) bool { return c.Details().User == text }, err
 	}
-	return nil, errSyntax
+	return nil, client.ErrSyntax
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/tidwall/redcon"
 
@@ -53,7 +54,7 @@ func (d Desk) logIn(ctx context.Context, c *client.Client, credentials [][]byte)
 
 func (d Desk) auth(ctx context.Context, call *client.Call) ([]byte, error) {
 	if len(call.Args) > 3 {
-		return nil, errors.New("syntax error")
+		return nil, client.ErrSyntax
 	}
 	return redcon.AppendOK(nil), d.logIn(ctx, call.Client, call.Args[1:])
 }
@@ -118,6 +119,9 @@ func (d Desk) hello(ctx context.Context, call *client.Call) ([]byte, error) {
 
 	// A client that saw a cluster would go round the proxy.
 	fields := d.Catalog.entry.Load().hello[g.proto].Elems()
+	if i := slices.IndexFunc(fields, func(field resp.Value) bool { return field.Text() == "availability_zone" }); i >= 0 {
+		fields = slices.Delete(fields, i, i+2) // Valkey's, and true of one node only
+	}
 	reply := g.proto.AppendMap(nil, len(fields)/2)
 	for i := 0; i+1 < len(fields); i += 2 {
 		reply = append(reply, fields[i]...)

@@ -73,7 +73,7 @@ func (s *server) configGet(ctx context.Context, call *client.Call) ([]byte, erro
 // configSet lets a fixed setting be set to the value that it shows, since some tools set back all that they read.
 func (s *server) configSet(ctx context.Context, call *client.Call) ([]byte, error) {
 	if len(call.Args)%2 != 0 {
-		return nil, resp.Error("ERR syntax error")
+		return nil, client.ErrSyntax
 	}
 	var changes [][]byte
 	for pair := range slices.Chunk(call.Args[2:], 2) {

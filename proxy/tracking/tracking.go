@@ -18,10 +18,8 @@ import (
 	"github.com/bitspan/bitspan/proxy/fanout"
 )
 
+// These bound what one client can make the proxy keep for BCAST.
 const (
-	errSyntax = resp.Error("ERR syntax error")
-
-	// These bound what one client can make the proxy keep for BCAST.
 	maxPrefixes     = 1024
 	maxPrefixLength = 1024
 )
@@ -80,13 +78,13 @@ func (t *tracking) parse(args [][]byte) (o options, err error) {
 			}
 			var ok bool
 			if o.redirect, ok = resp.ParseInt(args[i]); !ok {
-				return o, resp.Error("ERR value is not an integer or out of range")
+				return o, client.ErrNotInteger
 			}
 			if t.clients.Get(o.redirect) == nil {
 				return o, resp.Error("ERR The client ID you want redirect to does not exist")
 			}
 		default:
-			return o, errSyntax
+			return o, client.ErrSyntax
 		}
 	}
 	return o, nil
@@ -132,7 +130,7 @@ func (t *tracking) set(ctx context.Context, call *client.Call) ([]byte, error) {
 	case planner.Is(call.Args[2], "off"):
 		t.turnOff(call.Client)
 	default:
-		err = errSyntax
+		err = client.ErrSyntax
 	}
 	return redcon.AppendOK(nil), err
 }
