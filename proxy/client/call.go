@@ -45,3 +45,12 @@ func (c *Call) Settings() policy.Settings {
 	}
 	return settings
 }
+
+// Close disconnects a client. The call's own gets its reply first.
+func (c *Call) Close(target *Client) {
+	if target == c.Client {
+		target.Quit = true
+	} else {
+		target.Kill()
+	}
+}

@@ -131,11 +131,7 @@ func (all connections) kill(ctx context.Context, call *client.Call) ([]byte, err
 
 	doomed := all.matching(append(filters, func(c *client.Client) bool { return c != call.Client || !skipMe })...)
 	for _, c := range doomed {
-		if c == call.Client {
-			c.Quit = true
-		} else {
-			c.Kill()
-		}
+		call.Close(c)
 	}
 	switch {
 	case !byAddress:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/tidwall/redcon"
 
@@ -42,20 +43,38 @@ func (s *server) deleteUsers(ctx context.Context, call *client.Call) ([]byte, er
 	if _, err := fanout.Agreed(answers, err); err != nil {
 		return nil, err
 	}
-	for _, c := range s.clients.All() {
-		switch {
-		case !named(users, c.Details().User):
-		case c == call.Client:
-			c.Quit = true
-		default:
-			c.Kill()
-		}
-	}
+	s.closeUsers(call, func(user string) bool { return named(users, user) })
 	var deleted int64
 	for _, answer := range answers {
 		deleted = max(deleted, answer.Replies[0].Int())
 	}
 	return redcon.AppendInt(nil, deleted), nil
+}
+
+func (s *server) loadUsers(ctx context.Context, call *client.Call) ([]byte, error) {
+	reply, err := s.changeACL(ctx, call)
+	if err != nil {
+		return nil, err
+	}
+	users, err := s.askAny(ctx, resp.RESP2, resp.Command("ACL", "USERS"))
+	if err != nil {
+		return nil, fmt.Errorf("the nodes have loaded their ACL files, which must keep the proxy's own user: %v", err)
+	}
+	left := map[string]bool{}
+	for _, user := range users.Elems() {
+		left[user.Text()] = true
+	}
+	s.closeUsers(call, func(user string) bool { return !left[user] })
+	return reply, nil
+}
+
+// closeUsers closes the clients of users that are gone, as Redis does.
+func (s *server) closeUsers(call *client.Call, gone func(user string) bool) {
+	for _, c := range s.clients.All() {
+		if gone(c.Details().User) {
+			call.Close(c)
+		}
+	}
 }
 
 func named(users [][]byte, name string) bool {
@@ -81,5 +100,8 @@ func (s *server) aclLog(ctx context.Context, call *client.Call) ([]byte, error) 
 	for _, answer := range answers {
 		entries = append(entries, answer.Replies[0].Elems()...)
 	}
-	return newest(entries, call, func(entry resp.Value) int64 { return entry.Field("timestamp-last-updated").Int() }), nil
+	return newest(entries, call, func(entry resp.Value) float64 {
+		age, _ := strconv.ParseFloat(entry.Field("age-seconds").Text(), 64) // Redis 7.0 gives no timestamp
+		return -age
+	}), nil
 }

@@ -37,7 +37,7 @@ func Handlers(c *cluster.Cluster, clients *client.Registry, maxClients int) map[
 		"memory|stats": s.memoryStats, "memory|purge": s.onNodes,
 		"slowlog|get": s.slowLog, "slowlog|len": s.slowLogLength, "slowlog|reset": s.onNodes,
 		"config|get": s.configGet, "config|set": s.configSet, "config|resetstat": s.onNodes, "config|rewrite": s.onNodes,
-		"acl|setuser": s.setUser, "acl|deluser": s.deleteUsers, "acl|load": s.changeACL, "acl|save": s.changeACL, "acl|log": s.aclLog,
+		"acl|setuser": s.setUser, "acl|deluser": s.deleteUsers, "acl|load": s.loadUsers, "acl|save": s.changeACL, "acl|log": s.aclLog,
 		"command": s.commands, "command|count": s.commandCount, "command|list": s.commandList,
 		"command|info": s.commands, "command|docs": s.commandDocs,
 		"command|getkeys": s.commandKeys, "command|getkeysandflags": s.commandKeys,
@@ -108,7 +108,7 @@ func (s *server) slowLog(ctx context.Context, call *client.Call) ([]byte, error)
 }
 
 // newest is the reply that has as many of a log's entries as the call's last argument asks for.
-func newest(entries []resp.Value, call *client.Call, when func(resp.Value) int64) []byte {
+func newest[T cmp.Ordered](entries []resp.Value, call *client.Call, when func(resp.Value) T) []byte {
 	count := int64(10)
 	if len(call.Args) > 2 {
 		count, _ = resp.ParseInt(call.Args[2]) // the nodes have accepted it
