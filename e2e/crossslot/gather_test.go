@@ -138,6 +138,20 @@ func TestAFailedImportLeavesTheDestinationAlone(t *testing.T) {
 	expectKeys(t, cluster, "a", "b", "d")
 }
 
+func TestACopyThatTheNodesWouldHangUpOnIsRefused(t *testing.T) {
+	cluster := harness.SharedCluster(t, harness.Redis88)
+	cluster.Each(t, "CONFIG", "SET", "proto-max-bulk-len", "1mb", "rdbcompression", "no")
+	defer cluster.Each(t, "CONFIG", "SET", "proto-max-bulk-len", "512mb", "rdbcompression", "yes")
+	c := splitProxy(t, cluster).Dial(t)
+	for _, letter := range []string{"x", "y"} {
+		c.Must("SADD", "a", strings.Repeat(letter, 600<<10))
+	}
+	for _, text := range []string{"COPY a d", "ZUNION 2 d a", "RENAME a d"} {
+		expectError(t, c, text, "ERR", "proto-max-bulk-len", "allow 1 MiB", "{tag}")
+	}
+	expectKeys(t, cluster, "a")
+}
+
 func TestACommandMayGatherUpToTheStatedLimit(t *testing.T) {
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
 		c := harness.Shared(t, engine).Proxy.Dial(t)

@@ -25,9 +25,6 @@ var (
 	gatherToRead  = []byte("#!lua flags=allow-oom\nredis.set_repl(redis.REPL_NONE)\n" + gatherBody)
 )
 
-// maxImport bounds the bytes that one command copies into a slot. A node closes a link that sends much more.
-const maxImport = 512 << 20
-
 func (e *Executor) gather(ctx context.Context, call *client.Call, plan planner.Gather) ([]byte, error) {
 	if call.Command.Write {
 		done, err := e.turns.Take(ctx, string(plan.Written))
@@ -60,7 +57,7 @@ func (e *Executor) gatherRequest(ctx context.Context, call *client.Call, plan pl
 	if err != nil {
 		return cluster.Request{}, err
 	}
-	script, err := gatherScript(call, plan, dumps)
+	script, err := e.gatherScript(call, plan, dumps)
 	return e.request(call, own(call), planner.Piece{Slot: plan.Slot, Commands: [][][]byte{script}}, call.Command.Write && !plan.IsDetour), err
 }
 
@@ -91,7 +88,7 @@ func (e *Executor) detour(ctx context.Context, call *client.Call, plan planner.G
 	store := resp.Command("RESTORE", plan.Written, value.args(), "ABSTTL", "REPLACE")
 	if len(value.payload) == 0 {
 		store = resp.Command("DEL", plan.Written)
-	} else if err := checkImport(call.Command.Title(), len(value.payload)); err != nil {
+	} else if err := checkImport(e.cluster, call.Command.Title(), len(value.payload)); err != nil {
 		return nil, err
 	}
 	stored, err := w.asGuard(own(call)).exec(e.cluster, cluster.Request{Multi: [][][]byte{store}})
@@ -102,7 +99,7 @@ func (e *Executor) detour(ctx context.Context, call *client.Call, plan planner.G
 }
 
 // gatherScript returns the EVAL that runs a Gather, given the replies to its pieces.
-func gatherScript(call *client.Call, plan planner.Gather, dumps [][]resp.Value) ([][]byte, error) {
+func (e *Executor) gatherScript(call *client.Call, plan planner.Gather, dumps [][]resp.Value) ([][]byte, error) {
 	if failure := firstError(dumps); failure != nil {
 		return nil, failure.Err()
 	}
@@ -118,7 +115,7 @@ func gatherScript(call *client.Call, plan planner.Gather, dumps [][]resp.Value) 
 		}
 		names, values, size = append(names, name), append(values, value.args()...), size+len(value.payload)
 	}
-	if err := checkImport(call.Command.Title(), size); err != nil {
+	if err := checkImport(e.cluster, call.Command.Title(), size); err != nil {
 		return nil, err
 	}
 	body := gatherToRead
@@ -129,12 +126,14 @@ func gatherScript(call *client.Call, plan planner.Gather, dumps [][]resp.Value) 
 		int(call.Client.Login.Proto), len(names), export, values, args), nil
 }
 
-func checkImport(command string, size int) error {
-	if size <= maxImport {
+// checkImport bounds the bytes that one command copies into a slot. A node closes a link that sends it too much.
+func checkImport(c *cluster.Cluster, command string, size int) error {
+	limit := min(c.Limits().Bulk, c.Limits().Request/2)
+	if int64(size) <= limit {
 		return nil
 	}
-	return fmt.Errorf("%s would copy %s between slots, and the limit is %s; give its keys one {tag}",
-		command, planner.Size(int64(size)), planner.Size(maxImport))
+	return fmt.Errorf("%s would copy %s between slots, and the nodes' proto-max-bulk-len and client-query-buffer-limit allow %s; "+
+		"give its keys one {tag}", command, planner.Size(int64(size)), planner.Size(limit))
 }
 
 // dump is a key's value on its way to another slot.

@@ -266,7 +266,7 @@ func (t *transaction) prepare(batch *planner.Batch) (*pending, error) {
 		if item.Piece != planner.Final {
 			commands = t.plan.Pieces[i][item.Piece].Commands
 		} else if gather, ok := t.plan.Plans[i].(planner.Gather); ok {
-			script, err := gatherScript(t.call.Queued[i], gather, t.pieces[i])
+			script, err := t.gatherScript(t.call.Queued[i], gather, t.pieces[i])
 			if err != nil {
 				return nil, err
 			}

@@ -126,7 +126,7 @@ type delivery struct {
 }
 
 func (t *transfer) deliver(ctx context.Context, move planner.Move, value dump) (delivery, error) {
-	if err := checkImport(move.Verb, len(value.payload)); err != nil {
+	if err := checkImport(t.cluster, move.Verb, len(value.payload)); err != nil {
 		return delivery{}, err
 	}
 	copied := []byte(scratch.Key(slotmap.Slot(t.receipt)))
