@@ -164,6 +164,19 @@ func streamOptions(args [][]byte) (first int, blocks bool) {
 	return len(args), blocks
 }
 
+// KeyRange returns the first and the last key of one of the proxy's own commands,
+// as COMMAND words them. Both are 0 if it has none.
+func (c *Command) KeyRange() (first, last int) {
+	if len(c.keySpecs) == 0 {
+		return 0, 0
+	}
+	spec := c.keySpecs[0]
+	if spec.last < 0 {
+		return spec.start, spec.last
+	}
+	return spec.start, spec.start + spec.last
+}
+
 // Key is one key of a command.
 type Key struct {
 	// Position is its index in the arguments.

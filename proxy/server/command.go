@@ -13,12 +13,10 @@ import (
 	"github.com/bitspan/bitspan/proxy/client"
 )
 
-// ownCommand describes a command that only the proxy has. Its arity is in the command table.
+// ownCommand describes a command that only the proxy has. Its arity and keys are in the command table.
 type ownCommand struct {
 	name, summary, group string
-	// firstKey and lastKey are as in COMMAND.
-	firstKey, lastKey int
-	arguments         []argument
+	arguments            []argument
 }
 
 // argument is as in COMMAND DOCS, from which redis-cli makes its hints.
@@ -32,21 +30,21 @@ var (
 	optional, multiple = []string{"optional"}, []string{"multiple"}
 
 	ownCommands = []ownCommand{
-		{"bitspan.count", "Counts the set bits of a bitwise operation on keys in any slots, and stores nothing.", "bitmap", 2, -1, []argument{
+		{"bitspan.count", "Counts the set bits of a bitwise operation on keys in any slots, and stores nothing.", "bitmap", []argument{
 			{name: "operation", kind: "oneof", choices: strings.Fields("AND OR XOR NOT DIFF DIFF1 ANDOR ONE")},
 			{name: "key", kind: "key", flags: multiple},
 		}},
-		{"bitspan.explain", "Shows how a command would run, and runs nothing.", "server", 0, 0, []argument{
+		{"bitspan.explain", "Shows how a command would run, and runs nothing.", "server", []argument{
 			{name: "command", kind: "string"}, {name: "arg", kind: "string", flags: slices.Concat(optional, multiple)},
 		}},
-		{"bitspan.retention", "Counts a cohort's set bits, and those that it shares with each other key.", "bitmap", 1, -1, []argument{
+		{"bitspan.retention", "Counts a cohort's set bits, and those that it shares with each other key.", "bitmap", []argument{
 			{name: "cohort", kind: "key"}, {name: "key", kind: "key", flags: multiple},
 		}},
-		{"bitspan.scan", "Iterates over the offsets of the set bits of a key.", "bitmap", 1, 1, []argument{
+		{"bitspan.scan", "Iterates over the offsets of the set bits of a key.", "bitmap", []argument{
 			{name: "key", kind: "key"}, {name: "cursor", kind: "integer"},
 			{name: "count", kind: "integer", token: "COUNT", flags: optional},
 		}},
-		{"bitspan.status", "Shows the shards, their nodes and lag, and the routing policy.", "server", 0, 0, nil},
+		{"bitspan.status", "Shows the shards, their nodes and lag, and the routing policy.", "server", nil},
 	}
 )
 
@@ -71,21 +69,22 @@ func statuses(proto resp.Proto, words ...string) resp.Value {
 
 func (c ownCommand) info(call *client.Call) resp.Value {
 	proto := call.Client.Login.Proto
-	none := statuses(proto)
+	none, command := statuses(proto), call.Table.Command(c.name)
+	firstKey, lastKey := command.KeyRange()
 	flags, categories, step, keySpecs := none, statuses(proto, "@slow"), 0, none
-	if c.firstKey > 0 {
+	if firstKey > 0 {
 		flags, categories, step = statuses(proto, "readonly"), statuses(proto, "@read", "@bitmap", "@slow"), 1
 		search := func(kind string, spec ...resp.Value) resp.Value {
 			return pairs(proto, []resp.Value{bulk("type"), bulk(kind), bulk("spec"), pairs(proto, spec)})
 		}
 		keySpecs = append(proto.AppendSet(nil, 1), pairs(proto, []resp.Value{
 			bulk("flags"), statuses(proto, "RO", "access"),
-			bulk("begin_search"), search("index", bulk("index"), integer(c.firstKey)),
-			bulk("find_keys"), search("range", bulk("lastkey"), integer(min(c.lastKey, 0)), bulk("keystep"), integer(1), bulk("limit"), integer(0)),
+			bulk("begin_search"), search("index", bulk("index"), integer(firstKey)),
+			bulk("find_keys"), search("range", bulk("lastkey"), integer(min(lastKey, 0)), bulk("keystep"), integer(1), bulk("limit"), integer(0)),
 		})...)
 	}
 	return array([]resp.Value{
-		bulk(c.name), integer(call.Table.Command(c.name).Arity), flags, integer(c.firstKey), integer(c.lastKey), integer(step),
+		bulk(c.name), integer(command.Arity), flags, integer(firstKey), integer(lastKey), integer(step),
 		categories, none, keySpecs, none,
 	})
 }
@@ -176,7 +175,7 @@ func (s *server) commandList(ctx context.Context, call *client.Call) ([]byte, er
 // passes applies COMMAND LIST's FILTERBY.
 func (c ownCommand) passes(filter []byte, value string) bool {
 	if planner.Is(filter, "aclcat") {
-		return value == "slow" || c.firstKey > 0 && (value == "read" || value == "bitmap")
+		return value == "slow" || c.group == "bitmap" && (value == "read" || value == "bitmap")
 	}
 	matches, _ := path.Match(value, c.name) // a broken pattern matches nothing
 	return matches && planner.Is(filter, "pattern")
@@ -185,13 +184,12 @@ func (c ownCommand) passes(filter []byte, value string) bool {
 // commandKeys answers COMMAND GETKEYS and GETKEYSANDFLAGS.
 func (s *server) commandKeys(ctx context.Context, call *client.Call) ([]byte, error) {
 	proto, args := call.Client.Login.Proto, call.Args[2:]
-	i := slices.IndexFunc(ownCommands, func(own ownCommand) bool { return own.is(args[0]) })
-	if i < 0 {
+	command, refusal := call.Table.Lookup(args)
+	if command == nil || !command.IsOwn() {
 		return s.askAny(ctx, proto, call.Args)
 	}
-	command, refusal := call.Table.Lookup(args)
-	switch {
-	case ownCommands[i].firstKey == 0:
+	switch firstKey, _ := command.KeyRange(); {
+	case firstKey == 0:
 		return nil, resp.Error("ERR The command has no key arguments")
 	case refusal != "":
 		return nil, resp.Error("ERR Invalid number of arguments specified for command")
