@@ -11,6 +11,9 @@ type Node struct {
 	ID, Addr, Zone string
 	// Failing is set while the cluster flags the node "fail" or "fail?".
 	Failing bool
+	// Chained is set for a replica that follows another replica of its shard, as a
+	// failover can leave it in Redis. It redirects reads, and cannot be elected.
+	Chained bool
 }
 
 // Range is a run of slots. It includes both ends.
@@ -135,7 +138,7 @@ func promote(shards []Shard, addr string) int {
 		if r := slices.IndexFunc(shard.Replicas, func(n Node) bool { return n.Addr == addr }); r >= 0 {
 			shard.Replicas = slices.Clone(shard.Replicas)
 			shard.Primary, shard.Replicas[r] = shard.Replicas[r], shard.Primary
-			shard.Primary.Failing = false
+			shard.Primary.Failing, shard.Primary.Chained = false, false
 			return i
 		}
 	}

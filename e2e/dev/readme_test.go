@@ -30,6 +30,7 @@ func TestTheReadmesCommandsGiveWhatItShows(t *testing.T) {
 		t.Fatal("the README does not show make run and redis-cli")
 	}
 
+	harness.PlainBinary(t) // compiling can take longer than any wait may
 	addr, tools := harness.FreeAddr(t), filepath.Dir(server(t))
 	d := &dev{outputFile: filepath.Join(t.TempDir(), "output")}
 	output, err := os.Create(d.outputFile)

@@ -34,12 +34,6 @@ func clusterWithOneReplica(t *testing.T, engine harness.Engine) (c *harness.Clus
 	return c, c.Nodes[0], c.AddNode(t, c.Nodes[0])
 }
 
-func awaitReplicated(t *testing.T, primary, replica *harness.Node) {
-	t.Helper()
-	offset := harness.InfoInt(t, primary, "master_repl_offset")
-	harness.Until(t, "the replica has caught up", func() bool { return harness.InfoInt(t, replica, "master_repl_offset") >= offset })
-}
-
 func awaitPromotion(t *testing.T, replica *harness.Node) time.Time {
 	t.Helper()
 	harness.Until(t, "the replica is promoted", func() bool { return harness.Info(t, replica, "role") == "master" })
@@ -55,7 +49,7 @@ func TestServiceResumesWhenAKilledPrimaryIsReplaced(t *testing.T) {
 		client, idle := p.Dial(t), p.Dial(t)
 		client.Expect(harness.Int(1), "RPUSH", key, 1)
 		idle.Expect(harness.Int(1), "LLEN", key)
-		awaitReplicated(t, primary, replica)
+		c.AwaitReplicas(t)
 
 		primary.Kill()
 		// After this round trip the proxy has seen its link close, and sends nothing more on it.
@@ -86,7 +80,7 @@ func TestServiceResumesWhenAFrozenPrimaryIsReplaced(t *testing.T) {
 	key := c.KeyOn(t, primary, "counter")
 	client := p.Dial(t)
 	client.Expect(harness.Int(1), "INCR", key)
-	awaitReplicated(t, primary, replica)
+	c.AwaitReplicas(t)
 
 	primary.Freeze()
 	client.Send("GET", key)
@@ -138,7 +132,7 @@ func TestWriteWhoseReplyIsLostIsNotAppliedTwice(t *testing.T) {
 	key, source := c.KeyOn(t, node, "key"), c.KeyOn(t, c.Nodes[1], "source")
 	const increment = "return redis.call('INCR', KEYS[1])"
 
-	for name, test := range map[string]struct {
+	for name, test := range inOrder(map[string]struct {
 		marker   string
 		commands []harness.Command
 	}{
@@ -147,7 +141,7 @@ func TestWriteWhoseReplyIsLostIsNotAppliedTwice(t *testing.T) {
 		"transaction": {"EXEC", []harness.Command{{"MULTI"}, {"INCR", key}, {"EXEC"}}},
 		"watched":     {"EXEC", []harness.Command{{"WATCH", key}, {"MULTI"}, {"INCR", key}, {"EXEC"}}},
 		"bitop":       {"EXEC", []harness.Command{{"BITOP", "XOR", key, key, source}}},
-	} {
+	}) {
 		t.Run(name, func(t *testing.T) {
 			client := p.Dial(t)
 			client.Must("MSET", key, "0", source, "\x01")

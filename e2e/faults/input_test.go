@@ -77,7 +77,7 @@ func expectSameOutcome(t *testing.T, proxy, oracle, input string, send func(*har
 func TestOddInputGetsRedissAnswerAndHarmsNoOther(t *testing.T) {
 	s := harness.Shared(t, harness.Redis88)
 	neighbours := startNeighbours(t, s.Cluster, s.Proxy, s.Cluster.Nodes...)
-	for name, input := range oddInput {
+	for name, input := range inOrder(oddInput) {
 		t.Run(name, func(t *testing.T) {
 			expectSameOutcome(t, s.Proxy.Addr, s.Oracle.Addr(), input, atOnce)
 			if len(input) < kib {
@@ -158,7 +158,7 @@ func TestLargeRequestsBeforeAuthAreRefusedAsByRedis(t *testing.T) {
 	p := harness.StartProxy(t, harness.StartCluster(t, options))
 	long := string(harness.Encode(harness.Command{"SET", "k", strings.Repeat("v", 20*kib)}))
 	many := string(harness.Encode(harness.Command{"MGET", strings.Fields("a b c d e f g h i j k")}))
-	for name, input := range map[string]string{
+	for name, input := range inOrder(map[string]string{
 		"small":                  "GET k\r\n",
 		"long argument":          long,
 		"announced 500 MB":       "*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$500000000\r\n",
@@ -166,7 +166,7 @@ func TestLargeRequestsBeforeAuthAreRefusedAsByRedis(t *testing.T) {
 		"after a wrong password": "AUTH wrong\r\n" + long,
 		"after the password":     "AUTH secret\r\n" + many + long,
 		"after RESET":            "AUTH secret\r\nRESET\r\n" + many,
-	} {
+	}) {
 		t.Run(name, func(t *testing.T) { expectSameOutcome(t, p.Addr, oracle.Addr(), input, atOnce) })
 	}
 }

@@ -2,6 +2,9 @@
 package faults
 
 import (
+	"iter"
+	"maps"
+	"slices"
 	"testing"
 	"time"
 
@@ -22,6 +25,17 @@ func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
+	}
+}
+
+// inOrder makes cases that share servers run in the same order each time.
+func inOrder[Case any](cases map[string]Case) iter.Seq2[string, Case] {
+	return func(yield func(string, Case) bool) {
+		for _, name := range slices.Sorted(maps.Keys(cases)) {
+			if !yield(name, cases[name]) {
+				return
+			}
+		}
 	}
 }
 

@@ -43,7 +43,7 @@ func expectNoLitter(t *testing.T, c *harness.Cluster, own func(key string) bool)
 
 func TestWritesKeepTheirOrderWhileSlotsMove(t *testing.T) {
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
-		for way, move := range moves(harness.SharedCluster(t, engine)) {
+		for way, move := range inOrder(moves(harness.SharedCluster(t, engine))) {
 			t.Run(way, func(t *testing.T) {
 				s := harness.Shared(t, engine)
 				tags := tagsOn(t, s.Cluster, s.Cluster.Nodes...)
@@ -57,7 +57,7 @@ func TestWritesKeepTheirOrderWhileSlotsMove(t *testing.T) {
 
 func TestBitopStaysRightWhileItsKeysMove(t *testing.T) {
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
-		for way, move := range moves(harness.SharedCluster(t, engine)) {
+		for way, move := range inOrder(moves(harness.SharedCluster(t, engine))) {
 			t.Run(way, func(t *testing.T) {
 				s := harness.Shared(t, engine)
 				nodes := s.Cluster.Nodes

@@ -85,9 +85,34 @@ func StartStandalone(t testing.TB, options Options) *Node {
 }
 
 // Settle waits until all nodes that are up serve, agree and are in sync.
+//
+// A Redis replica that hears of a failover from the former primary first goes on
+// following that one for good. Settle points it at the new one, as the operator does.
 func (c *Cluster) Settle(t testing.TB) {
 	t.Helper()
 	must(t, c.Cluster.Settle(context.Background()))
+	for _, n := range c.Nodes {
+		if !n.Up() {
+			continue
+		}
+		all := entries(t, n)
+		if primaryID := all[all[n.ID].PrimaryID].PrimaryID; primaryID != "" {
+			On(t, n, "CLUSTER", "REPLICATE", primaryID)
+			must(t, c.Cluster.Settle(context.Background()))
+		}
+	}
+}
+
+// AwaitReplicas waits until each replica that is up has all that its primary has
+// written so far. After a full sync, writes can take a second to start flowing.
+func (c *Cluster) AwaitReplicas(t testing.TB) {
+	t.Helper()
+	for _, primary := range c.Primaries(t) {
+		offset := InfoInt(t, primary, "master_repl_offset")
+		for _, replica := range c.Replicas(t, primary) {
+			Until(t, replica.Addr()+" has caught up", func() bool { return InfoInt(t, replica, "master_repl_offset") >= offset })
+		}
+	}
 }
 
 // AddNode adds a replica of primary or, if that is nil, a primary without slots.

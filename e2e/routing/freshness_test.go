@@ -3,7 +3,6 @@ package routing
 import (
 	"fmt"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -12,21 +11,18 @@ import (
 
 func TestFreshness(t *testing.T) {
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
-		cluster := startCluster(t, engine, 1)
-		for name, test := range map[string]func(*testing.T, *harness.Cluster){
-			"QuietKeysStayOnReplicasWhileOthersAreWritten": quietKeysStayOnReplicas,
-			"NoConnectionReadsBehindAnAcknowledgedWrite":   noReadBehindAnAcknowledgedWrite,
-			"PipelinedReadSeesTheWriteBeforeAndNotTheNext": pipelinedReadsKeepTheirPlace,
-			"WritePastTheProxyIsSeenWithinMaxLag":          writePastTheProxyIsSeen,
-			"KeyNeverReadsAsMissingWhileItsSlotMoves":      keyIsNeverMissing,
-		} {
-			t.Run(name, func(t *testing.T) { test(t, cluster) })
-		}
+		runInOrder(t, harness.Options{Engine: engine, Replicas: 1}, []subtest{
+			{"QuietKeysStayOnReplicasWhileOthersAreWritten", quietKeysStayOnReplicas},
+			{"NoConnectionReadsBehindAnAcknowledgedWrite", noReadBehindAnAcknowledgedWrite},
+			{"PipelinedReadSeesTheWriteBeforeAndNotTheNext", pipelinedReadsKeepTheirPlace},
+			{"WritePastTheProxyIsSeenWithinMaxLag", writePastTheProxyIsSeen},
+			{"KeyNeverReadsAsMissingWhileItsSlotMoves", keyIsNeverMissing},
+		})
 	})
 }
 
 func quietKeysStayOnReplicas(t *testing.T, cluster *harness.Cluster) {
-	s := start(t, cluster, "reads: {from: PreferReplica}")
+	s := start(t, cluster, preferReplica)
 	keys := s.seed("quiet:", 100)
 	writes := s.repeat(4, func(c *harness.Client, client, i int) error {
 		checks := make([]check, 64)
@@ -104,7 +100,7 @@ func noReadBehindAnAcknowledgedWrite(t *testing.T, cluster *harness.Cluster) {
 }
 
 func pipelinedReadsKeepTheirPlace(t *testing.T, cluster *harness.Cluster) {
-	for _, spec := range []string{preferReplica, replicaOnly, "reads: {from: Nearest}"} {
+	for _, spec := range []string{preferReplica, replicaOnly, "reads: {from: Nearest, maxLag: 10m}"} {
 		s := start(t, cluster, spec)
 		keys := s.seed("k", 40)
 		// A slow read ahead of it gives the write time to overtake the read.
@@ -216,8 +212,6 @@ func keyIsNeverMissing(t *testing.T, cluster *harness.Cluster) {
 		}
 		reads.stop()
 		s.awaitReplicaReads(keys[0])
-		if text := strings.Join(s.Must("BITSPAN.STATUS").Texts(), "\n"); strings.Count(text, "state=ok") != len(cluster.Nodes) {
-			t.Error(text)
-		}
+		s.awaitStatus("state=ok", len(cluster.Nodes))
 	}
 }

@@ -17,19 +17,16 @@ import (
 )
 
 func TestPolicy(t *testing.T) {
-	cluster := startCluster(t, harness.Redis88, 1)
-	for name, test := range map[string]func(*testing.T, *harness.Cluster){
-		"ChangeUnderLoadTakesEffectWithNoError": changeUnderLoad,
-		"SwitchToReplicasKeepsEarlierWrites":    switchKeepsEarlierWrites,
-		"BadFileIsFatalAtStartAndKeptOutLater":  badFile,
-		"MaxBitOffsetGuardsSetbitAndBitfield":   maxBitOffsetGuards,
-		"StatusShowsShardsRolesLagAndPolicy":    statusShows,
-		"MetricsCountAndAreDocumented":          metricsCount,
-		"AnalyticsReadFromReplicasAndStayFresh": analyticsReadReplicas,
-		"ProfilerIsServedOnlyWhenItWasAskedFor": profilerIsOptIn,
-	} {
-		t.Run(name, func(t *testing.T) { test(t, cluster) })
-	}
+	runInOrder(t, harness.Options{Engine: harness.Redis88, Replicas: 1}, []subtest{
+		{"ChangeUnderLoadTakesEffectWithNoError", changeUnderLoad},
+		{"SwitchToReplicasKeepsEarlierWrites", switchKeepsEarlierWrites},
+		{"BadFileIsFatalAtStartAndKeptOutLater", badFile},
+		{"MaxBitOffsetGuardsSetbitAndBitfield", maxBitOffsetGuards},
+		{"StatusShowsShardsRolesLagAndPolicy", statusShows},
+		{"MetricsCountAndAreDocumented", metricsCount},
+		{"AnalyticsReadFromReplicasAndStayFresh", analyticsReadReplicas},
+		{"ProfilerIsServedOnlyWhenItWasAskedFor", profilerIsOptIn},
+	})
 }
 
 func changeUnderLoad(t *testing.T, cluster *harness.Cluster) {

@@ -2,7 +2,6 @@ package routing
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -10,19 +9,17 @@ import (
 )
 
 func TestTwoReplicasEach(t *testing.T) {
-	cluster := startCluster(t, harness.Redis88, 2)
-	for name, test := range map[string]func(*testing.T, *harness.Cluster){
-		"LoadIsSpreadOverTheReplicas":               loadIsSpread,
-		"ReplicaSparesThePrimaryOrFailsClearly":     replicaSparesThePrimary,
-		"NearestReadsInTheProxysZone":               nearestReadsInZone,
-		"TransactionsScriptsAndSourcesUsePrimaries": someReadsUsePrimaries,
-		"RulesChooseByKeyCommandAndUser":            rulesChoose,
-		"CallerWithNarrowRightsStillGetsItsReads":   narrowCallerReads,
-		"TrackedReadsAreInvalidated":                trackedReadsAreInvalidated,
-		"BrokenReplicaGivesNoClientError":           brokenReplicaGivesNoError,
-	} {
-		t.Run(name, func(t *testing.T) { test(t, cluster) })
-	}
+	runInOrder(t, harness.Options{Engine: harness.Redis88, Replicas: 2}, []subtest{
+		{"LoadIsSpreadOverTheReplicas", loadIsSpread},
+		{"ReplicaSparesThePrimaryOrFailsClearly", replicaSparesThePrimary},
+		{"NearestReadsInTheProxysZone", nearestReadsInZone},
+		{"TransactionsScriptsAndSourcesUsePrimaries", someReadsUsePrimaries},
+		{"RulesChooseByKeyCommandAndUser", rulesChoose},
+		{"CallerWithNarrowRightsStillGetsItsReads", narrowCallerReads},
+		{"TrackedReadsAreInvalidated", trackedReadsAreInvalidated},
+		{"BrokenReplicaGivesNoClientError", brokenReplicaGivesNoError},
+		{"ChainedReplicaIsShownAndGetsUsersButNoReads", chainedReplica},
+	})
 }
 
 // served reads a key many times, and returns how many of the reads each node ran.
@@ -206,9 +203,7 @@ func brokenReplicaGivesNoError(t *testing.T, cluster *harness.Cluster) {
 				is(harness.OK, "SET", own, i), is(harness.Bulk(fmt.Sprint(i)), "GET", own))
 		})
 		primary, replicas := cluster.OwnerOf(t, keys[0]), s.replicasOf(keys[0])
-		victim := replicas[0]
-		// After a failover, a replica may take a second to find its new primary.
-		harness.Until(t, "both replicas serve", func() bool { return slices.Min(s.served(s.Client, keys[0], replicas...)) > 0 })
+		victim, survivor := replicas[0], replicas[1]
 		recovers := func() {
 			reads.advance(20)
 			cluster.Settle(t)
@@ -218,9 +213,9 @@ func brokenReplicaGivesNoError(t *testing.T, cluster *harness.Cluster) {
 		victim.Kill()
 		reads.advance(20)
 		if spec == preferReplica {
-			replicas[1].Kill()
+			survivor.Kill()
 			reads.advance(20)
-			must(t, replicas[1].Restart(t.Context()))
+			must(t, survivor.Restart(t.Context()))
 		}
 		must(t, victim.Restart(t.Context()))
 		recovers()
@@ -248,4 +243,37 @@ func brokenReplicaGivesNoError(t *testing.T, cluster *harness.Cluster) {
 		}
 		reads.stop()
 	}
+}
+
+func chainedReplica(t *testing.T, cluster *harness.Cluster) {
+	former := cluster.OwnerOf(t, "k0")
+	replicas := cluster.Replicas(t, former)
+	heir, chained := replicas[0], replicas[1]
+	chained.Kill()
+	cluster.Failover(t, heir)
+	// With the heir silent, it hears of the failover from the former primary.
+	heir.Freeze()
+	must(t, chained.Restart(t.Context()))
+	harness.Until(t, "it has heard", func() bool {
+		entries, err := chained.Entries(t.Context())
+		return err == nil && entries[former.ID].PrimaryID == heir.ID
+	})
+	heir.Thaw()
+	must(t, cluster.Cluster.Settle(t.Context()))
+	if got := cluster.Replicas(t, former); len(got) != 1 {
+		t.Fatal("this Redis leaves no replica chained, so the docs and Settle are out of date")
+	}
+
+	s := start(t, cluster, replicaOnly)
+	key := s.seed("k", 1)[0]
+	s.awaitStatus(chained.Addr()+" state=chained", 1)
+	if got := s.served(s.Client, key, former); got[0] != servedReads {
+		t.Errorf("the other replica served %d reads", got[0])
+	}
+	s.Must("ACL", "SETUSER", "newcomer")
+	harness.On(t, chained, "ACL", "GETUSER", "newcomer")
+
+	cluster.Settle(t)
+	s.awaitStatus("state=ok", len(cluster.Nodes))
+	s.awaitReplicaReads(key)
 }

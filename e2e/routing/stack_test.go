@@ -31,12 +31,27 @@ type stack struct {
 	file    string
 }
 
-func startCluster(t *testing.T, engine harness.Engine, replicas int) *harness.Cluster {
-	return harness.StartCluster(t, harness.Options{Engine: engine, Replicas: replicas})
+// A subtest that passes leaves its cluster whole.
+type subtest struct {
+	name string
+	run  func(*testing.T, *harness.Cluster)
+}
+
+// runInOrder has the subtests share a cluster. One that fails may have left nodes
+// down or slots half moved, so the rest get a new one.
+func runInOrder(t *testing.T, options harness.Options, subtests []subtest) {
+	cluster := harness.StartCluster(t, options)
+	for _, each := range subtests {
+		if !t.Run(each.name, func(t *testing.T) { each.run(t, cluster) }) {
+			cluster.Stop()
+			cluster = harness.StartCluster(t, options)
+		}
+	}
 }
 
 func start(t *testing.T, cluster *harness.Cluster, spec string, flags ...string) *stack {
 	cluster.Flush(t)
+	cluster.AwaitReplicas(t)
 	s := &stack{t: t, cluster: cluster, file: filepath.Join(t.TempDir(), "policy.yaml")}
 	s.writePolicy("first", spec)
 	s.proxy = harness.StartProxy(t, cluster, append(flags, "--policy", s.file)...)
@@ -66,6 +81,17 @@ func (s *stack) replicas() (all []*harness.Node) {
 	return all
 }
 
+// awaitStatus waits until BITSPAN.STATUS holds a text so many times.
+func (s *stack) awaitStatus(text string, times int) {
+	s.t.Helper()
+	harness.Eventually(s.t, func() error {
+		if status := strings.Join(s.Must("BITSPAN.STATUS").Texts(), "\n"); strings.Count(status, text) != times {
+			return fmt.Errorf("%q is not %d times in:\n%s", text, times, status)
+		}
+		return nil
+	})
+}
+
 // calls is how often the nodes have run a command, by their own count.
 func (s *stack) calls(command string, nodes ...*harness.Node) (sum int) {
 	for _, node := range nodes {
@@ -88,7 +114,7 @@ func (s *stack) awaitReplicaReads(keys ...string) {
 		for _, replica := range s.replicasOf(key) {
 			before := s.calls("strlen", replica)
 			harness.Until(s.t, "a replica serves "+key, func() bool {
-				s.Must("STRLEN", key)
+				s.Do("STRLEN", key) // under Replica, it fails while the replicas are more than a second away
 				return s.calls("strlen", replica) > before
 			})
 		}

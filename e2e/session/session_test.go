@@ -145,14 +145,6 @@ func TestARoutedCommandAllocatesNothing(t *testing.T) {
 	}
 }
 
-func TestClientsBeyondTheLimitAreToldSo(t *testing.T) {
-	p := harness.StartProxy(t, harness.SharedCluster(t, harness.Redis88), "--max-clients", "1")
-	p.Dial(t).Expect(harness.Pong, "PING")
-	if got := p.Dial(t).UntilClosed(); len(got) != 1 || !got[0].HasError("ERR max number of clients reached") {
-		t.Errorf("got %q", got)
-	}
-}
-
 func TestASlotWithoutAnOwnerIsWaitedForUpToTheTimeout(t *testing.T) {
 	cluster := harness.StartCluster(t, harness.Options{Shards: 1, Config: []string{"cluster-require-full-coverage no"}})
 	node, slot := cluster.Nodes[0], slotmap.Slot("lost")

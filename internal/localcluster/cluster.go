@@ -188,8 +188,9 @@ func (c *Cluster) Settle(ctx context.Context) error {
 // settledLayout describes the given nodes as n sees them.
 func (n *Node) settledLayout(ctx context.Context, nodes []*Node) (string, error) {
 	state, errState := n.client.ClusterInfo(ctx).Result()
-	replication, errReplication := n.client.Info(ctx, "replication").Result()
 	entries, errEntries := n.Entries(ctx)
+	// Asked before the entries, this could describe the link to a former primary.
+	replication, errReplication := n.client.Info(ctx, "replication").Result()
 	switch err := errors.Join(errState, errReplication, errEntries); {
 	case err != nil:
 		return "", err

@@ -79,19 +79,21 @@ func (r *Router) shardStatus(ctx context.Context, st *state, index int, shard sl
 	}
 	var asking sync.WaitGroup
 	for i, node := range shard.Replicas {
-		asking.Go(func() { lines[2+i] = describe("replica", node, r.replicaStatus(ctx, node.Addr, head)) })
+		asking.Go(func() { lines[2+i] = describe("replica", node, r.replicaStatus(ctx, node, head)) })
 	}
 	asking.Wait()
 	return lines
 }
 
-func (r *Router) replicaStatus(ctx context.Context, addr string, head position) string {
-	p, err := r.position(ctx, addr)
+func (r *Router) replicaStatus(ctx context.Context, node slotmap.Node, head position) string {
+	p, err := r.position(ctx, node.Addr)
 	switch {
 	case err != nil:
 		return fmt.Sprintf("state=unreachable error=%q", err)
 	case p.primary:
 		return "state=promoted"
+	case node.Chained:
+		return "state=chained"
 	case !p.linked:
 		return "state=unlinked"
 	}
@@ -99,7 +101,7 @@ func (r *Router) replicaStatus(ctx context.Context, addr string, head position) 
 	if p.stream == head.stream {
 		status += " behind_bytes=" + strconv.FormatInt(max(head.offset-p.offset, 0), 10)
 	}
-	if lag, known := r.lag(r.view.Load().replicas[addr]); known {
+	if lag, known := r.lag(r.view.Load().replicas[node.Addr]); known {
 		status += " lag=" + lag.Round(time.Millisecond).String()
 	}
 	return status

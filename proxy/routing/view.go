@@ -71,6 +71,7 @@ func (r *Router) renew(ctx context.Context, samplers *sync.WaitGroup, old *view,
 		if st.writes == nil {
 			break
 		}
+		shard.Replicas = slices.DeleteFunc(slices.Clone(shard.Replicas), func(n slotmap.Node) bool { return n.Chained })
 		s := shardView{ranges: shard.Ranges, primary: r.member(st, shard.Primary), since: r.clock.tick()}
 		if was := unused[shard.Primary.Addr]; was != nil && old.state.writes == st.writes && was.sampler.covers(shard) {
 			delete(unused, shard.Primary.Addr)

@@ -254,13 +254,19 @@ func (t *topology) rebuild(v *view, owners *[slotmap.Slots]*member) {
 	})
 
 	replicas := map[string][]slotmap.Node{}
+	isReplica := func(m *member) bool { return m != nil && ranges[m] == nil && m.primaryID != "" }
 	var shards []slotmap.Shard
 	for _, m := range t.members {
-		if ranges[m] == nil && m.primaryID != "" {
-			replicas[m.primaryID] = append(replicas[m.primaryID], m.Node)
-		} else {
+		if !isReplica(m) {
 			shards = append(shards, slotmap.Shard{Primary: m.Node, Ranges: ranges[m]})
+			continue
 		}
+		node, last := m.Node, m
+		// Stale gossip can make a circle.
+		for hops := 0; hops < len(t.members) && isReplica(t.members[last.primaryID]); hops++ {
+			node.Chained, last = true, t.members[last.primaryID]
+		}
+		replicas[last.primaryID] = append(replicas[last.primaryID], node)
 	}
 	for i := range shards {
 		shards[i].Replicas = replicas[shards[i].Primary.ID]

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 // Real nodes hold stale views only for moments, so these tests write the views.
@@ -141,5 +143,14 @@ func TestAJoiningNodesPartialViewRemovesNothing(t *testing.T) {
 	topo.merge(viewOf(t, topo, "n", "b 2 100-16383", "n 0 -"))
 	if !topo.slots.SameOwners(before) || len(topo.slots.Shards()[0].Replicas) != 1 {
 		t.Errorf("got %v", topo.slots.Shards())
+	}
+}
+
+func TestAReplicaOfAReplicaStaysInItsShard(t *testing.T) {
+	topo := newTopology()
+	topo.merge(viewOf(t, topo, "a", "a 1 0-16383", "r 1 of:a", "s 1 of:r", "t 1 of:s", "x 1 of:y", "y 1 of:x"))
+	want := []slotmap.Node{{ID: "r", Addr: "r:1"}, {ID: "s", Addr: "s:1", Chained: true}, {ID: "t", Addr: "t:1", Chained: true}}
+	if all := topo.slots.All(); len(all) != 1 || !slices.Equal(all[0].Replicas, want) {
+		t.Errorf("got %v", all)
 	}
 }
