@@ -69,9 +69,11 @@ func New(config Config) (*Proxy, error) {
 	topology := discovery.New(discovery.Config{
 		Seeds: config.Seeds, Dial: config.Nodes.Dial, Credentials: config.Nodes.Credentials, Logger: config.Logger,
 	})
-	p := &Proxy{config: config, nodes: cluster.New(topology, config.Nodes), budget: memory.New(config.Memory), ready: make(chan struct{})}
-	p.catalog = login.NewCatalog(p.nodes)
+	p := &Proxy{config: config, budget: memory.New(config.Memory), ready: make(chan struct{})}
 	p.router = routing.New(routing.Config{Map: topology.Map, Info: p.replicationInfo, Zones: config.Zones, Logger: config.Logger})
+	config.Nodes.Vouch = p.router.Vouch
+	p.nodes = cluster.New(topology, config.Nodes)
+	p.catalog = login.NewCatalog(p.nodes)
 	p.chores = append(p.chores, topology.Run, p.nodes.Run, p.router.Run, p.budget.Run, p.logTopology)
 	if config.PolicyFile != "" {
 		file, err := policyfile.Open(config.PolicyFile, p.router.Apply, config.Logger)

@@ -3,6 +3,7 @@ package routing
 import (
 	"fmt"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -17,6 +18,7 @@ func TestFreshness(t *testing.T) {
 			{"PipelinedReadSeesTheWriteBeforeAndNotTheNext", pipelinedReadsKeepTheirPlace},
 			{"WritePastTheProxyIsSeenWithinMaxLag", writePastTheProxyIsSeen},
 			{"KeyNeverReadsAsMissingWhileItsSlotMoves", keyIsNeverMissing},
+			{"ReplicaThatRestartsBetweenSamplesServesNoOldData", restartedReplicaServesNoOldData},
 		})
 	})
 }
@@ -214,4 +216,29 @@ func keyIsNeverMissing(t *testing.T, cluster *harness.Cluster) {
 		s.awaitReplicaReads(keys[0])
 		s.awaitStatus("state=ok", len(cluster.Nodes))
 	}
+}
+
+func restartedReplicaServesNoOldData(t *testing.T, cluster *harness.Cluster) {
+	s := start(t, cluster, preferReplica)
+	primary, replica := cluster.OwnerOf(t, "k"), s.replicasOf("k")[0]
+	s.Must("SET", "k", "old")
+	cluster.AwaitReplicas(t)
+	harness.On(t, replica, "SAVE")
+	s.Must("SET", "k", "new")
+	// EXPLAIN opens no link to the replica, whose end would give the restart away.
+	harness.Until(t, "the replica is fresh", func() bool {
+		return strings.Contains(strings.Join(s.Must("BITSPAN.EXPLAIN", "GET", "k").Texts(), "\n"), "served by replica")
+	})
+
+	// While the primary is silent, samples are a second apart and the replica cannot catch up.
+	primary.Freeze()
+	must(t, replica.Restart(t.Context()))
+	s.Send("GET", "k")
+	harness.Until(t, "a node has the read", func() bool { return s.proxy.Metric(t, "bitspan_reads_total") > 0 })
+	primary.Thaw()
+	if got := s.Receive(); got != harness.Bulk("new") {
+		t.Errorf("got %v", got)
+	}
+	cluster.Settle(t)
+	s.awaitReplicaReads("k")
 }

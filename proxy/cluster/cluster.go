@@ -30,7 +30,9 @@ type Config struct {
 	TLS func(host string) *tls.Config
 	// Credentials gives the proxy's own user. It is called for each new connection.
 	Credentials func() (user, password string)
-	Timeout     time.Duration
+	// Vouch is asked about each new link for reads from a replica, once it is open, and may refuse it.
+	Vouch   func(ctx context.Context, addr string) error
+	Timeout time.Duration
 }
 
 // Dial opens a connection to a node, with TLS if it is configured.

@@ -71,7 +71,10 @@ func (c *Cluster) Connect(ctx context.Context, addr string, login Login, wrap fu
 	if err != nil {
 		return nil, err
 	}
-	if err := c.logIn(ctx, conn, addr, login); err != nil {
+	if err = c.logIn(ctx, conn, addr, login); err == nil && login.Replica {
+		err = c.config.Vouch(ctx, addr)
+	}
+	if err != nil {
 		_ = conn.Close()
 		return nil, err
 	}

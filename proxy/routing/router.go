@@ -60,7 +60,7 @@ type Snapshot struct {
 	Zones         Zones
 }
 
-// Router is safe for concurrent use. Only Apply, Run, Await and Status block.
+// Router is safe for concurrent use. Only Apply, Run, Await, Vouch and Status block.
 type Router struct {
 	config Config
 	clock  clock

@@ -196,6 +196,28 @@ func TestBrokenReplicaIsLeftOut(t *testing.T) {
 	})
 }
 
+func TestNewLinkIsRefusedWhileItsReplicaHasLessThanItHad(t *testing.T) {
+	inWorld(t, func(w *world) {
+		expect := func(when, addr string, want error) {
+			w.t.Helper()
+			if err := w.Vouch(w.t.Context(), addr); !errors.Is(err, want) {
+				w.t.Fatalf("%s: got %v, want %v", when, err, want)
+			}
+		}
+		w.reach(10, primary, east, west)
+		w.pass(sampleInterval)
+		expect("in step", east, nil)
+		w.reach(5, east)
+		expect("restarted between two samples, and linked again", east, errWentBack)
+		w.expect("behind its own past", quiet, west)
+		w.set(east, position{stream: "other", offset: 10, linked: true})
+		expect("another primary's", east, errNotFresh)
+		w.reach(10, east)
+		expect("caught up", east, nil)
+		expect("no replica", primary, errNotFresh)
+	})
+}
+
 func TestNearestPrefersTheProxysZone(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.use(policy.Nearest, Zones{})

@@ -1,6 +1,7 @@
 package routing
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -40,6 +41,10 @@ type sampler struct {
 type replica struct {
 	addr string
 	due  signal
+	// vouch takes requests for a sample at once, each with room for its verdict.
+	vouch chan chan error
+	// stopped is closed when the replica is no longer sampled.
+	stopped <-chan struct{}
 	// fresh is the instant as of which the replica had all its primary's data
 	// when it was asked, at sampledAt. Only its goroutine writes those two.
 	fresh, sampledAt, failedAt atomic.Int64
@@ -57,7 +62,7 @@ func (r *Router) startSampler(ctx context.Context, running *sync.WaitGroup, shar
 	ctx, stop := context.WithCancel(ctx)
 	s := &sampler{router: r, primary: shard.Primary.Addr, hurry: newSignal(), stop: stop}
 	for _, node := range shard.Replicas {
-		replica := &replica{addr: node.Addr, due: newSignal()}
+		replica := &replica{addr: node.Addr, due: newSignal(), vouch: make(chan chan error), stopped: ctx.Done()}
 		s.replicas = append(s.replicas, replica)
 		running.Go(func() { s.followReplica(ctx, replica) })
 	}
@@ -111,30 +116,66 @@ func (s *sampler) followPrimary(ctx context.Context) {
 	}
 }
 
-var errNotLinked = errors.New("it is not linked to its primary")
+var (
+	errNotLinked = errors.New("it is not linked to its primary")
+	errWentBack  = errors.New("it has less data than it had before")
+	errNotFresh  = errors.New("it is not known to be in step with its primary")
+)
+
+// Vouch samples a replica now, and fails unless it has all the data that reads
+// have been sent to it for. Call it between opening a link to the replica and
+// using it: the node may have restarted with older data since the last sample.
+func (r *Router) Vouch(ctx context.Context, addr string) error {
+	replica := r.view.Load().replicas[addr]
+	if replica == nil {
+		return errNotFresh
+	}
+	verdict := make(chan error, 1)
+	select {
+	case replica.vouch <- verdict:
+		return <-verdict // within sampleTimeout
+	case <-replica.stopped:
+		return errNotFresh
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
 
 func (s *sampler) followReplica(ctx context.Context, r *replica) {
 	logger := s.router.config.Logger.With("replica", r.addr, "primary", s.primary)
+	// furthest is the last position at which the replica was fresh.
+	var furthest position
 	for usable := true; ; {
+		var verdict chan error
 		select {
 		case <-ctx.Done():
 			return
 		case <-r.due:
+		case verdict = <-r.vouch:
 		}
 		at := s.router.clock.tick()
 		p, err := s.router.position(ctx, r.addr)
-		if err == nil && !p.linked {
-			err = errNotLinked
-		}
-		// Each answer is judged anew: a restarted replica may have lost data.
 		var fresh instant
-		if err == nil {
+		switch {
+		case err != nil:
+		case !p.linked:
+			err = errNotLinked
+		case p.stream == furthest.stream && p.offset < furthest.offset:
+			err = errWentBack
+		default:
 			s.mu.Lock()
 			fresh = s.history.reachedBy(p)
 			s.mu.Unlock()
 		}
 		r.fresh.Store(fresh)
 		r.sampledAt.Store(at)
+		objection := cmp.Or(err, errNotFresh)
+		if fresh != 0 {
+			furthest, objection = p, nil
+		}
+		if verdict != nil {
+			verdict <- objection
+		}
 
 		switch {
 		case ctx.Err() != nil:
