@@ -197,7 +197,7 @@ type Reservation struct {
 // fails with ctx's cause, or at once with a *TooLargeError.
 //
 // A plan must not call it while it holds another reservation, or two such
-// plans could wait for each other. TryGrow is for that.
+// plans could wait for each other.
 func (b *Budget) Reserve(ctx context.Context, n int64) (*Reservation, error) {
 	if n > b.share {
 		return nil, &TooLargeError{Need: n, Most: b.share, Limit: b.limit}
@@ -248,27 +248,6 @@ func (r *Reservation) await(ctx context.Context, w *waiter) (*Reservation, error
 
 // Size is the number of bytes reserved.
 func (r *Reservation) Size() int64 { return r.n.Load() }
-
-// TryGrow adds n bytes if they fit now, once the cache has given way, and no
-// other plan waits. If not, release the reservation and Reserve the total.
-func (r *Reservation) TryGrow(n int64) bool {
-	b := r.budget
-	for shrunk := false; ; shrunk = true {
-		b.mu.Lock()
-		first := len(b.queue) == 0
-		grown := first && b.takeShare(&b.plans, n)
-		lacking, cache := b.shortfall(n), b.cache
-		b.mu.Unlock()
-		if grown {
-			r.n.Add(n)
-			return true
-		}
-		if shrunk || !first || lacking > cache {
-			return false
-		}
-		b.shrinkCache(lacking)
-	}
-}
 
 // Release gives the memory back. It may be called twice, or on nil.
 func (r *Reservation) Release() {

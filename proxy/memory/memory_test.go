@@ -48,8 +48,8 @@ func TestPlansStartInTheOrderTheyCame(t *testing.T) {
 	first := reserve(t, b, b.Share()-mib)
 	large := enqueue(t.Context(), t, b, b.Share())
 	small := enqueue(t.Context(), t, b, 1)
-	if first.TryGrow(1) || b.Borrow(1) {
-		t.Error("a running plan or the cache passed those that wait")
+	if b.Borrow(1) {
+		t.Error("the cache passed those that wait")
 	}
 	first.Release()
 	second := <-large
@@ -100,8 +100,8 @@ func TestTheCacheGivesWay(t *testing.T) {
 	if !b.Borrow(b.Share()) || b.Borrow(1) {
 		t.Fatal("the cache may have the plans' share, and no more")
 	}
-	r := reserve(t, b, 100*mib)
-	if !r.TryGrow(50*mib) || !b.Charge(b.Capacity()-151*mib) {
+	reserve(t, b, 150*mib)
+	if !b.Charge(b.Capacity()-151*mib) {
 		t.Error("the cache did not give way")
 	}
 	if got := b.Usage().Cache; got != mib || b.Tight() {
