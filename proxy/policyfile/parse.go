@@ -10,6 +10,7 @@ import (
 	"math"
 	"reflect"
 	"slices"
+	"sort"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -40,11 +41,7 @@ type document struct {
 func Parse(text []byte) (routing.Snapshot, error) {
 	root, err := onlyDocument(text)
 	if err != nil {
-		return routing.Snapshot{}, err
-	}
-	// The library's own decoding finds repeated keys and runaway aliases.
-	if err := root.Decode(new(any)); err != nil {
-		return routing.Snapshot{}, err
+		return routing.Snapshot{}, locate(text, err)
 	}
 	var doc document
 	at := lines{"": root.Line}
@@ -77,7 +74,8 @@ func onlyDocument(text []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF) && root == nil:
 			return nil, errors.New("it is empty; it should hold a " + kind)
 		case errors.Is(err, io.EOF):
-			return root, nil
+			// The library's own decoding finds repeated keys and runaway aliases.
+			return root, root.Decode(new(any))
 		case err != nil:
 			return nil, err
 		case isNull(next.Content[0]):
@@ -87,6 +85,24 @@ func onlyDocument(text []byte) (*yaml.Node, error) {
 			root = next.Content[0]
 		}
 	}
+}
+
+// locate adds the line to an error that the library gives without one, as it does for anchors, bad bytes and
+// the first line. That is the line at which a growing part of the text first gives the error.
+func locate(text []byte, err error) error {
+	problem, fromLibrary := strings.CutPrefix(err.Error(), "yaml: ")
+	if !fromLibrary || strings.Contains(problem, "line ") {
+		return err
+	}
+	all := bytes.SplitAfter(text, []byte("\n"))
+	line := 1 + sort.Search(len(all), func(last int) bool {
+		_, early := onlyDocument(bytes.Join(all[:last+1], nil))
+		return early != nil && early.Error() == err.Error()
+	})
+	if strings.HasPrefix(problem, "unknown anchor") {
+		problem += "; a pattern that starts with * needs quotes"
+	}
+	return fmt.Errorf("line %d: %s", line, problem)
 }
 
 func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
@@ -157,7 +173,7 @@ func (at lines) decodeFields(node *yaml.Node, path string, into reflect.Value) e
 	if node.Kind != yaml.MappingNode && !isNull(node) {
 		return at.errorf(path, "needs fields below it, from: %s", strings.Join(names, ", "))
 	}
-	for pair := range slices.Chunk(node.Content, 2) {
+	for pair := range slices.Chunk(entries(node), 2) {
 		key, value := pair[0], pair[1]
 		fieldPath := strings.TrimPrefix(path+"."+key.Value, ".")
 		at[fieldPath] = key.Line
@@ -165,9 +181,34 @@ func (at lines) decodeFields(node *yaml.Node, path string, into reflect.Value) e
 		if i < 0 {
 			return at.errorf(fieldPath, "unknown field; the fields here are %s", strings.Join(names, ", "))
 		}
-		if err := at.decode(value, fieldPath, into.FieldByIndex(fields[i].Index)); err != nil {
+		field := into.FieldByIndex(fields[i].Index)
+		field.SetZero()
+		if err := at.decode(value, fieldPath, field); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// entries lists a mapping's keys and values in turn, with those that << merges in, as kubectl takes them. Of two
+// equal keys, the later wins.
+func entries(node *yaml.Node) (merged []*yaml.Node) {
+	if node.Kind == yaml.AliasNode {
+		return entries(node.Alias)
+	}
+	if node.Kind == yaml.SequenceNode {
+		for _, source := range slices.Backward(node.Content) {
+			merged = append(merged, entries(source)...)
+		}
+		return merged
+	}
+	var own []*yaml.Node
+	for pair := range slices.Chunk(node.Content, 2) {
+		if pair[0].ShortTag() == "!!merge" {
+			merged = entries(pair[1])
+		} else {
+			own = append(own, pair...)
+		}
+	}
+	return append(merged, own...)
 }

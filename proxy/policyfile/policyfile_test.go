@@ -44,6 +44,10 @@ func TestErrorsNameLineAndField(t *testing.T) {
 		head + "spec:\n  rules:\n  - match: {keys: 'a*'}":                                     "line 6: spec.rules[0].match.keys: needs a list",
 		head + "spec:\n  rules:\n  - reads: {from: Replica}\n    match:\n      keys:":         "line 8: spec.rules[0].match.keys: is empty",
 		head + "spec:\n  rules:\n  - reads: {from: Replica}\n    match: {keys: [a,\n  'b[']}": "line 8: spec.rules[0].match.keys[1]:",
+		head + "spec:\n  rules:\n  - match: {keys: [a,\n      *day]}\n    reads: {}":          "line 7: unknown anchor 'day' referenced; a pattern",
+		head + "spec:\n  reads: &r\n    from: *r\n  limits: {}":                               "line 6: anchor 'r' value contains itself",
+		head + "spec:\n  reads: {from: \xff}\n  limits: {}":                                   "line 5: invalid",
+		"a: b: c\n" + head:                                                                    "line 1: mapping values",
 		head + "spec:\n\treads: {}":                                                           "line 5",
 	} {
 		if _, err := Parse([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
@@ -60,6 +64,8 @@ func TestFilesAsPeopleSaveThemReadAlike(t *testing.T) {
 		clean,
 		"\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
 		"---\n" + strings.ReplaceAll(clean, "\n", "  # note\n\n") + "---\n",
+		head + "status: [&a {from: Nearest, maxLag: 1s}, &b {from: Replica}]\nspec:\n  reads: {maxLag: 250ms, <<: [*a, *b]}\n" +
+			"  limits: {maxBitOffset: 1000000}\n  rules: [{match: {users: [x]}, reads: {<<: *b}}]",
 		clean + "status: {conditions: []}\n",
 	} {
 		got, err := Parse([]byte(text))
