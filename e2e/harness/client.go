@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"strconv"
 	"syscall"
 	"testing"
 	"time"
@@ -80,17 +79,9 @@ func Encode(commands ...Command) []byte {
 	for _, command := range commands {
 		words := make([][]byte, 0, len(command))
 		for _, word := range command {
-			switch word := word.(type) {
-			case []byte:
-				words = append(words, word)
-			case string:
-				words = append(words, []byte(word))
-			case int:
-				words = append(words, strconv.AppendInt(nil, int64(word), 10))
-			case []string:
-				for _, w := range word {
-					words = append(words, []byte(w))
-				}
+			switch word.(type) {
+			case []byte, string, int, []string:
+				words = append(words, resp.Command(word)...)
 			default:
 				words = append(words, fmt.Append(nil, word))
 			}

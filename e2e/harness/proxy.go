@@ -16,6 +16,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/procfs"
+
 	"github.com/bitspan/bitspan/internal/localcluster"
 )
 
@@ -239,36 +241,35 @@ func (p *Proxy) Wait(t testing.TB) error {
 // RSS is the proxy's resident memory now, in bytes.
 func (p *Proxy) RSS(t testing.TB) int64 {
 	t.Helper()
-	return p.memory(t, "VmRSS:")
+	return int64(p.status(t).VmRSS)
 }
 
 // PeakRSS is the most resident memory that the proxy has ever had, in bytes.
 func (p *Proxy) PeakRSS(t testing.TB) int64 {
 	t.Helper()
-	return p.memory(t, "VmHWM:")
+	return int64(p.status(t).VmHWM)
 }
 
 // CPU is the processor time that the proxy has used, in steps of 10 ms.
 func (p *Proxy) CPU(t testing.TB) time.Duration {
 	t.Helper()
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.PID()))
+	stat, err := p.proc(t).Stat()
 	must(t, err)
-	afterName := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-	var user, system int64
-	_, err = fmt.Sscan(afterName[11]+" "+afterName[12], &user, &system)
-	must(t, err)
-	return time.Duration(user+system) * 10 * time.Millisecond
+	return time.Duration(stat.CPUTime() * float64(time.Second))
 }
 
-func (p *Proxy) memory(t testing.TB, field string) int64 {
+func (p *Proxy) status(t testing.TB) procfs.ProcStatus {
 	t.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
+	status, err := p.proc(t).NewStatus()
 	must(t, err)
-	_, rest, _ := strings.Cut(string(status), field)
-	var kibibytes int64
-	_, err = fmt.Sscan(rest, &kibibytes)
+	return status
+}
+
+func (p *Proxy) proc(t testing.TB) procfs.Proc {
+	t.Helper()
+	proc, err := procfs.NewProc(p.PID())
 	must(t, err)
-	return kibibytes << 10
+	return proc
 }
 
 type lockedBuffer struct {
