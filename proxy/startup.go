@@ -68,6 +68,8 @@ func fatalAdvice(err error) string {
 	switch {
 	case errors.Is(err, discovery.ErrNotCluster):
 		return "give --cluster a node with cluster-enabled yes, or try `bitspan dev`, which starts a cluster"
+	case errors.Is(err, discovery.ErrTooOld):
+		return "bitspan needs Redis 7.0+ or Valkey, so upgrade the cluster"
 	case errors.Is(err, discovery.ErrAuth) || refused:
 		return "check --cluster-user, and --cluster-password-file or BITSPAN_CLUSTER_PASSWORD"
 	case errors.Is(err, errRights):

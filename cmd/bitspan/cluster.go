@@ -41,7 +41,7 @@ func (f clusterFlags) nodes(logger *slog.Logger) (seeds []string, config cluster
 	for i, text := range f.Cluster {
 		seed, ok := parseSeed(text)
 		if !ok { // the text is not repeated, as it may hold a password
-			return nil, config, fmt.Errorf("seed %d of --cluster is not HOST:PORT, or a redis:// or rediss:// URL of database 0", i+1)
+			return nil, config, fmt.Errorf("seed %d of --cluster is not HOST:PORT, or a redis:// or rediss:// URL of database 0 without ?options", i+1)
 		}
 		seeds = append(seeds, net.JoinHostPort(seed.Hostname(), cmp.Or(seed.Port(), "6379")))
 		inURL, _ := seed.User.Password()
@@ -76,7 +76,7 @@ func parseSeed(text string) (*url.URL, bool) {
 		text = "redis://" + text
 	}
 	seed, err := url.Parse(text)
-	return seed, err == nil && (seed.Scheme == "redis" || seed.Scheme == "rediss") && seed.Hostname() != "" &&
+	return seed, err == nil && (seed.Scheme == "redis" || seed.Scheme == "rediss") && seed.Hostname() != "" && seed.RawQuery == "" &&
 		(seed.Path == "" || seed.Path == "/" || seed.Path == "/0")
 }
 

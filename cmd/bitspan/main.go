@@ -20,13 +20,15 @@ type commandLine struct {
 	Proxy   proxyCommand   `cmd:"" help:"Serve a Redis Cluster at one address."`
 	Version versionCommand `cmd:"" help:"Print the version."`
 
-	LogLevel slog.Level `default:"info" help:"The least level that is logged: debug, info, warn or error."`
+	// BITSPAN_VERSION is a name that build scripts use for a number.
+	ShowVersion kong.VersionFlag `name:"version" env:"-" help:"Print the version."`
+	LogLevel    slog.Level       `default:"info" help:"The least level that is logged: debug, info, warn or error."`
 }
 
 type versionCommand struct{}
 
-func (versionCommand) Run() error {
-	_, err := fmt.Println("bitspan", version)
+func (versionCommand) Run(app *kong.Kong) error {
+	_, err := fmt.Println(app.Model.Vars()["version"])
 	return err
 }
 
@@ -38,6 +40,7 @@ func main() {
 	command := kong.Parse(&line,
 		kong.Name("bitspan"),
 		kong.Description("Makes a Redis Cluster look like one Redis. To try it, run: bitspan dev"),
+		kong.Vars{"version": "bitspan " + version},
 		kong.DefaultEnvars("BITSPAN"),
 		kong.BindTo(ctx, (*context.Context)(nil)),
 		kong.ShortUsageOnError(),

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tidwall/redcon"
+
 	"github.com/bitspan/bitspan/e2e/harness"
 )
 
@@ -28,6 +30,8 @@ func TestStartUpErrorsSayWhatToDo(t *testing.T) {
 		{[]string{"--cluster", "redis://nobody:" + secret + "@" + seed}, "check --cluster-user"},
 		{[]string{"--cluster", "redis://weak:" + secret + "@" + seed}, "'dump' command; grant it"},
 		{[]string{"--cluster", "redis://:" + secret + "@" + seed + "/3"}, "database 0"},
+		{[]string{"--cluster", "redis://" + seed + "?db=3"}, "without ?options"},
+		{[]string{"--cluster", startRedis6(t)}, "needs Redis 7.0+ or Valkey"},
 		{[]string{"--cluster", seed, "--memory", "lots"}, "such as 512MiB"},
 		{[]string{"--cluster", seed, "--tls-key-file", "key.pem"}, "--tls-cert-file"},
 		{[]string{"--cluster", seed, "--cluster-password-file", "absent"}, "--cluster-password-file: open absent"},
@@ -39,6 +43,30 @@ func TestStartUpErrorsSayWhatToDo(t *testing.T) {
 		cancel()
 		if err == nil || !strings.Contains(string(out), c.want) || strings.Contains(string(out), secret) {
 			t.Errorf("%v ends with %v and prints %q; want %q", c.flags, err, out, c.want)
+		}
+	}
+}
+
+// startRedis6 answers discovery's questions as Redis 6.2 does.
+func startRedis6(t *testing.T) string {
+	return harness.StartScripted(t, func(conn redcon.Conn, command string) {
+		switch command {
+		case "CLUSTER NODES":
+			conn.WriteBulkString("a :1@2 myself,master - 0 0 0 connected 0-16383\n")
+		case "CLUSTER SHARDS":
+			conn.WriteError("ERR Unknown subcommand or wrong number of arguments for 'SHARDS'. Try CLUSTER HELP.")
+		default:
+			conn.WriteArray(0)
+		}
+	})
+}
+
+func TestVersionIsBothACommandAndAFlag(t *testing.T) {
+	for _, word := range []string{"version", "--version"} {
+		program := exec.CommandContext(t.Context(), harness.Binary(t), word)
+		program.Env = []string{"BITSPAN_VERSION=1.2.3"}
+		if out, err := program.CombinedOutput(); err != nil || string(out) != "bitspan dev\n" {
+			t.Errorf("%s ends with %v and prints %q", word, err, out)
 		}
 	}
 }

@@ -114,7 +114,7 @@ func (c *connection) read(ctx context.Context, addr string) (*view, error) {
 		return v, err
 	}
 	config, err := c.client.Do(ctx, "CONFIG", "GET", bulkSetting, requestSetting, zoneSetting).Slice()
-	if _, refused := errors.AsType[redis.Error](err); refused {
+	if _, refused := errors.AsType[redis.Error](err); refused && !redis.HasErrorPrefix(err, "BUSY") {
 		c.configDenied = true
 		return v, nil
 	}
@@ -131,6 +131,8 @@ func classify(addr string, err error) error {
 		kind = ErrAuth
 	case strings.Contains(err.Error(), "cluster support disabled"):
 		kind = ErrNotCluster
+	case redis.HasErrorPrefix(err, "Unknown subcommand"): // Redis 6
+		kind = ErrTooOld
 	}
 	return fmt.Errorf("%w: %s: %w", kind, addr, err)
 }

@@ -31,6 +31,7 @@ const (
 var (
 	ErrUnreachable = errors.New("no node of the cluster answers")
 	ErrNotCluster  = errors.New("the server is not a Redis Cluster node")
+	ErrTooOld      = errors.New("the server lacks CLUSTER SHARDS")
 	ErrAuth        = errors.New("the cluster refused the proxy's user or password")
 	ErrNoSlots     = errors.New("the cluster has no slots assigned yet")
 )

@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 
+	"github.com/tidwall/redcon"
 	"go.uber.org/goleak"
 
 	"github.com/bitspan/bitspan/e2e/harness"
@@ -218,6 +220,25 @@ func TestLimitsAreTheLeastAndZonesAreKnown(t *testing.T) {
 	if err := denied.Refresh(t.Context()); err != nil || denied.Limits() != (discovery.Limits{Bulk: 512 << 20, Request: 1 << 30}) {
 		t.Errorf("without CONFIG: limits %v, error %v", denied.Limits(), err)
 	}
+}
+
+// A script can begin between two of discovery's commands.
+func TestABusyNodeIsNotTakenToDenyItsLimits(t *testing.T) {
+	var asked atomic.Int32
+	addr := harness.StartScripted(t, func(conn redcon.Conn, command string) {
+		switch {
+		case command == "CLUSTER NODES":
+			conn.WriteBulkString("a :0@0 myself,master - 0 0 0 connected 0-16383\n")
+		case !strings.HasPrefix(command, "CONFIG GET"):
+			conn.WriteArray(0)
+		case asked.Add(1) == 1:
+			conn.WriteError("BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE.")
+		default:
+			conn.WriteAny([]string{"proto-max-bulk-len", "1048576"})
+		}
+	})
+	f := follow(t, discovery.Config{Seeds: []string{addr}})
+	harness.Until(t, "the limit is known", func() bool { return f.Limits().Bulk == 1<<20 })
 }
 
 func TestSeedLeadsToAnotherClusterOnlyWhenTheOldOneIsGone(t *testing.T) {

@@ -199,7 +199,7 @@ func (r *round) awaitConfirmations(ctx context.Context) {
 
 // severity ranks errors by how much they tell whoever has to fix the set-up.
 func severity(err error) int {
-	return slices.IndexFunc([]error{ErrUnreachable, ErrNoSlots, ErrNotCluster, ErrAuth},
+	return slices.IndexFunc([]error{ErrUnreachable, ErrNoSlots, ErrNotCluster, ErrTooOld, ErrAuth},
 		func(kind error) bool { return errors.Is(err, kind) })
 }
 
