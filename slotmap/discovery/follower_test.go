@@ -203,6 +203,15 @@ func TestAddressesAreThoseOfRedirects(t *testing.T) {
 	})
 }
 
+func TestAValkeyNodeIsReachedAtThePortThatItAnnouncesToClients(t *testing.T) {
+	t.Parallel()
+	c := harness.StartCluster(t, harness.Options{Engine: harness.Valkey91, Shards: 2})
+	last := c.Nodes[1]
+	front := harness.StartRelay(t, last.Addr())
+	harness.On(t, last, "CONFIG", "SET", "cluster-announce-client-port", port(front.Addr))
+	awaitPrimary(t, follow(t, seededBy(c.Nodes[0])), slotmap.Slots-1, last.ID, front.Addr)
+}
+
 func TestLimitsAreTheLeastAndZonesAreKnown(t *testing.T) {
 	t.Parallel()
 	c := harness.StartCluster(t, harness.Options{Engine: harness.Valkey91})

@@ -154,3 +154,16 @@ func TestAReplicaOfAReplicaStaysInItsShard(t *testing.T) {
 		t.Errorf("got %v", all)
 	}
 }
+
+func TestANodeThatShardsLacksIsNamedAsTheOthersAre(t *testing.T) {
+	const nodes = "a 10.0.0.1:1@2,a.test master - 0 0 1 connected 0-16383\nr 10.0.0.2:1@2,r.test myself,slave a 0 0 1 connected\n"
+	for endpoint, want := range map[string]string{"10.0.0.2": "10.0.0.1:1", "r.test": "a.test:1", "": "asked:1"} {
+		v, err := parseView("asked:1", nodes, []any{[]any{"nodes", []any{[]any{"id", "r", "ip", "10.0.0.2", "endpoint", endpoint}}}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := v.peers["a"].Addr; got != want {
+			t.Errorf("beside the endpoint %q: got %q, want %q", endpoint, got, want)
+		}
+	}
+}

@@ -16,6 +16,9 @@ const (
 	bulkSetting    = "proto-max-bulk-len"
 	requestSetting = "client-query-buffer-limit"
 	zoneSetting    = "availability-zone"
+
+	// noHostname is the endpoint of a node that announces no host name, where those are preferred.
+	noHostname = "?"
 )
 
 // A view is what one node said about the cluster. It is first-hand only about
@@ -73,8 +76,6 @@ func (v *view) addPeer(fields []string, details map[string]map[string]any) error
 	}
 	id, flags := fields[0], strings.Split(fields[2], ",")
 	has := func(flag string) bool { return slices.Contains(flags, flag) }
-	// A node that SHARDS lacks has only just appeared or gone.
-	detail, listed := details[id]
 	if has("handshake") {
 		return nil
 	}
@@ -83,9 +84,9 @@ func (v *view) addPeer(fields []string, details map[string]map[string]any) error
 		return err
 	}
 	p := &peer{primaryID: strings.TrimPrefix(fields[3], "-"), epoch: epoch, failed: has("fail") || has("noaddr")}
-	p.Node = slotmap.Node{ID: id, Zone: text(detail[zoneSetting]), Failing: p.failed || has("fail?")}
-	if listed && !has("noaddr") {
-		p.Addr = v.address(fields[1], text(detail["endpoint"]), has("myself"))
+	p.Node = slotmap.Node{ID: id, Zone: text(details[id][zoneSetting]), Failing: p.failed || has("fail?")}
+	if !has("noaddr") {
+		p.Addr = v.address(fields[1], endpointOf(id, fields[1], details), has("myself"))
 	}
 	v.peers[id] = p
 	if has("myself") {
@@ -97,6 +98,26 @@ func (v *view) addPeer(fields []string, details map[string]map[string]any) error
 		}
 	}
 	return nil
+}
+
+// endpointOf gives the host that redirects name for a node. SHARDS can lack a node
+// for good, as it does after an upgrade from Redis 7.0; that one is named as the others are.
+func endpointOf(id, busAddr string, details map[string]map[string]any) string {
+	if detail, listed := details[id]; listed {
+		return text(detail["endpoint"])
+	}
+	_, hostname, _ := strings.Cut(busAddr, ",")
+	hostname, _, _ = strings.Cut(hostname, ",")
+	for _, other := range details {
+		switch endpoint := text(other["endpoint"]); endpoint {
+		case text(other["ip"]):
+		case "":
+			return ""
+		default:
+			return cmp.Or(hostname, noHostname)
+		}
+	}
+	return noHostname
 }
 
 // address gives a node's address as a redirect would. The port in NODES already
@@ -111,7 +132,7 @@ func (v *view) address(busAddr, endpoint string, self bool) string {
 		}
 		return ""
 	}
-	if endpoint == "?" { // host names are preferred, but this node announces none
+	if endpoint == noHostname {
 		endpoint = ip
 	}
 	askedHost, _, _ := net.SplitHostPort(v.addr)
