@@ -28,7 +28,7 @@ func (n Network) Take(ctx context.Context, s step.Step) (notes []string, err err
 	case step.Forget:
 		for _, pod := range s.Others {
 			// A node may have heard from the first to forget it.
-			if failure := n.send(ctx, pod, "cluster", "forget", s.ID); !redis.HasErrorPrefix(errors.Unwrap(failure), "Unknown node") {
+			if failure := n.send(ctx, pod, "cluster", "forget", s.ID); !redis.HasErrorPrefix(failure, "Unknown node") {
 				err = errors.Join(err, failure)
 			}
 		}
@@ -106,6 +106,9 @@ func withRanges(slots step.Slots, command ...any) []any {
 func (n Network) promote(ctx context.Context, s step.Step) error {
 	client := n.Connect(s.Pod.IP)
 	defer func() { _ = client.Close() }()
+	if s.Pod.Node.SharesMarks {
+		s.Reopen = nil // it has them, and the pause would hold up SETSLOT, which is a write there
+	}
 	if len(s.Reopen) > 0 {
 		// Until it has the marks, it would take a write to a key that has moved, as if the key were new.
 		if err := client.Do(ctx, "client", "pause", failoverTime.Milliseconds(), "write").Err(); err != nil {

@@ -66,6 +66,8 @@ type Report struct {
 	// Gate says why the server's start is held, if the node owned slots.
 	Gate     string `json:",omitempty"`
 	Stopping bool   `json:",omitempty"`
+	// EmptiedAt is when the server was started with slots whose data no file and no replica had.
+	EmptiedAt time.Time `json:",omitzero"`
 	// Saves is set when the server keeps its data in files.
 	Saves bool
 	// Revision names the Settings that the fields below describe.
@@ -113,6 +115,7 @@ func (n Network) Connect(ip string) *redis.Client {
 func NewClient(options redis.Options) *redis.Client {
 	options.MaxRetries = -1
 	options.DialerRetries = 1
+	options.PipelinePoolSize = -1 // or pipelines would dial and log in apart from other commands
 	options.DialTimeout = dialTimeout
 	options.ReadTimeout = commandTimeout
 	options.ContextTimeoutEnabled = true

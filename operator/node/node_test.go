@@ -112,5 +112,32 @@ func TestMovesOnRealServers(t *testing.T) {
 			move(t, step.Span(100, 199), atomic)
 			expect(t, key(150, "k"), "v")
 		})
+
+		t.Run("PipelinesAndCommandsShareOneConnection", func(t *testing.T) {
+			client := network.Connect(from.Addr())
+			defer client.Close()
+			pipe := client.Pipeline()
+			piped := pipe.ClientID(t.Context())
+			if _, err := pipe.Exec(t.Context()); err != nil {
+				t.Fatal(err)
+			}
+			if single := client.ClientID(t.Context()); single.Val() != piped.Val() {
+				t.Errorf("%v, and in a pipeline %v", single, piped)
+			}
+		})
+
+		t.Run("AnOpenSlotStaysOpenOnThePromotedReplica", func(t *testing.T) {
+			heir := c.AddNode(t, from)
+			reach(t, c)
+			open := []step.OpenSlot{{Slot: 300, Peer: to.ID}}
+			harness.On(t, to, "cluster", "setslot", 300, "importing", from.ID)
+			harness.On(t, from, "cluster", "setslot", 300, "migrating", to.ID)
+			if _, err := network.Take(t.Context(), step.Step{Kind: step.Takeover, Pod: describe(t, heir), Reopen: open}); err != nil {
+				t.Fatal(err)
+			}
+			if got := describe(t, heir).Node.Migrating; !reflect.DeepEqual(got, open) {
+				t.Errorf("it exports %v, want %v", got, open)
+			}
+		})
 	})
 }

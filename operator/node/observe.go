@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -27,6 +26,8 @@ const (
 	// The kinds of atomic migration, and the first version of each engine to have one.
 	redisAtomic, firstRedisAtomic   = "Redis", 804
 	valkeyAtomic, firstValkeyAtomic = "Valkey", 900
+
+	firstValkeySharedMarks = 800
 )
 
 // agents keeps no connection and uses no HTTP proxy: pods come and go, and are reached directly.
@@ -113,6 +114,7 @@ func Read(ctx context.Context, client *redis.Client) (string, *step.Node, error)
 		n.Lag[replica["ip"]] = int(replica.number("lag"))
 	}
 	n.Version, n.Atomic = engine(info)
+	n.SharesMarks = info["valkey_version"] != "" && n.Version >= firstValkeySharedMarks
 	if n.PrimaryID == "" {
 		n.Task, _, err = readTask(ctx, client, n.Atomic)
 	}
@@ -130,56 +132,6 @@ func engine(info fields) (version int, atomic string) {
 		atomic = ""
 	}
 	return version, atomic
-}
-
-// readTask also returns the error of the server's latest atomic migration, if it had one.
-func readTask(ctx context.Context, client *redis.Client, atomic string) (step.Task, string, error) {
-	switch atomic {
-	case redisAtomic:
-		info, err := client.ClusterInfo(ctx).Result()
-		if err != nil {
-			return step.NoTask, "", err
-		}
-		tasks, err := listTasks(ctx, client, "cluster", "migration", "status", "all")
-		if err != nil || len(tasks) == 0 {
-			return step.NoTask, "", err
-		}
-		latest, counts := tasks[0], parseFields(info, "\r\n", ":")
-		switch {
-		case counts.number("cluster_slot_migration_active_trim_running") > 0: // it is deleting the keys that it gave away
-		case counts.number("cluster_slot_migration_active_tasks") == 0:
-			return step.NoTask, latest["last_error"], nil
-		case latest["state"] == "failed" || latest.number("retries") > 1:
-			return step.TaskFailing, latest["last_error"], nil
-		}
-		return step.TaskRunning, "", nil
-	case valkeyAtomic:
-		tasks, err := listTasks(ctx, client, "cluster", "getslotmigrations")
-		if err != nil || len(tasks) == 0 {
-			return step.NoTask, "", err
-		}
-		if slices.ContainsFunc(tasks, func(task fields) bool {
-			return !slices.Contains([]string{"success", "failed", "cancelled"}, task["state"])
-		}) {
-			return step.TaskRunning, "", nil
-		}
-		return step.NoTask, tasks[0]["message"], nil
-	}
-	return step.NoTask, "", nil
-}
-
-// listTasks runs a command that replies with a list of maps.
-func listTasks(ctx context.Context, client *redis.Client, command ...any) ([]fields, error) {
-	replies, err := client.Do(ctx, command...).Slice()
-	tasks := make([]fields, len(replies))
-	for i, reply := range replies {
-		pairs, _ := reply.(map[any]any)
-		tasks[i] = fields{}
-		for name, value := range pairs {
-			tasks[i][fmt.Sprint(name)] = fmt.Sprint(value)
-		}
-	}
-	return tasks, err
 }
 
 // FindImports marks as importing each primary that has keys of a slot that another is exporting.

@@ -91,6 +91,8 @@ type Node struct {
 	// Slots, Migrating and Importing are set on a primary only.
 	Slots                Slots
 	Migrating, Importing []OpenSlot
+	// SharesMarks is set if the server replicates Migrating and Importing, so that they survive a failover.
+	SharesMarks bool
 	// Version is the server's major version times 100, plus its minor version.
 	Version int
 	// Lag holds, by address, the seconds since each replica's last acknowledgement.
