@@ -3,11 +3,9 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"os"
-	"os/exec"
 	"os/signal"
 	"syscall"
 	"time"
@@ -60,18 +58,17 @@ type nodeCommand struct {
 
 // Run runs the server until it ends or a signal stops it.
 func (c *nodeCommand) Run() error {
-	server, err := exec.LookPath("valkey-server")
+	server, err := agent.FindServer()
 	if err != nil {
-		if server, err = exec.LookPath("redis-server"); err != nil {
-			return fmt.Errorf("the image has neither redis-server nor valkey-server: %w", err)
-		}
+		return err
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	defer stop()
 	return agent.Run(ctx, agent.Config{
 		Cluster: c.Cluster, Shard: c.Shard, Pod: c.Pod, IP: c.IP,
 		Port: v1alpha1.NodePort, BusPort: v1alpha1.NodeBusPort, AgentPort: v1alpha1.NodeAgentPort,
-		Server: server, SettingsFile: c.Settings, DataDir: c.DataDir, RunDir: c.RunDir,
+		Server: server, Modules: agent.FindModules(agent.ModuleDir),
+		SettingsFile: c.Settings, DataDir: c.DataDir, RunDir: c.RunDir,
 		MaxMemory: c.MaxMemory, HandoverTime: c.Handover,
 		Logger: slog.New(slog.NewTextHandler(os.Stderr, nil)),
 	})

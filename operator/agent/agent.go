@@ -41,8 +41,9 @@ type Config struct {
 	Port, BusPort, AgentPort int
 	// Listen is the one address to listen on. If it is empty, the agent and the server listen on all.
 	Listen string
-	// Server is the server's program.
-	Server string
+	// Server is the server's program, and Modules are the files that it loads.
+	Server  string
+	Modules []string
 	// DataDir is the volume. RunDir is private, and holds keys and passwords.
 	DataDir, RunDir string
 	SettingsFile    string

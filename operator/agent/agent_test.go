@@ -4,9 +4,11 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -213,4 +215,46 @@ func TestDataSurvivesEachChangeOfPersistence(t *testing.T) {
 			increment()
 		}
 	})
+}
+
+func TestImagesModulesAreLoadedAndRulesMayNameTheirCommands(t *testing.T) {
+	dir := t.TempDir()
+	if out, err := exec.Command("cc", "-shared", "-fPIC", "-o", filepath.Join(dir, "sample.so"), "testdata/module.c").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	if err := errors.Join(
+		os.WriteFile(filepath.Join(dir, "empty.so"), nil, 0o755),
+		os.WriteFile(filepath.Join(dir, "not-executable.so"), []byte("x"), 0o644),
+		os.Mkdir(filepath.Join(dir, "folder.so"), 0o755),
+	); err != nil {
+		t.Fatal(err)
+	}
+	p := newPod(t, harness.Redis88, nil)
+	p.stop()
+	p.config.Modules = FindModules(dir)
+	p.settings.Users = append(p.settings.Users, user("sampler", "+sample.ping"))
+	p.mount(nil)
+	if report := p.start(); report.Rejected != nil {
+		t.Errorf("rejected: %q", report.Rejected)
+	}
+	if got := p.client.Do(t.Context(), "sample.ping"); got.Val() != "from a module" {
+		t.Error(got)
+	}
+}
+
+func TestStartWithSlotsAndWithoutTheirDataIsReported(t *testing.T) {
+	p := newPod(t, harness.Redis88, map[string]string{"appendonly": "yes", "save": ""})
+	if report := p.applied(); !report.EmptiedAt.IsZero() {
+		t.Errorf("a new node reports %+v", report)
+	}
+	p.check(p.client.ClusterAddSlotsRange(t.Context(), 0, 16383).Err())
+	p.stop()
+	if report := p.start(); !report.EmptiedAt.IsZero() {
+		t.Errorf("with its log, it reports %+v", report)
+	}
+	p.apply(map[string]string{"appendonly": "no", "save": ""})
+	p.stop()
+	if report := p.start(); report.EmptiedAt.IsZero() {
+		t.Errorf("with no file, it reports %+v", report)
+	}
 }

@@ -110,7 +110,7 @@ func (a *agent) withTrial(ctx context.Context, config map[string]string, use fun
 	defer stop()
 	var output bytes.Buffer
 	server := exec.CommandContext(ctx, a.Server, "-")
-	server.Stdin = strings.NewReader(render(config) + render(map[string]string{"port": "0", "unixsocket": socket, "dir": dir}))
+	server.Stdin = strings.NewReader(a.loadModules() + render(config) + render(map[string]string{"port": "0", "unixsocket": socket, "dir": dir}))
 	server.Stdout, server.Stderr = &output, &output
 	if err := server.Start(); err != nil {
 		return err

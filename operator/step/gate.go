@@ -36,7 +36,7 @@ const (
 
 // Gate says whether a node may start, given the other pods that answer. A replica copies whatever it finds
 // at its primary's address, so a node that starts there with less data erases the better copy.
-// The step is Done (start), Wait, Promote, Takeover or Detach.
+// The step is Done (start), Wait, Promote, Takeover or Detach. Done has the Slots whose data is gone, if any is.
 func Gate(me Start, others []*Pod) Step {
 	n := newNodes(others)
 	overdue := me.Waited >= ElectionTime
@@ -65,7 +65,8 @@ func Gate(me Start, others []*Pod) Step {
 			return *n.promotion(heir, overdue)
 		}
 	}
-	if len(me.Slots.Minus(n.served)) == 0 {
+	unserved := me.Slots.Minus(n.served)
+	if len(unserved) == 0 {
 		return start
 	}
 
@@ -73,6 +74,9 @@ func Gate(me Start, others []*Pod) Step {
 	unseen := len(siblings) < me.Replicas || slices.ContainsFunc(siblings, func(p *Pod) bool { return p.Phase == Starting })
 	if unseen && (me.Files == NoFiles || !overdue) {
 		return *wait(ReasonPrimaryDown, "waiting to see what this node's replicas hold")
+	}
+	if me.Files == NoFiles {
+		start.Slots = unserved
 	}
 	return start
 }

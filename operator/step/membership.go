@@ -22,7 +22,7 @@ func (c *cluster) grow() *Step {
 	for _, index := range slices.Sorted(maps.Keys(need)) {
 		if have[index] < need[index] {
 			return Step{Kind: Grow, Shard: index, Size: need[index]}.
-				because(ReasonCreatingPods, "giving shard %d %d pods", index, need[index])
+				because(ReasonCreatingPods, "growing shard %d to %s", index, counted(need[index], "pod"))
 		}
 	}
 	return nil
@@ -38,7 +38,7 @@ func (c *cluster) meet() *Step {
 		})
 		if len(strangers) > 0 {
 			return Step{Kind: Meet, Pod: p, Others: strangers}.
-				because(ReasonJoining, "introducing %s to %d nodes", p.Name, len(strangers))
+				because(ReasonJoining, "introducing %s to %s", p.Name, counted(len(strangers), "node"))
 		}
 	}
 	return nil
@@ -101,7 +101,7 @@ func (c *cluster) detach(shard Shard, p *Pod) *Step {
 }
 
 func strayKeys(p *Pod) *Step {
-	return hold(ReasonStrayKeys, "%s has %d keys and no slot; save what you need of them, then flush it", p.Name, p.Node.Keys)
+	return hold(ReasonStrayKeys, "%s has %s and no slot; save what you need, then flush it", p.Name, counted(int(p.Node.Keys), "key"))
 }
 
 // forget drops the IDs that no pod has any more. An ID with slots stays: it is the record of what was lost.

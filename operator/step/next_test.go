@@ -112,6 +112,9 @@ func (s *scene) others(name string) (pods []*Pod) {
 func brief(s Step) string {
 	switch s.Kind {
 	case Done:
+		if len(s.Slots) > 0 {
+			return "Done, and empty"
+		}
 		return "Done"
 	case Wait, Hold:
 		return fmt.Sprint(s.Kind, " ", s.Reason)
@@ -297,11 +300,11 @@ func TestGate(t *testing.T) {
 		{"an orderly stop", Complete, 0, nil, "Done"},
 		{"the replica restarted too", Log, 0, restarted, "Done"},
 		{"and alone has data", NoFiles, 0, restarted, "Promote 0b"},
-		{"the replica never synced", NoFiles, 0, func(s *scene, _ *Start) { s.node("0b").Linked, s.node("0b").Keys = false, 0 }, "Done"},
+		{"the replica never synced", NoFiles, 0, func(s *scene, _ *Start) { s.node("0b").Linked, s.node("0b").Keys = false, 0 }, "Done, and empty"},
 		{"the replica is away", Log, 0, away, "Wait PrimaryDown"},
 		{"for long", Log, ElectionTime, away, "Done"},
 		{"with the only copy", NoFiles, time.Hour, away, "Wait PrimaryDown"},
-		{"there is no replica", NoFiles, 0, func(s *scene, me *Start) { s.stop("0b"); me.Replicas = 0 }, "Done"},
+		{"there is no replica", NoFiles, 0, func(s *scene, me *Start) { s.stop("0b"); me.Replicas = 0 }, "Done, and empty"},
 		{"no majority", NoFiles, 0, func(s *scene, _ *Start) { s.stop("1a") }, "Wait PrimaryDown"},
 		{"no majority for long", NoFiles, ElectionTime, func(s *scene, _ *Start) { s.stop("1a") }, "Takeover 0b"},
 		{"already replaced", NoFiles, 0, func(s *scene, me *Start) { *s.node("0b") = Node{Slots: me.Slots} }, "Done"},

@@ -177,7 +177,7 @@ func (c *cluster) rebalance() *Step {
 		batch = min(legacyBatch, 1+legacyKeys/(1+keysPerSlot))
 	}
 	s.Slots = source.Node.Slots.Lowest(min(batch, c.excess(source), -c.excess(target)))
-	return s.because(ReasonMovingSlots, "moving slots from shard %d to shard %d; %d are left to move", source.Shard, target.Shard, s.Remaining)
+	return s.because(ReasonMovingSlots, "moving slots from shard %d to shard %d, with %s left to move", source.Shard, target.Shard, counted(s.Remaining, "slot"))
 }
 
 // checkRoom holds the moves if a shard could not take its share of what is to move. It takes a node's data
@@ -270,5 +270,5 @@ func (c *cluster) removePods(shard Shard, size int) *Step {
 	if !c.canSpare(shard, size) {
 		return nil
 	}
-	return Step{Kind: Shrink, Shard: shard.Index, Size: size}.because(ReasonRemovingPods, "cutting shard %d to %d pods", shard.Index, size)
+	return Step{Kind: Shrink, Shard: shard.Index, Size: size}.because(ReasonRemovingPods, "shrinking shard %d to %s", shard.Index, counted(size, "pod"))
 }

@@ -2,7 +2,11 @@
 // a node's agent. It does no I/O, reads no clock, and remembers nothing between calls.
 package step
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/dustin/go-humanize/english"
+)
 
 // Kind is what a step does.
 type Kind string
@@ -105,6 +109,8 @@ func wait(reason, format string, args ...any) *Step {
 func hold(reason, format string, args ...any) *Step {
 	return Step{Kind: Hold}.because(reason, format, args...)
 }
+
+func counted(n int, noun string) string { return english.Plural(n, noun, "") }
 
 // Next returns the one step that brings the cluster closer to the spec.
 //
