@@ -71,8 +71,7 @@ type Reads struct {
 	// reads, such as 250ms or 5s. The default is 1s, and the least is 50ms.
 	// +optional
 	// +kubebuilder:validation:MaxLength=32
-	// +kubebuilder:validation:Pattern=`^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$`
-	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('50ms')",message="maxLag must be a duration of at least 50ms"
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('50ms')",message="maxLag must be a duration of at least 50ms, such as 250ms or 5s"
 	MaxLag *string `json:"maxLag,omitempty"`
 }
 

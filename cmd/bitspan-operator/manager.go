@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/go-logr/logr"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
@@ -26,7 +27,7 @@ import (
 )
 
 // The leases are named for what they cover, so that operators with the same
-// scope take turns.
+// scope take turns. The chart names them too.
 const (
 	namespaceLease = "bitspan-operator"
 	clusterLease   = "bitspan-operator-all-namespaces"
@@ -87,7 +88,7 @@ func (c *managerCommand) newManager() (ctrl.Manager, error) {
 	}
 	options := ctrl.Options{
 		Scheme:                        scheme,
-		Cache:                         cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
+		Cache:                         cacheOptions(),
 		Client:                        client.Options{Cache: &client.CacheOptions{DisableFor: uncached}},
 		Metrics:                       server.Options{BindAddress: c.Metrics},
 		HealthProbeBindAddress:        c.Probes,
@@ -100,4 +101,22 @@ func (c *managerCommand) newManager() (ctrl.Manager, error) {
 		options.LeaderElectionID, options.LeaderElectionNamespace = namespaceLease, c.Namespace
 	}
 	return ctrl.NewManager(config, options)
+}
+
+// cacheOptions keeps the operator's memory from following the size of other programs' workloads. Services,
+// Deployments and budgets are all cached, because a name that another program has taken must be seen.
+func cacheOptions() cache.Options {
+	own := cache.ByObject{Label: workload.Managed()}
+	return cache.Options{
+		DefaultTransform: cache.TransformStripManagedFields(),
+		ByObject: map[client.Object]cache.ByObject{
+			&corev1.Pod{}: own, &corev1.Secret{}: own, &corev1.ConfigMap{}: own, &appsv1.StatefulSet{}: own,
+			&corev1.Node{}: {Transform: func(object any) (any, error) {
+				if host, ok := object.(*corev1.Node); ok {
+					host.ManagedFields, host.Status = nil, corev1.NodeStatus{} // the status lists every image on the host
+				}
+				return object, nil
+			}},
+		},
+	}
 }

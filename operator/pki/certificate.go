@@ -32,8 +32,8 @@ type Request struct {
 
 // renewCertificate brings secret one stage nearer to holding a fresh
 // certificate from a, and trusting a alone. The stages are: trust a as well;
-// use a; trust no other. It returns when it must next be called.
-func (a *Authority) renewCertificate(secret *corev1.Secret, want Request, now time.Time) (time.Time, error) {
+// use a; trust no other. Callers call it far more often than Overlap.
+func (a *Authority) renewCertificate(secret *corev1.Secret, want Request, now time.Time) error {
 	stageStart, _ := time.Parse(time.RFC3339, secret.Annotations[stageAnnotation]) // unreadable counts as long ago
 	enterStage := func() {
 		stageStart = now.Truncate(time.Second)
@@ -50,7 +50,7 @@ func (a *Authority) renewCertificate(secret *corev1.Secret, want Request, now ti
 	usable := err == nil && now.Before(pair.Leaf.NotAfter) && want.describes(pair.Leaf)
 	ours := usable && pair.Leaf.CheckSignatureFrom(a.pair.Leaf) == nil
 	if !usable || (ours && !now.Before(renewalTime(pair.Leaf))) || (!ours && settled()) {
-		pair, err = issue(secret, &x509.Certificate{
+		_, err = issue(secret, &x509.Certificate{
 			Subject:     pkix.Name{CommonName: want.CommonName},
 			DNSNames:    want.DNSNames,
 			NotBefore:   now.Add(-clockSkew),
@@ -59,7 +59,7 @@ func (a *Authority) renewCertificate(secret *corev1.Secret, want Request, now ti
 			ExtKeyUsage: want.Usages,
 		}, a)
 		if err != nil {
-			return time.Time{}, err
+			return err
 		}
 		ours = true
 		enterStage()
@@ -68,10 +68,7 @@ func (a *Authority) renewCertificate(secret *corev1.Secret, want Request, now ti
 	if ours && settled() {
 		put(secret, CAKey, a.pem)
 	}
-	if !ours || !bytes.Equal(secret.Data[CAKey], a.pem) {
-		return stageStart.Add(Overlap), nil
-	}
-	return slices.MinFunc([]time.Time{renewalTime(pair.Leaf), renewalTime(a.pair.Leaf)}, time.Time.Compare), nil
+	return nil
 }
 
 func (r Request) describes(cert *x509.Certificate) bool {

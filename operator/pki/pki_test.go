@@ -22,20 +22,15 @@ func newWorld(t *testing.T) *world {
 	return &world{t: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)}
 }
 
-func (w *world) renew(want Request) time.Time {
+func (w *world) renew(want Request) {
 	w.t.Helper()
 	authority, err := renewAuthority(&w.ca, w.now)
 	if err != nil {
 		w.t.Fatal(err)
 	}
-	due, err := authority.renewCertificate(&w.leaf, want, w.now)
-	if err != nil {
+	if err := authority.renewCertificate(&w.leaf, want, w.now); err != nil {
 		w.t.Fatal(err)
 	}
-	if !due.After(w.now) {
-		w.t.Fatalf("at %s, the next call is due at %s", w.now, due)
-	}
-	return due
 }
 
 func (w *world) verify(verifier, peer *corev1.Secret, name string) error {
@@ -50,17 +45,22 @@ func (w *world) verify(verifier, peer *corev1.Secret, name string) error {
 }
 
 // step renews, checks that a peer with the last version of the Secret and one
-// with the new version accept each other, and moves on to when the next is due.
+// with the new version accept each other, and moves on: to the next stage if there was a change.
 func (w *world) step() {
 	w.t.Helper()
 	before := w.leaf.DeepCopy()
-	due := w.renew(request)
+	w.renew(request)
 	for _, err := range []error{w.verify(before, &w.leaf, "node.test"), w.verify(&w.leaf, before, "node.test")} {
 		if err != nil {
 			w.t.Fatalf("at %s: %v", w.now, err)
 		}
 	}
 	after := w.leaf.DeepCopy()
+	if after.String() == before.String() {
+		w.now = w.now.Add(year / 10)
+		return
+	}
+	due := w.now.Add(Overlap)
 	w.now = due.Add(-time.Second)
 	w.renew(request)
 	if after.String() != w.leaf.String() {

@@ -33,14 +33,9 @@ func EnsureAuthority(ctx context.Context, c client.Client, meta metav1.ObjectMet
 }
 
 // EnsureCertificate keeps tls.crt, tls.key and ca.crt in the Secret that meta
-// names. It returns that Secret, and the time by which to call it again.
-func (a *Authority) EnsureCertificate(ctx context.Context, c client.Client, meta metav1.ObjectMeta, want Request) (*corev1.Secret, time.Time, error) {
-	var due time.Time
-	secret, err := ensure(ctx, c, meta, func(secret *corev1.Secret) (err error) {
-		due, err = a.renewCertificate(secret, want, time.Now())
-		return err
-	})
-	return secret, due, err
+// names, and returns that Secret.
+func (a *Authority) EnsureCertificate(ctx context.Context, c client.Client, meta metav1.ObjectMeta, want Request) (*corev1.Secret, error) {
+	return ensure(ctx, c, meta, func(secret *corev1.Secret) error { return a.renewCertificate(secret, want, time.Now()) })
 }
 
 // ensure applies the labels and owners in meta when it creates the Secret, and

@@ -3,6 +3,7 @@ package rediscluster
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -49,8 +50,8 @@ func (p *pass) act(ctx context.Context, s step.Step) (time.Duration, error) {
 
 func (p *pass) command(ctx context.Context, s step.Step) error {
 	notes, err := p.network.Take(ctx, s)
-	for _, note := range notes {
-		p.event(corev1.EventTypeWarning, reasonKeyConflict, string(s.Kind), note)
+	if len(notes) > 0 {
+		p.event(corev1.EventTypeWarning, reasonKeyConflict, string(s.Kind), strings.Join(notes, "; "))
 	}
 	if errors.Is(err, node.ErrNotBegun) {
 		p.cluster.Status.Move = nil
@@ -64,6 +65,14 @@ func (p *pass) restart(ctx context.Context, pod *step.Pod) error {
 		return nil // the pod would come back as it was
 	}
 	return p.remove(ctx, p.pods[pod.Name])
+}
+
+func (p *pass) grow(ctx context.Context, shard, size int) error {
+	if set := p.sets[shard]; set != nil {
+		set.Spec.Replicas = new(int32(size))
+		return p.client.Update(ctx, set)
+	}
+	return p.client.Create(ctx, statefulSet(p.cluster, shard, size, p.image))
 }
 
 // shrink deletes the claims first. They last as long as their pods, and a claim left without a pod would be
@@ -99,9 +108,4 @@ func (p *pass) fail(ctx context.Context, err error) {
 		p.event(corev1.EventTypeWarning, reasonStepFailing, "Retry", err.Error())
 	}
 	p.failure = err
-}
-
-func (p *pass) event(kind, reason, action, message string) {
-	// An event's note has at most 1024 bytes.
-	p.events.Eventf(p.cluster, nil, kind, reason, action, "%.250s", message)
 }

@@ -16,13 +16,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
 	"github.com/bitspan/bitspan/operator/node"
+	"github.com/bitspan/bitspan/operator/owner"
 	"github.com/bitspan/bitspan/operator/scope"
 	"github.com/bitspan/bitspan/operator/step"
 	"github.com/bitspan/bitspan/operator/workload"
@@ -75,12 +75,7 @@ type history struct {
 // Add makes mgr run the controller.
 func Add(mgr manager.Manager, guard scope.Guard, image workload.Image) error {
 	r := &Reconciler{client: mgr.GetClient(), live: mgr.GetAPIReader(), events: mgr.GetEventRecorder("bitspan-operator"), image: image}
-	byLabel := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []reconcile.Request {
-		if name := object.GetLabels()[v1alpha1.LabelCluster]; name != "" {
-			return []reconcile.Request{{NamespacedName: client.ObjectKey{Namespace: object.GetNamespace(), Name: name}}}
-		}
-		return nil
-	})
+	byLabel := owner.NamedBy(v1alpha1.LabelCluster)
 	newSpec := builder.WithPredicates(predicate.GenerationChangedPredicate{})
 	return builder.ControllerManagedBy(mgr).
 		For(&v1alpha1.RedisCluster{}, newSpec).

@@ -185,7 +185,7 @@ func (p *pass) certificateSource(ctx context.Context) (name string, data map[str
 	if err != nil {
 		return "", nil, err
 	}
-	secret, _, err := authority.EnsureCertificate(ctx, p.client, kept(p.cluster, p.cluster.Name+certificateSuffix), pki.Request{
+	secret, err := authority.EnsureCertificate(ctx, p.client, kept(p.cluster, p.cluster.Name+certificateSuffix), pki.Request{
 		CommonName: p.cluster.NodesServiceName(),
 		DNSNames:   []string{p.cluster.NodesHost()},
 		Usages:     []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},

@@ -11,12 +11,12 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/bitspan/bitspan/operator/agent"
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
+	"github.com/bitspan/bitspan/operator/owner"
 	"github.com/bitspan/bitspan/operator/workload"
 )
 
@@ -55,9 +55,7 @@ func kept(c *v1alpha1.RedisCluster, name string) metav1.ObjectMeta {
 // owned describes an object that is deleted with the cluster's resource.
 func owned(c *v1alpha1.RedisCluster, name string) metav1.ObjectMeta {
 	meta := kept(c, name)
-	meta.OwnerReferences = []metav1.OwnerReference{{
-		APIVersion: v1alpha1.GroupVersion.String(), Kind: "RedisCluster", Name: c.Name, UID: c.UID, Controller: new(true),
-	}}
+	meta.OwnerReferences = owner.References(c, "RedisCluster")
 	return meta
 }
 
@@ -171,13 +169,7 @@ func volumes(c *v1alpha1.RedisCluster) []corev1.Volume {
 }
 
 func resources(c *v1alpha1.RedisCluster) corev1.ResourceRequirements {
-	if r := c.Spec.Resources; len(r.Requests)+len(r.Limits) > 0 {
-		return r
-	}
-	return corev1.ResourceRequirements{
-		Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m"), corev1.ResourceMemory: resource.MustParse("256Mi")},
-		Limits:   corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1Gi")},
-	}
+	return workload.Resources(c.Spec.Resources, "256Mi")
 }
 
 // installer has the server's resources, so that it changes neither the pod's size nor its QoS class.
@@ -194,15 +186,7 @@ func installer(c *v1alpha1.RedisCluster, image workload.Image) corev1.Container 
 }
 
 func server(c *v1alpha1.RedisCluster, shard int) corev1.Container {
-	field := func(name, path string) corev1.EnvVar {
-		return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: path}}}
-	}
-	probe := func(path string, period, failures int32) *corev1.Probe {
-		return &corev1.Probe{
-			ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromString("agent")}},
-			PeriodSeconds: period, TimeoutSeconds: 6, FailureThreshold: failures,
-		}
-	}
+	probe := workload.Prober{Port: "agent", Timeout: 6}.Probe
 	limits := resources(c).Limits
 	return corev1.Container{
 		Name:    serverContainer,
@@ -216,7 +200,7 @@ func server(c *v1alpha1.RedisCluster, shard int) corev1.Container {
 			"--run-dir=" + runDir,
 			fmt.Sprintf("--max-memory=%d", limits.Memory().Value()*maxMemoryPercent/100),
 		},
-		Env: []corev1.EnvVar{field("BITSPAN_POD", "metadata.name"), field("BITSPAN_IP", "status.podIP")},
+		Env: []corev1.EnvVar{workload.FieldVariable("BITSPAN_POD", "metadata.name"), workload.FieldVariable("BITSPAN_IP", "status.podIP")},
 		Ports: []corev1.ContainerPort{
 			{Name: "redis", ContainerPort: v1alpha1.NodePort},
 			{Name: "bus", ContainerPort: v1alpha1.NodeBusPort},

@@ -9,8 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/events"
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
+	"github.com/bitspan/bitspan/operator/node"
 	"github.com/bitspan/bitspan/operator/step"
 	"github.com/bitspan/bitspan/operator/workload"
 )
@@ -109,5 +111,41 @@ func TestConsentToOneLossIsNoConsentToTheNext(t *testing.T) {
 	}
 	if p.saved = outage(2000); len(p.wanted().Abandoned) != 0 {
 		t.Error("the consent holds for a later outage")
+	}
+}
+
+func TestWhatAgentsDoByThemselvesIsToldOnce(t *testing.T) {
+	recorder := events.NewFakeRecorder(10)
+	p := &pass{Reconciler: &Reconciler{events: recorder}, cluster: example()}
+	p.cluster.Status.Formed = true
+	p.pods = map[string]*corev1.Pod{"a": {ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: new(metav1.Now())}}}
+	emptied := time.Unix(1000, 5)
+	for _, turn := range []struct {
+		primary   string
+		emptiedAt time.Time
+		want      string
+	}{
+		{"a", time.Time{}, "Normal NewPrimary a is now the primary of shard 0"},
+		{"a", time.Time{}, ""},
+		{"b", time.Time{}, "Normal NewPrimary b is now the primary of shard 0, in place of a, which is stopping"},
+		{"b", emptied, "Warning RestartedEmpty shard 0 has lost its keys: its primary restarted, and no file and no replica had them"},
+		{"b", emptied, ""},
+		{"b", time.Time{}, ""},
+	} {
+		p.saved = p.cluster.Status.DeepCopy()
+		p.seen.Shards = []step.Shard{{Size: 1, Pods: []*step.Pod{{Name: turn.primary, ID: turn.primary, Node: &step.Node{Slots: step.AllSlots()}}}}}
+		p.reports = map[string]*node.Report{turn.primary: {EmptiedAt: turn.emptiedAt}}
+		p.reportTopology(step.Summarize(p.seen))
+		p.announceShards()
+		got := ""
+		for len(recorder.Events) > 0 {
+			got += <-recorder.Events
+		}
+		if got != turn.want {
+			t.Errorf("%+v: the events are %q", turn, got)
+		}
+	}
+	if at := p.cluster.Status.Topology[0].EmptiedAt; at == nil || at.Unix() != emptied.Unix() {
+		t.Errorf("once the agent has forgotten, the status has %v", at)
 	}
 }

@@ -3,15 +3,15 @@ package rediscluster
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
+	"github.com/bitspan/bitspan/operator/owner"
 	"github.com/bitspan/bitspan/operator/step"
 )
 
@@ -30,6 +30,8 @@ const (
 	reasonRefused          = step.ReasonRefused
 	reasonStepFailing      = "StepFailing"
 	reasonKeyConflict      = "KeyConflict"
+	reasonNewPrimary       = "NewPrimary"
+	reasonEmptied          = "RestartedEmpty"
 )
 
 const (
@@ -59,18 +61,8 @@ func (p *pass) saveStatus(ctx context.Context) error {
 	if err := p.client.Status().Update(ctx, p.cluster); err != nil {
 		return err
 	}
-	for kind, bad := range map[string]metav1.ConditionStatus{
-		v1alpha1.ClusterAvailable: metav1.ConditionFalse, v1alpha1.ClusterDegraded: metav1.ConditionTrue, v1alpha1.ClusterReady: "",
-	} {
-		before, after := meta.FindStatusCondition(p.saved.Conditions, kind), meta.FindStatusCondition(p.cluster.Status.Conditions, kind)
-		switch {
-		case before != nil && before.Status == after.Status && before.Reason == after.Reason:
-		case after.Status == bad && after.Reason != reasonForming:
-			p.event(corev1.EventTypeWarning, after.Reason, kind, after.Message)
-		case after.Status == metav1.ConditionTrue:
-			p.event(corev1.EventTypeNormal, after.Reason, kind, after.Message)
-		}
-	}
+	p.announceConditions()
+	p.announceShards()
 	p.saved = p.cluster.Status.DeepCopy()
 	return nil
 }
@@ -80,7 +72,7 @@ func (p *pass) reportTopology(summary step.Summary) {
 	status.Shards, status.Topology = 0, nil
 	healthy, all := 0, 0
 	for _, shard := range p.seen.Shards {
-		out := v1alpha1.ShardStatus{Shard: int32(shard.Index)}
+		out := v1alpha1.ShardStatus{Shard: int32(shard.Index), EmptiedAt: p.emptiedAt(shard)}
 		primary := summary.Primaries[shard.Index]
 		if primary != nil {
 			out.Primary = new(nodeStatus(primary))
@@ -106,6 +98,27 @@ func (p *pass) reportTopology(summary step.Summary) {
 		status.Topology = append(status.Topology, out)
 	}
 	status.ReadyNodes = fmt.Sprintf("%d/%d", healthy, all)
+}
+
+// savedShard is empty for a shard that the saved status lacks.
+func (p *pass) savedShard(index int32) v1alpha1.ShardStatus {
+	if i := slices.IndexFunc(p.saved.Topology, func(s v1alpha1.ShardStatus) bool { return s.Shard == index }); i >= 0 {
+		return p.saved.Topology[i]
+	}
+	return v1alpha1.ShardStatus{}
+}
+
+// emptiedAt keeps the saved time, since an agent forgets its own when it restarts.
+func (p *pass) emptiedAt(shard step.Shard) *metav1.Time {
+	last := p.savedShard(int32(shard.Index)).EmptiedAt
+	for _, pod := range shard.Pods {
+		if report := p.reports[pod.Name]; report != nil && !report.EmptiedAt.IsZero() {
+			if at := metav1.NewTime(report.EmptiedAt).Rfc3339Copy(); last == nil || last.Before(&at) {
+				last = &at
+			}
+		}
+	}
+	return last
 }
 
 func nodeStatus(pod *step.Pod) v1alpha1.NodeStatus {
@@ -217,11 +230,5 @@ func (p *pass) explainSilence(next step.Step) string {
 }
 
 func (p *pass) setCondition(kind string, holds bool, why note) {
-	status := metav1.ConditionFalse
-	if holds {
-		status = metav1.ConditionTrue
-	}
-	meta.SetStatusCondition(&p.cluster.Status.Conditions, metav1.Condition{
-		Type: kind, Status: status, Reason: why.reason, Message: fmt.Sprintf("%.2000s", why.message), ObservedGeneration: p.cluster.Generation,
-	})
+	owner.SetCondition(&p.cluster.Status.Conditions, p.cluster.Generation, kind, holds, why.reason, why.message)
 }

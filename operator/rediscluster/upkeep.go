@@ -12,11 +12,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
+	"github.com/bitspan/bitspan/operator/owner"
 )
 
 // pinAgentImage keeps the agent that the cluster has, unless the spec names another. The pods tell which that
@@ -32,14 +32,12 @@ func (p *pass) pinAgentImage() {
 	status.AgentImage = cmp.Or(status.AgentImage, p.image.Name)
 }
 
-// checkOwner keeps the operator from taking over what is not this cluster's. An object with its label and no
-// controller is, as after `kubectl delete --cascade=orphan`.
+// checkOwner keeps the operator from taking over what is not this cluster's.
 func (p *pass) checkOwner(object client.Object) error {
-	orphan := metav1.GetControllerOf(object) == nil && object.GetLabels()[v1alpha1.LabelCluster] == p.cluster.Name
-	if object.GetResourceVersion() == "" || orphan || metav1.IsControlledBy(object, p.cluster) {
+	if owner.MayKeep(p.cluster, v1alpha1.LabelCluster, object) {
 		return nil
 	}
-	return fmt.Errorf("%s exists and is not this RedisCluster's", object.GetName())
+	return fmt.Errorf("%s exists and is not this RedisCluster's; delete it, or give the RedisCluster another name", object.GetName())
 }
 
 // keep creates the object as it is given, or reads it and lets update correct it.
@@ -118,12 +116,4 @@ func (p *pass) growClaim(ctx context.Context, claim *corev1.PersistentVolumeClai
 		p.await(reasonResizing, "waiting for %s to grow to %s", claim.Name, &size)
 	}
 	return nil
-}
-
-func (p *pass) grow(ctx context.Context, shard, size int) error {
-	if set := p.sets[shard]; set != nil {
-		set.Spec.Replicas = new(int32(size))
-		return p.client.Update(ctx, set)
-	}
-	return p.client.Create(ctx, statefulSet(p.cluster, shard, size, p.image))
 }

@@ -5,13 +5,12 @@ import (
 	"fmt"
 	"reflect"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
+	"github.com/bitspan/bitspan/operator/owner"
 )
 
 const fieldOwner = client.FieldOwner("bitspan-operator")
@@ -23,11 +22,8 @@ type blockedError struct{ reason, message string }
 func (e *blockedError) Error() string { return e.message }
 
 // checkOwner keeps the operator from taking over an object that is not p's.
-// One that it made for that name and that has no owner, as after a restore from
-// a backup, is p's.
 func checkOwner(p *v1alpha1.RedisProxy, kind string, object client.Object) error {
-	orphan := metav1.GetControllerOf(object) == nil && object.GetLabels()[v1alpha1.LabelProxy] == p.Name
-	if object.GetResourceVersion() == "" || orphan || metav1.IsControlledBy(object, p) {
+	if owner.MayKeep(p, v1alpha1.LabelProxy, object) {
 		return nil
 	}
 	return &blockedError{reasonNameTaken,
@@ -56,10 +52,7 @@ func (r *Reconciler) apply(ctx context.Context, p *v1alpha1.RedisProxy, want cli
 	delete(fields, "status")
 	object := &unstructured.Unstructured{Object: fields}
 	object.SetGroupVersionKind(kind)
-	err = r.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), fieldOwner, client.ForceOwnership)
-	if apierrors.IsInvalid(err) || apierrors.IsForbidden(err) {
-		return &blockedError{reasonRefused, err.Error()}
-	} else if err != nil {
+	if err := r.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), fieldOwner, client.ForceOwnership); err != nil {
 		return fmt.Errorf("apply %s %s: %w", kind.Kind, want.GetName(), err)
 	}
 	return runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, want)

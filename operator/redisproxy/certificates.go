@@ -26,11 +26,11 @@ func (r *Reconciler) ensureControlCertificates(ctx context.Context, p *v1alpha1.
 	if err != nil {
 		return nil, err
 	}
-	if _, _, err := authority.EnsureCertificate(ctx, r.client, owned(p, controlServerSuffix),
+	if _, err := authority.EnsureCertificate(ctx, r.client, owned(p, controlServerSuffix),
 		pki.Request{CommonName: controlServerName, DNSNames: []string{controlServerName}, Usages: serverOnly}); err != nil {
 		return nil, err
 	}
-	own, _, err := authority.EnsureCertificate(ctx, r.client, owned(p, controlClientSuffix),
+	own, err := authority.EnsureCertificate(ctx, r.client, owned(p, controlClientSuffix),
 		pki.Request{CommonName: "bitspan-operator", Usages: clientOnly})
 	if err != nil {
 		return nil, err
@@ -52,7 +52,7 @@ func (r *Reconciler) ensureClientCertificate(ctx context.Context, p *v1alpha1.Re
 		return err
 	}
 	names := []string{p.Name, p.Name + "." + p.Namespace, serviceHost(p), serviceHost(p) + ".cluster.local", "localhost"}
-	_, _, err = authority.EnsureCertificate(ctx, r.client, kept(p, clientTLSSuffix),
+	_, err = authority.EnsureCertificate(ctx, r.client, kept(p, clientTLSSuffix),
 		pki.Request{CommonName: p.Name, DNSNames: names, Usages: serverOnly})
 	return err
 }

@@ -8,6 +8,7 @@ package redisproxy
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/bitspan/bitspan/operator/owner"
 	"github.com/bitspan/bitspan/operator/pki"
 	"github.com/bitspan/bitspan/operator/workload"
 )
@@ -71,6 +73,8 @@ func (r *Reconciler) pass(ctx context.Context, key client.ObjectKey) (again time
 		}
 		if errors.Is(err, pki.ErrForeignSecret) {
 			err = &blockedError{reasonNameTaken, err.Error()}
+		} else if apierrors.IsInvalid(err) || apierrors.IsForbidden(err) {
+			err = &blockedError{reasonRefused, err.Error()}
 		}
 		if err != nil && !errors.As(err, &done.blocked) {
 			return 0, err
@@ -168,8 +172,7 @@ func (r *Reconciler) writeStatus(ctx context.Context, object client.Object, befo
 		if needsPerson[c.Reason] {
 			kind = corev1.EventTypeWarning
 		}
-		// An event's note has at most 1024 bytes.
-		r.events.Eventf(object, nil, kind, c.Reason, c.Type, "%s is %s: %.240s", c.Type, c.Status, c.Message)
+		r.events.Eventf(object, nil, kind, c.Reason, c.Type, "%s", owner.Note(fmt.Sprintf("%s is %s: %s", c.Type, c.Status, c.Message)))
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
+	"github.com/bitspan/bitspan/operator/owner"
 	"github.com/bitspan/bitspan/operator/workload"
 )
 
@@ -46,9 +47,7 @@ func kept(p *v1alpha1.RedisProxy, suffix string) metav1.ObjectMeta {
 // owned describes an object that is deleted with p.
 func owned(p *v1alpha1.RedisProxy, suffix string) metav1.ObjectMeta {
 	meta := kept(p, suffix)
-	meta.OwnerReferences = []metav1.OwnerReference{{
-		APIVersion: v1alpha1.GroupVersion.String(), Kind: "RedisProxy", Name: p.Name, UID: p.UID, Controller: new(true),
-	}}
+	meta.OwnerReferences = owner.References(p, "RedisProxy")
 	return meta
 }
 

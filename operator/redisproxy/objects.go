@@ -8,7 +8,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
@@ -90,12 +89,7 @@ func podSpec(p *v1alpha1.RedisProxy, cluster *v1alpha1.RedisCluster, image workl
 }
 
 func container(p *v1alpha1.RedisProxy, image workload.Image) corev1.Container {
-	probe := func(path string, period, failures int32) *corev1.Probe {
-		return &corev1.Probe{
-			ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromString("admin")}},
-			PeriodSeconds: period, TimeoutSeconds: 3, FailureThreshold: failures,
-		}
-	}
+	probe := workload.Prober{Port: "admin", Timeout: 3}.Probe
 	c := corev1.Container{
 		Name:            containerName,
 		Image:           cmp.Or(p.Spec.Image, image.Name),
@@ -106,26 +100,19 @@ func container(p *v1alpha1.RedisProxy, image workload.Image) corev1.Container {
 			fmt.Sprintf("--admin=:%d", adminPort),
 			fmt.Sprintf("--control=:%d", controlPort),
 		},
-		Env: []corev1.EnvVar{{
-			Name:      "BITSPAN_CONTROL_HOST",
-			ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "spec.nodeName"}},
-		}},
+		Env: []corev1.EnvVar{workload.FieldVariable("BITSPAN_CONTROL_HOST", "spec.nodeName")},
 		Ports: []corev1.ContainerPort{
 			{Name: "redis", ContainerPort: clientPort},
 			{Name: "admin", ContainerPort: adminPort},
 			{Name: "control", ContainerPort: controlPort},
 		},
-		Resources:                p.Spec.Resources,
+		Resources:                workload.Resources(p.Spec.Resources, "128Mi"),
 		StartupProbe:             probe("/healthz", 1, 120),
 		ReadinessProbe:           probe("/readyz", 2, 3),
 		LivenessProbe:            probe("/healthz", 10, 6),
 		Lifecycle:                &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: unlistSeconds}}},
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 		SecurityContext:          workload.Restricted(),
-	}
-	if len(c.Resources.Requests) == 0 && len(c.Resources.Limits) == 0 {
-		c.Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m"), corev1.ResourceMemory: resource.MustParse("128Mi")}
-		c.Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1Gi")}
 	}
 	if p.Spec.MaxClients != nil {
 		c.Args = append(c.Args, fmt.Sprintf("--max-clients=%d", *p.Spec.MaxClients))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/bitspan/bitspan/internal/controlapi"
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
+	"github.com/bitspan/bitspan/operator/owner"
 	"github.com/bitspan/bitspan/policy"
 )
 
@@ -61,13 +62,7 @@ func no(reason, format string, args ...any) verdict {
 }
 
 func (v verdict) record(conditions *[]metav1.Condition, kind string, generation int64) {
-	status := metav1.ConditionFalse
-	if v.ok {
-		status = metav1.ConditionTrue
-	}
-	meta.SetStatusCondition(conditions, metav1.Condition{
-		Type: kind, Status: status, Reason: v.reason, Message: v.message, ObservedGeneration: generation,
-	})
+	owner.SetCondition(conditions, generation, kind, v.ok, v.reason, v.message)
 }
 
 // outcome is what one pass did.
@@ -158,6 +153,10 @@ func obstacle(seen *observation) string {
 func policyStatus(p *v1alpha1.RoutingPolicy, seen *observation, done outcome) v1alpha1.RoutingPolicyStatus {
 	status := *p.Status.DeepCopy()
 	status.ObservedGeneration, status.Proxies, status.AppliedProxies = p.Generation, 0, 0
+	status.Reads = ""
+	if compiled, err := policy.Compile(p.Spec.Spec); err == nil {
+		status.Reads = string(compiled.Base().From)
+	}
 	accepted, applied := acceptance(p, seen, done), no(reasonNotAccepted, "the policy is not accepted")
 	if accepted.ok {
 		var behind string

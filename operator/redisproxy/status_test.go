@@ -91,3 +91,10 @@ func TestPolicyConditionsTellTheTruth(t *testing.T) {
 		return policyStatus(&seen.policies[0], seen, done).Conditions
 	})
 }
+
+func TestPolicyThatSetsNothingShowsTheDefaultReads(t *testing.T) {
+	seen, done := healthy()
+	if got := policyStatus(&v1alpha1.RoutingPolicy{}, seen, *done).Reads; got != "Primary" {
+		t.Errorf("status.reads is %q", got)
+	}
+}

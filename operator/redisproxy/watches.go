@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
+	"github.com/bitspan/bitspan/operator/owner"
 	"github.com/bitspan/bitspan/operator/scope"
 	"github.com/bitspan/bitspan/operator/workload"
 )
@@ -29,7 +30,7 @@ const workers = 8
 func Add(mgr manager.Manager, guard scope.Guard, image workload.Image) error {
 	r := &Reconciler{client: mgr.GetClient(), events: mgr.GetEventRecorder("bitspan-operator"), image: image}
 	newSpec := builder.WithPredicates(predicate.GenerationChangedPredicate{})
-	byLabel := handler.EnqueueRequestsFromMapFunc(labelledProxy)
+	byLabel := owner.NamedBy(v1alpha1.LabelProxy)
 	return builder.ControllerManagedBy(mgr).
 		For(&v1alpha1.RedisProxy{}, newSpec).
 		Owns(&appsv1.Deployment{}).
@@ -47,13 +48,6 @@ func Add(mgr manager.Manager, guard scope.Guard, image workload.Image) error {
 
 func request(namespace, name string) reconcile.Request {
 	return reconcile.Request{NamespacedName: client.ObjectKey{Namespace: namespace, Name: name}}
-}
-
-func labelledProxy(_ context.Context, object client.Object) []reconcile.Request {
-	if name := object.GetLabels()[v1alpha1.LabelProxy]; name != "" {
-		return []reconcile.Request{request(object.GetNamespace(), name)}
-	}
-	return nil
 }
 
 func proxyOfPolicy(_ context.Context, object client.Object) []reconcile.Request {

@@ -88,15 +88,19 @@ spec:
                   AgentImage is the bitspan image that each pod copies its agent from. If it is empty, the cluster keeps
                   the one it started with (status.agentImage), so that upgrading the operator restarts no node.
                 maxLength: 512
-                pattern: ^[!-~]*$
                 type: string
+                x-kubernetes-validations:
+                - message: must be the name of an image, with no spaces
+                  rule: self.matches('^[!-~]*$')
               config:
                 additionalProperties:
                   description: 'ConfigValue is the value of one setting: one line
                     of printable ASCII, without the quotes of redis.conf.'
                   maxLength: 1024
-                  pattern: ^[ -~]*$
                   type: string
+                  x-kubernetes-validations:
+                  - message: must be one line of printable ASCII
+                    rule: self.matches('^[ -~]*$')
                 description: |-
                   Config holds redis.conf settings, such as `maxmemory-policy: allkeys-lru`. Those that the server takes
                   live restart nothing; the others roll the pods. Settings for addresses, files, logins, TLS and cluster
@@ -115,8 +119,10 @@ spec:
                 description: Image is a stock Redis (7.2 or later) or Valkey image.
                   A change rolls the pods, replicas first.
                 maxLength: 512
-                pattern: ^[!-~]+$
                 type: string
+                x-kubernetes-validations:
+                - message: must be the name of an image, with no spaces
+                  rule: self.matches('^[!-~]+$')
               imagePullSecrets:
                 description: ImagePullSecrets name the Secrets for pulling both images.
                 items:
@@ -540,9 +546,11 @@ spec:
                     name:
                       description: Name is what the user logs in with.
                       maxLength: 64
-                      pattern: ^[A-Za-z0-9][A-Za-z0-9_.@:-]*$
                       type: string
                       x-kubernetes-validations:
+                      - message: 'must start with a letter or a digit, and hold only
+                          those and _ . @ : -'
+                        rule: self.matches('^[A-Za-z0-9][A-Za-z0-9_.@:-]*$')
                       - message: names that start with bitspan- belong to the operator
                         rule: '!self.startsWith(''bitspan-'')'
                     passwordSecretRef:
@@ -568,9 +576,10 @@ spec:
                         Rules are ACL rules for keys, channels and commands, such as `~active:* +@read +@bitmap`.
                         Every user also gets `+asking +readonly`, which a cluster's clients need.
                       maxLength: 2048
-                      pattern: ^[ -~]+$
                       type: string
                       x-kubernetes-validations:
+                      - message: must be one line of printable ASCII, and not empty
+                        rule: self.matches('^[ -~]+$')
                       - message: 'rules cannot hold passwords, on, off or reset: the
                           password comes from a Secret'
                         rule: '!self.matches(''(?i)(^| )([<>#!]|(on|off|nopass|resetpass|reset)(
@@ -718,6 +727,11 @@ spec:
                 items:
                   description: ShardStatus describes one shard.
                   properties:
+                    emptiedAt:
+                      description: 'EmptiedAt is when the shard last lost its keys:
+                        its primary restarted, and no file and no replica had them.'
+                      format: date-time
+                      type: string
                     primary:
                       description: Primary is the shard's primary, if it has one.
                       properties:

@@ -79,8 +79,11 @@ spec:
                   name:
                     description: Name is the resource's name.
                     maxLength: 40
-                    pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                     type: string
+                    x-kubernetes-validations:
+                    - message: 'must be the name of a resource: lower-case letters,
+                        digits and hyphens, starting with a letter'
+                      rule: self.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
                 required:
                 - name
                 type: object
@@ -92,8 +95,10 @@ spec:
                 description: Image is the bitspan image to run. If it is empty, the
                   proxies run the operator's, and roll when that changes.
                 maxLength: 512
-                pattern: ^[!-~]*$
                 type: string
+                x-kubernetes-validations:
+                - message: must be the name of an image, with no spaces
+                  rule: self.matches('^[!-~]*$')
               maxClients:
                 description: MaxClients is the most connections that each proxy accepts.
                   If absent, it is 10000.
@@ -485,8 +490,11 @@ spec:
                       SecretName names a Secret with tls.crt and tls.key. Proxies take up a renewal without a restart.
                       If absent, the operator issues a certificate for the Service's names.
                     maxLength: 253
-                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     type: string
+                    x-kubernetes-validations:
+                    - message: 'must be the name of a Secret: lower-case letters,
+                        digits, hyphens and dots'
+                      rule: self.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .requireClientCertificate

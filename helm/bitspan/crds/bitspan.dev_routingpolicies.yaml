@@ -22,7 +22,7 @@ spec:
     - jsonPath: .spec.proxyRef.name
       name: Proxy
       type: string
-    - jsonPath: .spec.reads.from
+    - jsonPath: .status.reads
       name: Reads
       type: string
     - jsonPath: .status.conditions[?(@.type=="Accepted")].status
@@ -102,8 +102,11 @@ spec:
                   name:
                     description: Name is the resource's name.
                     maxLength: 40
-                    pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                     type: string
+                    x-kubernetes-validations:
+                    - message: 'must be the name of a resource: lower-case letters,
+                        digits and hyphens, starting with a letter'
+                      rule: self.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
                 required:
                 - name
                 type: object
@@ -128,11 +131,12 @@ spec:
                       MaxLag is how far behind its primary a replica may be and still serve
                       reads, such as 250ms or 5s. The default is 1s, and the least is 50ms.
                     maxLength: 32
-                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
                     type: string
                     x-kubernetes-validations:
-                    - message: maxLag must be a duration of at least 50ms
-                      rule: duration(self) >= duration('50ms')
+                    - message: maxLag must be a duration of at least 50ms, such as
+                        250ms or 5s
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self)
+                        >= duration('50ms')
                 type: object
               rules:
                 description: |-
@@ -223,11 +227,12 @@ spec:
                             MaxLag is how far behind its primary a replica may be and still serve
                             reads, such as 250ms or 5s. The default is 1s, and the least is 50ms.
                           maxLength: 32
-                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
                           type: string
                           x-kubernetes-validations:
-                          - message: maxLag must be a duration of at least 50ms
-                            rule: duration(self) >= duration('50ms')
+                          - message: maxLag must be a duration of at least 50ms, such
+                              as 250ms or 5s
+                            rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$')
+                              && duration(self) >= duration('50ms')
                       type: object
                   required:
                   - match
@@ -321,6 +326,10 @@ spec:
                 description: Proxies is the number of running proxies.
                 format: int32
                 type: integer
+              reads:
+                description: Reads is spec.reads.from, or its default. Rules may override
+                  it.
+                type: string
             type: object
         required:
         - spec

@@ -79,6 +79,10 @@ type ShardStatus struct {
 	// SlotCount is the number of those slots.
 	SlotCount int32 `json:"slotCount"`
 
+	// EmptiedAt is when the shard last lost its keys: its primary restarted, and no file and no replica had them.
+	// +optional
+	EmptiedAt *metav1.Time `json:"emptiedAt,omitempty"`
+
 	// Replicas are the nodes that follow the primary.
 	// +listType=atomic
 	// +optional

@@ -50,14 +50,14 @@ type RedisClusterSpec struct {
 	// Image is a stock Redis (7.2 or later) or Valkey image. A change rolls the pods, replicas first.
 	// +kubebuilder:default="redis:8.8.0"
 	// +kubebuilder:validation:MaxLength=512
-	// +kubebuilder:validation:Pattern=`^[!-~]+$`
+	// +kubebuilder:validation:XValidation:rule="self.matches('^[!-~]+$')",message="must be the name of an image, with no spaces"
 	// +optional
 	Image string `json:"image,omitempty"`
 
 	// AgentImage is the bitspan image that each pod copies its agent from. If it is empty, the cluster keeps
 	// the one it started with (status.agentImage), so that upgrading the operator restarts no node.
 	// +kubebuilder:validation:MaxLength=512
-	// +kubebuilder:validation:Pattern=`^[!-~]*$`
+	// +kubebuilder:validation:XValidation:rule="self.matches('^[!-~]*$')",message="must be the name of an image, with no spaces"
 	// +optional
 	AgentImage string `json:"agentImage,omitempty"`
 
@@ -142,7 +142,7 @@ type RedisClusterSpec struct {
 // ConfigValue is the value of one setting: one line of printable ASCII, without the quotes of redis.conf.
 //
 // +kubebuilder:validation:MaxLength=1024
-// +kubebuilder:validation:Pattern=`^[ -~]*$`
+// +kubebuilder:validation:XValidation:rule="self.matches('^[ -~]*$')",message="must be one line of printable ASCII"
 type ConfigValue string
 
 // ClusterStorage is each node's volume.
@@ -174,14 +174,14 @@ type ClusterStorage struct {
 type ClusterUser struct {
 	// Name is what the user logs in with.
 	// +kubebuilder:validation:MaxLength=64
-	// +kubebuilder:validation:Pattern=`^[A-Za-z0-9][A-Za-z0-9_.@:-]*$`
+	// +kubebuilder:validation:XValidation:rule="self.matches('^[A-Za-z0-9][A-Za-z0-9_.@:-]*$')",message="must start with a letter or a digit, and hold only those and _ . @ : -"
 	// +kubebuilder:validation:XValidation:rule="!self.startsWith('bitspan-')",message="names that start with bitspan- belong to the operator"
 	Name string `json:"name"`
 
 	// Rules are ACL rules for keys, channels and commands, such as `~active:* +@read +@bitmap`.
 	// Every user also gets `+asking +readonly`, which a cluster's clients need.
 	// +kubebuilder:validation:MaxLength=2048
-	// +kubebuilder:validation:Pattern=`^[ -~]+$`
+	// +kubebuilder:validation:XValidation:rule="self.matches('^[ -~]+$')",message="must be one line of printable ASCII, and not empty"
 	// +kubebuilder:validation:XValidation:rule="!self.matches('(?i)(^| )([<>#!]|(on|off|nopass|resetpass|reset)( |$))')",message="rules cannot hold passwords, on, off or reset: the password comes from a Secret"
 	Rules string `json:"rules"`
 

@@ -57,7 +57,7 @@ type RedisProxyList struct {
 type Reference struct {
 	// Name is the resource's name.
 	// +kubebuilder:validation:MaxLength=40
-	// +kubebuilder:validation:Pattern=`^[a-z]([-a-z0-9]*[a-z0-9])?$`
+	// +kubebuilder:validation:XValidation:rule="self.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')",message="must be the name of a resource: lower-case letters, digits and hyphens, starting with a letter"
 	Name string `json:"name"`
 }
 
@@ -76,7 +76,7 @@ type RedisProxySpec struct {
 
 	// Image is the bitspan image to run. If it is empty, the proxies run the operator's, and roll when that changes.
 	// +kubebuilder:validation:MaxLength=512
-	// +kubebuilder:validation:Pattern=`^[!-~]*$`
+	// +kubebuilder:validation:XValidation:rule="self.matches('^[!-~]*$')",message="must be the name of an image, with no spaces"
 	// +optional
 	Image string `json:"image,omitempty"`
 
@@ -147,7 +147,7 @@ type ProxyTLS struct {
 	// SecretName names a Secret with tls.crt and tls.key. Proxies take up a renewal without a restart.
 	// If absent, the operator issues a certificate for the Service's names.
 	// +kubebuilder:validation:MaxLength=253
-	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$`
+	// +kubebuilder:validation:XValidation:rule="self.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')",message="must be the name of a Secret: lower-case letters, digits, hyphens and dots"
 	// +optional
 	SecretName string `json:"secretName,omitempty"`
 

@@ -21,7 +21,7 @@ const (
 // +kubebuilder:resource:shortName=rpol,categories=bitspan
 // +kubebuilder:subresource:status
 // +kubebuilder:printcolumn:name="Proxy",type=string,JSONPath=`.spec.proxyRef.name`
-// +kubebuilder:printcolumn:name="Reads",type=string,JSONPath=`.spec.reads.from`
+// +kubebuilder:printcolumn:name="Reads",type=string,JSONPath=`.status.reads`
 // +kubebuilder:printcolumn:name="Accepted",type=string,JSONPath=`.status.conditions[?(@.type=="Accepted")].status`
 // +kubebuilder:printcolumn:name="Applied",type=string,JSONPath=`.status.conditions[?(@.type=="Applied")].status`
 // +kubebuilder:printcolumn:name="Proxies",type=integer,JSONPath=`.status.appliedProxies`
@@ -68,6 +68,10 @@ type RoutingPolicyStatus struct {
 	// +listMapKey=type
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// Reads is spec.reads.from, or its default. Rules may override it.
+	// +optional
+	Reads string `json:"reads,omitempty"`
 
 	// Proxies is the number of running proxies.
 	// +optional

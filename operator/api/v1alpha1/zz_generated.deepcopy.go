@@ -583,6 +583,10 @@ func (in *ShardStatus) DeepCopyInto(out *ShardStatus) {
 		*out = new(NodeStatus)
 		**out = **in
 	}
+	if in.EmptiedAt != nil {
+		in, out := &in.EmptiedAt, &out.EmptiedAt
+		*out = (*in).DeepCopy()
+	}
 	if in.Replicas != nil {
 		in, out := &in.Replicas, &out.Replicas
 		*out = make([]ReplicaStatus, len(*in))

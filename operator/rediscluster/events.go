@@ -1,0 +1,56 @@
+package rediscluster
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/bitspan/bitspan/operator/api/v1alpha1"
+	"github.com/bitspan/bitspan/operator/owner"
+)
+
+// event needs an action of its own for each message between two writes of the status. The recorder takes
+// events that differ only in their message for repeats, and drops all but the first message.
+func (p *pass) event(kind, reason, action, message string) {
+	p.events.Eventf(p.cluster, nil, kind, reason, action, "%s", owner.Note(message))
+}
+
+// announceConditions tells of those that differ from the saved status.
+func (p *pass) announceConditions() {
+	for kind, bad := range map[string]metav1.ConditionStatus{
+		v1alpha1.ClusterAvailable: metav1.ConditionFalse, v1alpha1.ClusterDegraded: metav1.ConditionTrue, v1alpha1.ClusterReady: "",
+	} {
+		before, after := meta.FindStatusCondition(p.saved.Conditions, kind), meta.FindStatusCondition(p.cluster.Status.Conditions, kind)
+		switch {
+		case before != nil && before.Status == after.Status && before.Reason == after.Reason:
+		case after.Status == bad && after.Reason != reasonForming:
+			p.event(corev1.EventTypeWarning, after.Reason, kind, after.Message)
+		case after.Status == metav1.ConditionTrue:
+			p.event(corev1.EventTypeNormal, after.Reason, kind, after.Message)
+		}
+	}
+}
+
+// announceShards tells of what the nodes and their agents did by themselves, since they cannot call Kubernetes.
+func (p *pass) announceShards() {
+	for _, after := range p.cluster.Status.Topology {
+		before, action := p.savedShard(after.Shard), fmt.Sprint("ObserveShard", after.Shard)
+		if !after.EmptiedAt.Equal(before.EmptiedAt) {
+			p.event(corev1.EventTypeWarning, reasonEmptied, action,
+				fmt.Sprintf("shard %d has lost its keys: its primary restarted, and no file and no replica had them", after.Shard))
+		}
+		if after.SlotCount == 0 || !p.saved.Formed || before.Primary != nil && before.Primary.ID == after.Primary.ID {
+			continue
+		}
+		message := fmt.Sprintf("%s is now the primary of shard %d", after.Primary.Pod, after.Shard)
+		if before.Primary != nil {
+			message += ", in place of " + before.Primary.Pod
+			if pod := p.pods[before.Primary.Pod]; pod != nil && pod.DeletionTimestamp != nil {
+				message += ", which is stopping"
+			}
+		}
+		p.event(corev1.EventTypeNormal, reasonNewPrimary, action, message)
+	}
+}
