@@ -142,3 +142,15 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
+
+---
+# Source: bitspan/templates/lease.yaml
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata:
+  name: bitspan-operator-all-namespaces
+  namespace: "bitspan-system"
+  labels:
+    app.kubernetes.io/name: bitspan
+    app.kubernetes.io/instance: "bitspan"
+    app.kubernetes.io/component: operator

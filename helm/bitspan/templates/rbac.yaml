@@ -7,7 +7,7 @@
 {{- range $rule := (.Files.Get "files/role.yaml" | fromYaml).rules }}
   {{- range $rule.resources }}
     {{- $one := set (deepCopy $rule) "resources" (list .) }}
-    {{- if or $.Values.operator.allNamespaces (has . (list "nodes" "persistentvolumes" "storageclasses")) }}
+    {{- if or $.Values.operator.allNamespaces (eq . "nodes") }}
       {{- $global = append $global $one }}
     {{- else }}
       {{- $local = append $local $one }}

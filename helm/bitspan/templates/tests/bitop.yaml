@@ -5,6 +5,7 @@ kind: Pod
 {{ include "bitspan.metadata" (list . "test" "-test") }}
   annotations:
     helm.sh/hook: test
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 spec:
   restartPolicy: Never
   automountServiceAccountToken: false
