@@ -3,6 +3,7 @@
 package kube
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,7 +14,9 @@ import (
 	"github.com/redis/go-redis/v9"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
 	"github.com/bitspan/bitspan/operator/step"
@@ -22,14 +25,25 @@ import (
 // scale runs kubectl scale, and checks every status until the cluster is Ready. It kills the operator during a move.
 func (r rig) scale(shards int, method string) {
 	r.T.Helper()
+	ctx, cancel := context.WithTimeout(r.T.Context(), settleTime)
+	defer cancel()
+	c := r.cluster()
+	// A poll could miss a move that is soon over.
+	changes, err := r.watcher.Watch(ctx, &v1alpha1.RedisClusterList{}, client.InNamespace(r.Name),
+		&client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: c.ResourceVersion}})
+	r.Check(err)
+	defer changes.Stop()
 	r.Kubectl("scale", "rediscluster/"+store, "--replicas="+strconv.Itoa(shards))
 	moved := false
-	r.Eventually(settleTime, func() error {
-		c := r.cluster()
-		is := func(condition string) bool { return meta.IsStatusConditionTrue(c.Status.Conditions, condition) }
-		if c.Status.ObservedGeneration != c.Generation {
-			return errors.New("the new spec has not been seen")
+	for change := range changes.ResultChan() {
+		var ok bool
+		if c, ok = change.Object.(*v1alpha1.RedisCluster); !ok {
+			r.T.Fatalf("the watch gives %+v", change.Object)
 		}
+		if int(c.Spec.Shards) != shards || c.Status.ObservedGeneration != c.Generation {
+			continue
+		}
+		is := func(condition string) bool { return meta.IsStatusConditionTrue(c.Status.Conditions, condition) }
 		if !is(v1alpha1.ClusterAvailable) || is(v1alpha1.ClusterReady) == is(v1alpha1.ClusterProgressing) {
 			r.T.Fatalf("want Available, and either Ready or Progressing, have %+v", c.Status.Conditions)
 		}
@@ -39,15 +53,15 @@ func (r rig) scale(shards int, method string) {
 			}
 			r.killOperator()
 		}
-		if !is(v1alpha1.ClusterReady) {
-			return fmt.Errorf("not Ready: %+v", c.Status.Conditions)
+		if is(v1alpha1.ClusterReady) {
+			r.Check(r.matches(c))
+			if !moved {
+				r.T.Error("the status never showed a move")
+			}
+			return
 		}
-		r.Check(r.matches(c))
-		return nil
-	})
-	if !moved {
-		r.T.Error("the status never showed a move")
 	}
+	r.T.Fatalf("not Ready after %s: %+v", settleTime, c.Status.Conditions)
 }
 
 func scalesOutAndIn(method string) func(rig) {
@@ -160,6 +174,7 @@ func deletedPrimaryFailsOverFirst(r rig) {
 			r.T.Errorf("the primary has gone, and its replica is %+v (error: %v)", state, err)
 		}
 	})
+	r.AwaitEvent("rediscluster/"+store, replica.Name+" is now the primary of shard 0")
 }
 
 func (r rig) setSecret(name, key, value string) {

@@ -77,7 +77,7 @@ func TestReleaseWithTLSThroughout(t *testing.T) {
 			Usages:   []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 		})
 		n.Upgrade("demo", "tls.enabled=true", "proxy.tls.secretName=own", "proxy.tls.requireClientCertificate=true")
-		n.AwaitReady("demo", Patience)
+		awaitRoll(n)
 		passesHelmTest(n)
 		without, with := n.RedisOptions("demo"), n.RedisOptions("demo")
 		with.TLSConfig.Certificates = own.Certificates
@@ -92,7 +92,7 @@ func TestReleaseWithTLSThroughout(t *testing.T) {
 func issueCertificate(n *Namespace, name string, want pki.Request) *tls.Config {
 	authority, err := pki.EnsureAuthority(n.T.Context(), n.Client, metav1.ObjectMeta{Name: name + "-ca"})
 	n.Check(err)
-	secret, _, err := authority.EnsureCertificate(n.T.Context(), n.Client, metav1.ObjectMeta{Name: name}, want)
+	secret, err := authority.EnsureCertificate(n.T.Context(), n.Client, metav1.ObjectMeta{Name: name}, want)
 	n.Check(err)
 	config, err := pki.ClientConfig(secret, "")
 	n.Check(err)
@@ -105,6 +105,18 @@ func installDemo(n *Namespace, values ...string) {
 	n.Install("demo", values...)
 	n.AwaitReady("demo", readyWithin-time.Since(start))
 	n.T.Logf("Ready %s after the start of helm install", time.Since(start).Round(time.Second))
+}
+
+// awaitRoll also waits for the old proxies to end. Ready does not, and the Service may still lead to them.
+func awaitRoll(n *Namespace) {
+	n.T.Helper()
+	n.AwaitReady("demo", Patience)
+	n.Eventually(Patience, func() error {
+		if ending := n.Kubectl("get", "pods", "--selector="+v1alpha1.LabelProxy, "--output=jsonpath={..deletionTimestamp}"); ending != "" {
+			return fmt.Errorf("old proxies are still ending, by %s", ending)
+		}
+		return nil
+	})
 }
 
 func servesOnlyWithPassword(n *Namespace) {
@@ -145,7 +157,7 @@ func upgradeKeepsPassword(n *Namespace) {
 	options, nodes := n.RedisOptions("demo"), incarnations(n, v1alpha1.LabelCluster)
 	n.Upgrade("demo", "operator.logLevel=debug", "proxy.maxClients=500")
 	n.Kubectl("rollout", "status", "deployment/demo-operator")
-	n.AwaitReady("demo", Patience)
+	awaitRoll(n)
 
 	if n.RedisOptions("demo").Password != options.Password {
 		n.T.Error("the password has changed")
@@ -173,7 +185,7 @@ func reinstallFindsData(n *Namespace) {
 	n.Helm("uninstall", "demo", "--wait")
 	took := time.Since(start)
 	n.Eventually(Patience, func() error {
-		if left := n.Kubectl("get", "pods,statefulsets,deployments,services", "--output=name", "--selector=app.kubernetes.io/component!=test"); left != "" {
+		if left := n.Kubectl("get", "pods,statefulsets,deployments,services,leases", "--output=name"); left != "" {
 			return fmt.Errorf("left behind: %s", left)
 		}
 		return nil

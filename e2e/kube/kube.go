@@ -47,6 +47,8 @@ type Namespace struct {
 	// Client is limited to the namespace, and has no cache.
 	Client client.Client
 
+	// watcher is not limited to the namespace.
+	watcher    client.WithWatch
 	kubeconfig string
 }
 
@@ -66,9 +68,9 @@ func NewNamespace(t testing.TB) *Namespace {
 	log.SetLogger(logr.Discard())
 	scheme := runtime.NewScheme()
 	n.Check(errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)))
-	unlimited, err := client.New(config, client.Options{Scheme: scheme})
+	unlimited, err := client.NewWithWatch(config, client.Options{Scheme: scheme})
 	n.Check(err)
-	n.Client = client.NewNamespacedClient(unlimited, n.Name)
+	n.Client, n.watcher = client.NewNamespacedClient(unlimited, n.Name), unlimited
 
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{
 		Name: n.Name, Labels: map[string]string{"pod-security.kubernetes.io/enforce": "restricted"},

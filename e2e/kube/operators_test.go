@@ -34,6 +34,9 @@ func TestOperatorForAllNamespaces(t *testing.T) {
 	system, plain, own := NewNamespace(t), NewNamespace(t), NewNamespace(t)
 	own.Install("own", "cluster.enabled=false", "operator.replicas=0")
 	own.Apply(proxyWithoutCluster("demo", ""))
+	// Two releases in a namespace share the leader's lease, which only one can own.
+	own.Install("beside", "cluster.enabled=false", "operator.replicas=0")
+	own.Helm("uninstall", "beside", "--wait")
 
 	text, err := os.ReadFile("../../deploy/manifests/operator.yaml")
 	system.Check(err)
@@ -67,6 +70,14 @@ func TestOperatorForAllNamespaces(t *testing.T) {
 		}
 		n.Kubectl("delete", "service/service")
 		awaitProxyReason(n, "service", "ClusterNotFound")
+	})
+
+	t.Run("ReportsAQuotaThatRefusesItsObjects", func(t *testing.T) {
+		n := NewNamespace(t)
+		n.Kubectl("create", "quota", "none", "--hard=secrets=0")
+		n.Kubectl("wait", "quota/none", "--for=jsonpath={.status.used.secrets}", "--timeout="+Patience.String())
+		n.Apply(proxyWithoutCluster("demo", ""))
+		awaitProxyReason(n, "demo", "Refused")
 	})
 
 	t.Run("AdoptsItsOwnOrphans", func(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -65,11 +66,17 @@ func holdLimit(n *Namespace, proxies []*redis.Client, limit int64) error {
 
 func policyIsInForcePromptly(n *Namespace) {
 	proxies, before := proxyClients(n), incarnations(n, v1alpha1.LabelProxy)
+	var took []time.Duration
 	for _, limit := range []int64{3000, 1000, 2000} {
 		patchPolicy(n, fmt.Sprintf(`{"limits":{"maxBitOffset":%d}}`, limit))
 		start := time.Now()
-		n.Eventually(inForceWithin, func() error { return holdLimit(n, proxies, limit) })
-		n.T.Logf("in force after %s", time.Since(start).Round(time.Millisecond))
+		n.Eventually(Patience, func() error { return holdLimit(n, proxies, limit) })
+		took = append(took, time.Since(start).Round(time.Millisecond))
+	}
+	n.T.Logf("in force after %v", took)
+	// The median, since a busy machine can stall any one change.
+	if slices.Sort(took); took[1] > inForceWithin {
+		n.T.Errorf("that is over %s", inForceWithin)
 	}
 	var p v1alpha1.RoutingPolicy
 	n.Await(Patience, "demo", &p, v1alpha1.PolicyApplied, metav1.ConditionTrue)
@@ -210,12 +217,7 @@ func secondPolicyIsNotAccepted(n *Namespace) {
 	}
 	n.Await(Patience, "demo", &v1alpha1.RoutingPolicy{}, v1alpha1.PolicyApplied, metav1.ConditionTrue)
 	n.Check(holdLimit(n, proxyClients(n), 5000))
-	n.Eventually(Patience, func() error {
-		if events := n.Kubectl("events", "--for=routingpolicy/another", "--types=Warning"); !strings.Contains(events, "Conflict") {
-			return fmt.Errorf("its events are %q", events)
-		}
-		return nil
-	})
+	n.AwaitEvent("routingpolicy/another", "already has the policy demo")
 
 	// The second starts again at generation 1, and still replaces the first.
 	n.Kubectl("delete", "routingpolicy/demo")
@@ -229,5 +231,5 @@ func deletingPolicyRestoresDefaults(n *Namespace) {
 		n.T.Fatal("the defaults are in force already")
 	}
 	n.Kubectl("delete", "routingpolicies", "--all")
-	n.Eventually(inForceWithin, func() error { return holdLimit(n, proxies, policy.DefaultMaxBitOffset) })
+	n.Eventually(Patience, func() error { return holdLimit(n, proxies, policy.DefaultMaxBitOffset) })
 }

@@ -90,6 +90,17 @@ func (n *Namespace) AwaitReady(release string, limit time.Duration) {
 	n.Await(time.Until(deadline), release, &v1alpha1.RedisProxy{}, v1alpha1.ProxyReady, metav1.ConditionTrue)
 }
 
+// AwaitEvent waits until an object, such as rediscluster/demo, has an event with this text.
+func (n *Namespace) AwaitEvent(object, text string) {
+	n.T.Helper()
+	n.Eventually(Patience, func() error {
+		if events := n.Kubectl("events", "--for="+object); !strings.Contains(events, text) {
+			return fmt.Errorf("no event has %q:\n%s", text, events)
+		}
+		return nil
+	})
+}
+
 // Pods returns those with this label that are not being deleted.
 func (n *Namespace) Pods(label, value string) []corev1.Pod {
 	n.T.Helper()

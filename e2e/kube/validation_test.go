@@ -29,7 +29,7 @@ func TestBadProxyOrPolicyIsRefusedNamingTheField(t *testing.T) {
 		{"RedisProxy", "demo", cluster + "tls: {requireClientCertificate: true}", "spec.tls.requireClientCertificate"},
 		{"RoutingPolicy", "demo", "reads: {from: Nearest}", "spec.proxyRef"},
 		{"RoutingPolicy", "demo", proxy + "reads: {from: Anywhere}", "spec.reads.from"},
-		{"RoutingPolicy", "demo", proxy + "reads: {maxLag: soon}", "spec.reads.maxLag"},
+		{"RoutingPolicy", "demo", proxy + "reads: {maxLag: soon}", "maxLag must be a duration"},
 		{"RoutingPolicy", "demo", proxy + "reads: {maxLag: 1ms}", "spec.reads.maxLag"},
 		{"RoutingPolicy", "demo", proxy + "crossSlot: {transactions: Maybe}", "spec.crossSlot.transactions"},
 		{"RoutingPolicy", "demo", proxy + "limits: {maxBitOffset: 4294967296}", "spec.limits.maxBitOffset"},
