@@ -16,9 +16,11 @@ import (
 
 // A figure is summed over the shards, unless its name says otherwise.
 var (
-	averaged = regexp.MustCompile(`(_ratio|\.ratio|_perc|\.percentage|per-key|^avg_pipeline_length|^instantaneous_.*_usec)$`)
+	averaged = regexp.MustCompile(`(_ratio|\.ratio|_perc|\.percentage|per-key|^fragmentation|^avg_pipeline_length|^instantaneous_.*_usec)$`)
 	greatest = regexp.MustCompile(`^(total_system_memory|latest_|current_.*_time|p\d)|(loading|_in_progress|_enabled|_scheduled|_running|_time_sec|_peak_time|_age|_max|_pending_rewrite)$`)
-	least    = regexp.MustCompile(`^rdb_last_save_time$`)
+	least    = regexp.MustCompile(`^rdb_last_save_time$|_expires_in_seconds$`)
+	// alike are about what each shard has a copy of, or are no amounts.
+	alike = regexp.MustCompile(`^(number_of_(functions|libraries|cached_scripts)|engines_count|abi_version)$|_serial$`)
 	// weights gives the count by which an average within a list of figures is weighed.
 	weights = map[string]string{"usec_per_call": "calls", "avg_ttl": "expires"}
 )
@@ -64,6 +66,9 @@ func mergeLists(lists []string) string {
 }
 
 func mergeFigure(name string, values []string) string {
+	if alike.MatchString(name) {
+		return values[0]
+	}
 	numbers, sum := make([]float64, len(values)), 0.0
 	for i, value := range values {
 		var err error
