@@ -167,3 +167,12 @@ func TestWaitCoversWritesOnOtherLinks(t *testing.T) {
 		}
 	})
 }
+
+func TestWaitGivesACountWhileShardsLackReplicasToWrite(t *testing.T) {
+	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
+		p := dialPair(t, harness.Shared(t, engine), 2)
+		p.same("SET a 1\nCONFIG SET min-replicas-to-write 1")
+		defer p.same("CONFIG SET min-replicas-to-write 0")
+		p.same("WAIT 0 0\nWAIT 1 30")
+	})
+}

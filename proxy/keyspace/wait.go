@@ -89,13 +89,30 @@ func (k *keyspace) wait(ctx context.Context, call *client.Call) ([]byte, error) 
 
 // waitOn keeps counts at the latest that the shard has given. command lacks its timeout.
 func (k *keyspace) waitOn(ctx context.Context, shard slotmap.Shard, command [][]byte, deadline time.Time, counts []int64) error {
+	over := func() bool {
+		for i, count := range counts {
+			if wanted, _ := resp.ParseInt(command[1+i]); count < wanted {
+				return !time.Now().Before(deadline)
+			}
+		}
+		return true
+	}
 	return k.cluster.OnSlot(ctx, shard.Ranges[0].First, func(target cluster.Target) error {
 		conn, err := k.cluster.Borrow(ctx, target.Addr, cluster.Own(resp.RESP2))
 		if err != nil {
 			return err
 		}
 		defer conn.Release()
-		if err := mark(conn, shard); err != nil {
+		// Under min-replicas-to-write, a shard that lacks replicas refuses the mark, and so confirms nothing.
+		for err = mark(conn, shard); lacksReplicas(err); err = mark(conn, shard) {
+			if over() {
+				return nil
+			}
+			if err := cluster.Pause(ctx); err != nil {
+				return err
+			}
+		}
+		if err != nil {
 			return err
 		}
 		for {
@@ -107,20 +124,23 @@ func (k *keyspace) waitOn(ctx context.Context, shard slotmap.Shard, command [][]
 			if reply.Err() != nil {
 				return reply.Err()
 			}
-			got, enough := reply.Elems(), true
+			got := reply.Elems()
 			if len(got) == 0 {
 				got = []resp.Value{reply}
 			}
 			for i := range counts {
-				wanted, _ := resp.ParseInt(command[1+i])
 				counts[i] = got[i].Int()
-				enough = enough && counts[i] >= wanted
 			}
-			if enough || !time.Now().Before(deadline) {
+			if over() {
 				return nil
 			}
 		}
 	})
+}
+
+func lacksReplicas(err error) bool {
+	reply, _ := errors.AsType[resp.Error](err)
+	return reply.Code() == "NOREPLICAS"
 }
 
 // mark writes to some slot of the shard. A redirect must not be followed, since it may lead to another shard.
