@@ -17,8 +17,8 @@ func TestTwoReplicasEach(t *testing.T) {
 		{"RulesChooseByKeyCommandAndUser", rulesChoose},
 		{"CallerWithNarrowRightsStillGetsItsReads", narrowCallerReads},
 		{"TrackedReadsAreInvalidated", trackedReadsAreInvalidated},
-		{"BrokenReplicaGivesNoClientError", brokenReplicaGivesNoError},
 		{"ChainedReplicaIsShownAndGetsUsersButNoReads", chainedReplica},
+		{"BrokenReplicaGivesNoClientError", brokenReplicaGivesNoError},
 	})
 }
 
@@ -245,24 +245,37 @@ func brokenReplicaGivesNoError(t *testing.T, cluster *harness.Cluster) {
 	}
 }
 
-func chainedReplica(t *testing.T, cluster *harness.Cluster) {
-	former := cluster.OwnerOf(t, "k0")
+// failOverUnheard fails a shard over while one replica is down, which then hears of it from the former primary alone.
+func failOverUnheard(t *testing.T, cluster *harness.Cluster, former *harness.Node) {
 	replicas := cluster.Replicas(t, former)
-	heir, chained := replicas[0], replicas[1]
-	chained.Kill()
+	heir, absent := replicas[0], replicas[1]
+	absent.Kill()
 	cluster.Failover(t, heir)
-	// With the heir silent, it hears of the failover from the former primary.
-	heir.Freeze()
-	must(t, chained.Restart(t.Context()))
+	for _, n := range cluster.Nodes {
+		if n != former && n != absent {
+			n.Freeze()
+		}
+	}
+	must(t, absent.Restart(t.Context()))
 	harness.Until(t, "it has heard", func() bool {
-		entries, err := chained.Entries(t.Context())
+		entries, err := absent.Entries(t.Context())
 		return err == nil && entries[former.ID].PrimaryID == heir.ID
 	})
-	heir.Thaw()
-	must(t, cluster.Cluster.Settle(t.Context()))
-	if got := cluster.Replicas(t, former); len(got) != 1 {
-		t.Fatal("this Redis leaves no replica chained, so the docs and Settle are out of date")
+	for _, n := range cluster.Nodes {
+		n.Thaw()
 	}
+	must(t, cluster.Cluster.Settle(t.Context())) // this one repairs nothing
+}
+
+func chainedReplica(t *testing.T, cluster *harness.Cluster) {
+	var former *harness.Node
+	// Whether Redis escapes the fault also depends on gossip about the shard's ID.
+	harness.Until(t, "a failover leaves a replica chained", func() bool {
+		former = cluster.OwnerOf(t, "k0")
+		failOverUnheard(t, cluster, former)
+		return len(cluster.Replicas(t, former)) > 0
+	})
+	chained := cluster.Replicas(t, former)[0]
 
 	s := start(t, cluster, replicaOnly)
 	key := s.seed("k", 1)[0]

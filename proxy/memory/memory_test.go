@@ -101,7 +101,7 @@ func TestTheCacheGivesWay(t *testing.T) {
 		t.Fatal("the cache may have the plans' share, and no more")
 	}
 	reserve(t, b, 150*mib)
-	if !b.Charge(b.Capacity()-151*mib) {
+	if !b.Charge(b.Capacity() - 151*mib) {
 		t.Error("the cache did not give way")
 	}
 	if got := b.Usage().Cache; got != mib || b.Tight() {
