@@ -124,8 +124,12 @@ func showsKey(start []byte) bool {
 // replicaRefused deals with a replica's redirect or its "later". Its view of the cluster may be old, so it teaches nothing.
 func (s *Session) replicaRefused(r *request, kind cluster.BounceKind) {
 	s.host.Nodes.Suspect()
-	if kind == cluster.Later {
+	// After MOVED it may be following another primary. If it came back before the next sample, it would miss keys
+	// until its resync, and then confirm that it has them.
+	if kind == cluster.Later || kind == cluster.Moved {
 		s.host.Router.ReplicaFailed(r.addr)
+	}
+	if kind == cluster.Later {
 		s.replicaLost(r, false)
 		return
 	}
