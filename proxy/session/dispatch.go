@@ -77,11 +77,8 @@ func (s *Session) send(r *request) bool {
 	switch {
 	case to == nil:
 		return r.state == done
-	case s.gaveUp != nil && !to.Ready() && to.Addr() == s.gaveUpOn:
-		r.fail(cluster.Unserved(r.slot, s.gaveUp))
-		return true
-	case s.silence.is(to.Addr()):
-		r.fail(s.silence.refusal(r.slot))
+	case s.outage.silences(to.Addr()):
+		r.fail(s.outage.refusal(r.slot))
 		return true
 	}
 	r.state, r.addr = sent, to.Addr()
@@ -194,6 +191,6 @@ func (s *Session) landed(r *request) {
 func (s *Session) rest() {
 	s.hazards.shrink()
 	if !s.flooded {
-		s.gaveUp, s.silence = nil, nil
+		s.outage = nil
 	}
 }

@@ -19,12 +19,7 @@ type recovery struct {
 	// cautious allows one request in flight at a time, until one is answered. When a node starts to serve again in the
 	// middle of a pipeline, the later commands overtake the earlier ones.
 	cautious bool
-
-	// gaveUp is why a request has timed out, on the node gaveUpOn. The commands that the client sent along with it
-	// get one try each, or a long pipeline would wait out the timeout once for every window.
-	gaveUp   error
-	gaveUpOn string
-	silence  *silence
+	outage   *outage
 }
 
 // bounce reports whether a request's reply, which is an error, says to send it again, and if so arranges that.
@@ -68,16 +63,6 @@ func (s *Session) retryLater(r *request, cause error) {
 	}
 	s.retry(r, cause)
 	s.backOff, s.cautious = true, true
-}
-
-// expired reports whether a request that has just failed is out of time.
-func (s *Session) expired(r *request, cause error) bool {
-	if s.host.loop.Now.Sub(r.arrived) < s.host.Nodes.Timeout() && (s.gaveUp == nil || r.addr != s.gaveUpOn) {
-		return false
-	}
-	s.gaveUp, s.gaveUpOn = cause, r.addr
-	s.noteSilence(cause)
-	return true
 }
 
 // recover starts the next round.
