@@ -32,6 +32,7 @@ func (p *Proxy) collect(out chan<- prometheus.Metric) {
 
 	clients, _ := p.clients.Count()
 	out <- metrics.Gauge(metrics.Clients, float64(clients))
+	out <- metrics.Gauge(metrics.ClientsWaiting, float64(sum.Waiting))
 
 	usage := p.budget.Usage()
 	out <- metrics.Gauge(metrics.MemoryLimit, float64(usage.Limit))

@@ -84,3 +84,33 @@ func TestFrozenShardFailsItsOwnRequestsAndNoOthers(t *testing.T) {
 		t.Errorf("one INCR counted %d times", count)
 	}
 }
+
+// A count that stayed up would have the loop pause for clients that are gone.
+func TestWaitingClientsAreCountedUntilAnsweredOrKilled(t *testing.T) {
+	c := harness.StartCluster(t, harness.Options{})
+	p := harness.StartProxy(t, c, "--timeout", harness.Patience.String())
+	key, admin := c.KeyOn(t, c.Nodes[0], "k"), p.Dial(t)
+	admin.Must("SET", key, "v")
+	waiting := func(want float64) {
+		t.Helper()
+		harness.Until(t, fmt.Sprint(want, " clients wait"), func() bool { return p.Metric(t, "bitspan_clients_waiting") == want })
+	}
+	killed, answered := p.Dial(t), p.Dial(t)
+	id := killed.Must("CLIENT", "ID").Int()
+	answered.Must("PING")
+	harness.On(t, c.Nodes[0], "CLIENT", "PAUSE", harness.Patience.Milliseconds(), "WRITE")
+	for range 3 {
+		killed.Send("SET", key, "v")
+		answered.Send("SET", key, "v")
+	}
+	waiting(2)
+	admin.Expect(harness.Int(1), "CLIENT", "KILL", "ID", id)
+	waiting(1)
+	harness.On(t, c.Nodes[0], "CLIENT", "UNPAUSE")
+	for range 3 {
+		if got := answered.Receive(); got != harness.OK {
+			t.Fatalf("got %v", got)
+		}
+	}
+	waiting(0)
+}

@@ -100,7 +100,7 @@ func (l *Link) Send(waiter Waiter, wire []byte, preludes int, ask bool) {
 	out := &l.held
 	if l.Ready() {
 		out = &l.socket.Out
-		l.socket.FlushAtLull()
+		l.socket.Flush()
 	}
 	if ask {
 		out.Append(asking)

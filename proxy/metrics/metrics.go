@@ -39,11 +39,12 @@ var (
 	commandDuration = desc("bitspan_command_duration_seconds",
 		"Time from a command's arrival to its reply, for those that need a node or a handler.", "class")
 
-	Clients      = desc("bitspan_clients", "Open client connections.")
-	Links        = desc("bitspan_links", "Open connections to nodes, for commands.", "kind")
-	Memory       = desc("bitspan_memory_bytes", "Memory counted against the limit.", "use")
-	MemoryLimit  = desc("bitspan_memory_limit_bytes", "The value of --memory.")
-	PlansWaiting = desc("bitspan_plans_waiting", "Plans that wait for memory.")
+	Clients        = desc("bitspan_clients", "Open client connections.")
+	ClientsWaiting = desc("bitspan_clients_waiting", "Clients with a command in flight on a shared link.")
+	Links          = desc("bitspan_links", "Open connections to nodes, for commands.", "kind")
+	Memory         = desc("bitspan_memory_bytes", "Memory counted against the limit.", "use")
+	MemoryLimit    = desc("bitspan_memory_limit_bytes", "The value of --memory.")
+	PlansWaiting   = desc("bitspan_plans_waiting", "Plans that wait for memory.")
 
 	PolicyInfo = desc("bitspan_policy_info", "The policy in force; always 1.", "name", "version", "reads_from")
 	ReplicaLag = desc("bitspan_replica_lag_seconds",

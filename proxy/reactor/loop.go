@@ -18,9 +18,7 @@ const (
 	// ReadSize is the most that one read takes from a socket.
 	ReadSize = 256 << 10
 	// lingerFor is how long FlushSoon may hold bytes back.
-	lingerFor = time.Millisecond
-	// gatherFor is how long FlushAtLull may.
-	gatherFor = 150 * time.Microsecond
+	lingerFor = 5 * time.Millisecond
 	maxEvents = 256
 	maxPieces = 64
 )
@@ -54,17 +52,19 @@ type Worker interface{ Work() }
 type Loop struct {
 	// Now is the time at which this turn began.
 	Now time.Time
+	// Waiting is how many clients await replies. The handlers count them, and the loop's pace follows.
+	Waiting int
 
 	poller  poller
 	sockets []*Socket // by descriptor
 	stopped bool
+	// behind says that this turn has left bytes or events in the kernel.
+	behind bool
 
 	workers     []Worker
 	unflushed   []*Socket
 	lingering   []*Socket
 	lingerUntil time.Time
-	gathering   []*Socket
-	gatherUntil time.Time
 
 	// Scratch space for one socket at a time.
 	received, plaintext []byte
@@ -132,17 +132,16 @@ func (l *Loop) Run() error {
 	defer l.end()
 	events := make([]event, 0, maxEvents)
 	for !l.stopped {
+		l.keepPace(len(events))
 		timeout := -1
-		if len(l.gathering) > 0 {
-			timeout = 0
-		} else if len(l.lingering) > 0 {
-			timeout = int(lingerFor / time.Millisecond)
+		if len(l.lingering) > 0 {
+			timeout = int(l.lingerUntil.Sub(l.Now)/time.Millisecond) + 1
 		}
 		var err error
 		if events, err = l.poller.wait(events[:0], timeout); err != nil && !errors.Is(err, unix.EINTR) {
 			return fmt.Errorf("waiting for sockets: %w", err)
 		}
-		l.Now = time.Now()
+		l.Now, l.behind = time.Now(), len(events) >= maxEvents
 		posted := false
 		for _, e := range events {
 			if e.fd == l.wakeRead {
@@ -156,7 +155,7 @@ func (l *Loop) Run() error {
 			_, _ = unix.Read(l.wakeRead, l.received[:1])
 			l.callPosted(false)
 		}
-		l.finishTurn(len(events) == 0)
+		l.finishTurn()
 	}
 	return nil
 }
@@ -171,13 +170,7 @@ func (l *Loop) callPosted(last bool) {
 	}
 }
 
-func (l *Loop) finishTurn(lull bool) {
-	if len(l.gathering) > 0 && (lull || !l.Now.Before(l.gatherUntil)) {
-		drain(&l.gathering, func(s *Socket) {
-			s.gathers = false
-			s.Flush()
-		})
-	}
+func (l *Loop) finishTurn() {
 	if len(l.lingering) > 0 && !l.Now.Before(l.lingerUntil) {
 		drain(&l.lingering, func(s *Socket) {
 			if s.listed = false; s.lingers {

@@ -40,7 +40,6 @@ type Socket struct {
 	watched                 interest
 	paused, ended, blocked  bool
 	due, lingers, listed    bool
-	gathers                 bool
 	finishing, shut, closed bool
 }
 
@@ -65,20 +64,7 @@ func (s *Socket) Flush() {
 	}
 }
 
-// FlushAtLull is Flush once no socket is ready, or after gatherFor on a loop that stays busy. What arrives meanwhile
-// shares the write, and an idle loop delays nothing.
-func (s *Socket) FlushAtLull() {
-	if s.gathers {
-		return
-	}
-	if len(s.loop.gathering) == 0 {
-		s.loop.gatherUntil = s.loop.Now.Add(gatherFor)
-	}
-	s.gathers = true
-	s.loop.gathering = append(s.loop.gathering, s)
-}
-
-// FlushSoon is Flush within a millisecond or two. It saves a system call when more is about to be appended.
+// FlushSoon is Flush within about lingerFor. It saves a system call when more is about to be appended.
 func (s *Socket) FlushSoon() {
 	s.lingers = true
 	if s.listed {
@@ -168,6 +154,7 @@ func wouldBlock(err error) bool { return errors.Is(err, unix.EAGAIN) || errors.I
 
 func (s *Socket) read() {
 	n, err := receive(s.fd, s.loop.received)
+	s.loop.behind = s.loop.behind || n == ReadSize
 	switch {
 	case err != nil:
 		if !wouldBlock(err) {

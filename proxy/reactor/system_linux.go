@@ -3,6 +3,7 @@ package reactor
 import (
 	"cmp"
 	"os"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -111,6 +112,12 @@ func send(fd int, pieces [][]byte) (int, error) {
 	message := unix.Msghdr{Iov: &vector[0]}
 	message.SetIovlen(len(pieces))
 	return result(unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&message)), unix.MSG_NOSIGNAL))
+}
+
+// nap is too short for Go's timers, which round up to a millisecond. A signal may end it early.
+func nap(d time.Duration) {
+	length := unix.NsecToTimespec(int64(d))
+	_, _, _ = unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&length)), 0, 0)
 }
 
 func result(n, _ uintptr, errno unix.Errno) (int, error) {

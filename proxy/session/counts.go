@@ -10,6 +10,8 @@ import (
 type Counts struct {
 	Commands metrics.Commands
 	Links    int
+	// Waiting counts the clients that have a request in flight.
+	Waiting int
 }
 
 // AddCounts waits for the loop to add its counts to sum. The loop keeps them in plain fields, which cost a command
@@ -19,6 +21,7 @@ func (h *Host) AddCounts(sum *Counts) {
 	if h.loop.Post(func() {
 		defer close(done)
 		sum.Commands.Add(&h.commands)
+		sum.Waiting += h.loop.Waiting
 		for l := range h.links.All {
 			sum.Links++
 			h.reportReads(l)

@@ -82,7 +82,9 @@ func (s *Session) send(r *request) bool {
 		return true
 	}
 	r.state, r.addr = sent, to.Addr()
-	s.inFlight++
+	if s.inFlight++; s.inFlight == 1 {
+		s.host.loop.Waiting++
+	}
 	if r.slot != planner.NoSlot {
 		s.keyed++
 	}
@@ -177,7 +179,9 @@ func (s *Session) homeLink(view *slotmap.Map) *link.Link {
 
 // landed takes a request out of flight.
 func (s *Session) landed(r *request) {
-	s.inFlight--
+	if s.inFlight--; s.inFlight == 0 {
+		s.host.loop.Waiting--
+	}
 	if r.slot != planner.NoSlot {
 		s.keyed--
 	}

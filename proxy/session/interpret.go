@@ -2,7 +2,6 @@ package session
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -144,5 +143,3 @@ func (s *Session) replyWith(reply []byte) {
 	r.setReply(reply)
 	r.finish()
 }
-
-var errSyntax = errors.New("syntax error")

@@ -132,6 +132,6 @@ func (s *Session) setReplyMode(mode []byte) {
 	case planner.Is(mode, "skip"):
 		s.skipReply = true
 	default:
-		s.replyError(errSyntax)
+		s.replyError(client.ErrSyntax)
 	}
 }

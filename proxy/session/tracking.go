@@ -16,7 +16,7 @@ func (s *Session) setCaching(word []byte) {
 	case mode == client.TrackingOff:
 		s.replyError(errors.New("CLIENT CACHING can be called only when the client is in tracking mode with OPTIN or OPTOUT mode enabled"))
 	case !yes && !planner.Is(word, "no"):
-		s.replyError(errSyntax)
+		s.replyError(client.ErrSyntax)
 	case yes && mode != client.TrackOptIn:
 		s.replyError(errCachingYes)
 	case !yes && mode != client.TrackOptOut:

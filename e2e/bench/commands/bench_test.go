@@ -58,6 +58,7 @@ var scenarios = []scenario{
 	{"set-1mb", "SET 1 MB, 8 clients", usual, set1MB, 8, 1, ""},
 	{"mget", "MGET of 10 keys", usual, mget, 50, 1, ""},
 	{"clients-1", "SETBIT, 1 client", usual, setbit, 1, 1, ""},
+	{"clients-24", "SETBIT, 24 clients", usual, setbit, 24, 1, ""},
 	{"clients-1000", "SETBIT, 1,000 clients", usual, setbit, 1000, 1, ""},
 	{"cores-2", "SETBIT, two cores", twoCores, setbit, 50, 1, "setbit"},
 	{"cores-2-16", "SETBIT, depth 16, two cores", twoCores, setbit, 50, 16, "setbit-16"},
@@ -66,6 +67,8 @@ var scenarios = []scenario{
 	{"replica-16", "GET 16 B, depth 16, from replicas", replicas, get16B, 50, 16, "get-16"},
 	{"shards-30", "SETBIT, 30 shards", wide, setbit, 50, 1, "setbit"},
 	{"shards-30-16", "SETBIT, depth 16, 30 shards", wide, setbit, 50, 16, "setbit-16"},
+	{"shards-30-500", "SETBIT, 30 shards, 500 clients", wide, setbit, 500, 1, "setbit"},
+	{"shards-30-500-16", "SETBIT, depth 16, 30 shards, 500 clients", wide, setbit, 500, 16, "setbit-16"},
 }
 
 // BenchmarkCommands prints Markdown. Run it once, with -benchtime 1x.
