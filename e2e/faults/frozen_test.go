@@ -33,6 +33,8 @@ func TestFrozenShardFailsItsOwnRequestsAndNoOthers(t *testing.T) {
 		"plans":         slices.Repeat([]harness.Command{{"BITOP", "OR", healthy, key(1), key(2)}}, 3),
 		"the keyspace":  {{"DBSIZE"}, {"KEYS", "*"}, {"GET", key(1)}},
 		"a mixture":     {{"GET", key(1)}, {"SUNION", healthy, key("set")}, {"GET", key(2)}, {"DBSIZE"}},
+		"a split write": {{"MSET", key("first"), 1, c.KeyOn(t, frozen, "second"), 2}},
+		"a cached read": reads[:2],
 		"a watch":       {{"WATCH", key(1)}},
 	}
 	clients := map[string]*harness.Client{}
@@ -40,6 +42,9 @@ func TestFrozenShardFailsItsOwnRequestsAndNoOthers(t *testing.T) {
 		clients[name] = p.Dial(t)
 		clients[name].Expect(harness.Bulk("0"), "GET", key(0))
 	}
+	setup.Must("ACL", "SETUSER", "narrow", "on", ">secret", "~{*", "+@all")
+	clients["a cached read"].Must("AUTH", "narrow", "secret")
+	clients["a cached read"].Must("CLIENT", "TRACKING", "ON")
 	neighbours := startNeighbours(t, c, p, c.Nodes[1], c.Nodes[2])
 
 	frozen.Freeze()

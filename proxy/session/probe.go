@@ -2,11 +2,15 @@ package session
 
 import (
 	"context"
+	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/cluster"
 	"github.com/bitspan/bitspan/proxy/link"
 )
+
+// consultPatience is how long a question waits for one node. The request behind it may still wait the whole timeout.
+const consultPatience = 500 * time.Millisecond
 
 // probe is a question of the proxy's own, with a short answer. It has no place in the order of a session's requests.
 type probe struct {
@@ -48,7 +52,18 @@ func (s *Session) consult(open func(error), login cluster.Login, slot int, quest
 		askAny()
 		return
 	}
+	// Whichever comes first, the reply or the timer, decides who opens the gate.
+	impatience := time.AfterFunc(consultPatience, func() {
+		host.loop.Post(func() {
+			if !s.closed {
+				askAny()
+			}
+		})
+	})
 	ask(to, question, func(reply resp.Value) {
+		if !impatience.Stop() {
+			return
+		}
 		if reply != nil {
 			open(verdict(reply))
 		} else if !s.closed {
