@@ -455,8 +455,9 @@ spec:
                     minimum: 1
                     type: integer
                   trafficDistribution:
-                    description: TrafficDistribution, if PreferClose, sends clients
-                      to proxies in their own zone where there are any.
+                    description: |-
+                      TrafficDistribution, if PreferClose, sends clients to proxies in their own zone where there are any.
+                      It needs Kubernetes 1.31, and the other two values need 1.34.
                     enum:
                     - PreferClose
                     - PreferSameZone

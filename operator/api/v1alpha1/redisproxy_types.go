@@ -135,6 +135,7 @@ type ProxyService struct {
 	LoadBalancerSourceRanges []string `json:"loadBalancerSourceRanges,omitempty"`
 
 	// TrafficDistribution, if PreferClose, sends clients to proxies in their own zone where there are any.
+	// It needs Kubernetes 1.31, and the other two values need 1.34.
 	// +kubebuilder:validation:Enum=PreferClose;PreferSameZone;PreferSameNode
 	// +optional
 	TrafficDistribution *string `json:"trafficDistribution,omitempty"`
