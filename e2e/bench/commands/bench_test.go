@@ -67,6 +67,7 @@ var scenarios = []scenario{
 	{"replica-16", "GET 16 B, depth 16, from replicas", replicas, get16B, 50, 16, "get-16"},
 	{"shards-30", "SETBIT, 30 shards", wide, setbit, 50, 1, "setbit"},
 	{"shards-30-16", "SETBIT, depth 16, 30 shards", wide, setbit, 50, 16, "setbit-16"},
+	{"shards-30-1", "SETBIT, 30 shards, 1 client", wide, setbit, 1, 1, "clients-1"},
 	{"shards-30-500", "SETBIT, 30 shards, 500 clients", wide, setbit, 500, 1, "setbit"},
 	{"shards-30-500-16", "SETBIT, depth 16, 30 shards, 500 clients", wide, setbit, 500, 16, "setbit-16"},
 }
