@@ -119,3 +119,12 @@ func TestWaitingClientsAreCountedUntilAnsweredOrKilled(t *testing.T) {
 	}
 	waiting(0)
 }
+
+func TestProxyThatStartsBesideAFrozenShardServesTheOthers(t *testing.T) {
+	// Neither the proxy nor the nodes give up on it within the test's patience.
+	c := harness.StartCluster(t, harness.Options{NodeTimeout: 10 * harness.Patience})
+	key := c.KeyOn(t, c.Nodes[0], "k")
+	c.Nodes[2].Freeze()
+	p := harness.StartProxy(t, c, "--timeout", (10 * harness.Patience).String())
+	p.Dial(t).Expect(harness.Int(1), "INCR", key)
+}

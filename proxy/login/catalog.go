@@ -24,6 +24,10 @@ type Catalog struct {
 	once   sync.Once
 }
 
+// stragglerWait is how long the other nodes get once one has given its version, so that a frozen one does not keep a
+// new proxy from serving the rest.
+const stragglerWait = time.Second
+
 var hello = resp.Command("HELLO")
 
 type entry struct {
@@ -93,9 +97,16 @@ func (c *Catalog) oldestNode(ctx context.Context) (oldest engine, err error) {
 	if len(engines) == 0 {
 		return oldest, errors.New("every node is flagged as failing")
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	hurry := sync.OnceFunc(func() { time.AfterFunc(stragglerWait, cancel) })
 	var asking sync.WaitGroup
 	for i := range engines {
-		asking.Go(func() { engines[i].version, engines[i].err = c.versionOf(ctx, engines[i].addr) })
+		asking.Go(func() {
+			if engines[i].version, engines[i].err = c.versionOf(ctx, engines[i].addr); engines[i].err == nil {
+				hurry()
+			}
+		})
 	}
 	asking.Wait()
 	for _, e := range engines {
