@@ -85,7 +85,11 @@ func (c *devCommand) Run(ctx context.Context, logger *slog.Logger) error {
 
 func findServer(given string) (string, error) {
 	if given != "" {
-		return exec.LookPath(given)
+		path, err := exec.LookPath(given)
+		if err != nil {
+			return "", fmt.Errorf("%w; give --server the name or path of a redis-server or valkey-server", err)
+		}
+		return path, nil
 	}
 	for _, name := range []string{"redis-server", "valkey-server"} {
 		if path, err := exec.LookPath(name); err == nil {

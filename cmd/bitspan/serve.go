@@ -7,6 +7,7 @@ import (
 	"math"
 	"net"
 	"runtime"
+	"syscall"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/dustin/go-humanize"
@@ -69,8 +70,10 @@ func (f serveFlags) config(logger *slog.Logger) (config proxy.Config, err error)
 
 func listen(addr, flag string) (net.Listener, error) {
 	listener, err := net.Listen("tcp", addr)
-	if err != nil {
+	if errors.Is(err, syscall.EADDRINUSE) {
 		return nil, fmt.Errorf("%w; stop what uses that address, or give another with %s HOST:PORT", err, flag)
+	} else if err != nil {
+		return nil, fmt.Errorf("%w; %s takes HOST:PORT, with an address of this machine and a port that its user may open", err, flag)
 	}
 	return listener, nil
 }

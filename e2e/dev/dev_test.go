@@ -154,7 +154,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"--listen HOST:PORT":   {"--listen", taken.Addr().String()},
 		"--shards must be":     {"--shards", "0"},
 		"at most 64 nodes":     {"--shards", "33"},
-		"no-such-server":       {"--server", "no-such-server"},
+		"give --server":        {"--server", "no-such-server"},
 		"Redis 7.0+ or Valkey": {"--server", "/bin/sh"},
 		"no-such-policy":       {"--policy", "no-such-policy"},
 	} {

@@ -26,6 +26,7 @@ func TestStartUpErrorsSayWhatToDo(t *testing.T) {
 	}{
 		{[]string{"--cluster", seed, "--listen", s.Proxy.Addr}, "give another with --listen"},
 		{[]string{"--cluster", seed, "--admin", s.Proxy.Admin}, "give another with --admin"},
+		{[]string{"--cluster", seed, "--listen", "6379"}, "--listen takes HOST:PORT"},
 		{[]string{"--cluster", s.Oracle.Addr()}, "cluster-enabled yes"},
 		{[]string{"--cluster", "redis://nobody:" + secret + "@" + seed}, "check --cluster-user"},
 		{[]string{"--cluster", "redis://weak:" + secret + "@" + seed}, "'dump' command; grant it"},

@@ -194,7 +194,7 @@ func pause(ctx context.Context, until time.Time, wake <-chan struct{}) {
 func (f *Follower) logOutcome(err, last error) {
 	switch {
 	case err != nil && (last == nil || severity(err) != severity(last)):
-		f.logger.Warn("cannot read the cluster's slots; trying on", "error", err)
+		f.logger.Warn("cannot read the cluster's slots", "error", err)
 	case err == nil && last != nil:
 		f.logger.Info("the cluster answers", "shards", len(f.Map().Shards()))
 	}
