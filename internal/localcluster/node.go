@@ -142,7 +142,7 @@ func (n *Node) Restart(ctx context.Context) error {
 			return backoff.Permanent(fmt.Errorf("%s ended: %s", n.options.Server, strings.TrimSpace(n.Log())))
 		}
 		// go-redis would log each refused connection.
-		if checkUnused(n.Addr()) == nil {
+		if CheckUnused(n.Addr()) == nil {
 			return errors.New("it does not listen")
 		}
 		return n.client.Ping(ctx).Err()

@@ -29,7 +29,7 @@ func ReservePort() (Port, error) {
 		if port.lock, err = net.ListenPacket("udp", port.Addr()); err != nil {
 			continue
 		}
-		if err = checkUnused(port.Addr()); err == nil {
+		if err = CheckUnused(port.Addr()); err == nil {
 			return port, nil
 		}
 		port.Release()
@@ -37,9 +37,9 @@ func ReservePort() (Port, error) {
 	return Port{}, fmt.Errorf("find a free port: %w", err)
 }
 
-// checkUnused dials rather than listens: a child that is forked meanwhile would
-// hold the listening socket open until its exec.
-func checkUnused(addr string) error {
+// CheckUnused fails if something listens at addr. It dials rather than listens: a
+// child that is forked meanwhile would hold the listening socket open until its exec.
+func CheckUnused(addr string) error {
 	conn, err := net.Dial("tcp", addr)
 	if err != nil {
 		return nil //nolint:nilerr // a refusal is the good outcome

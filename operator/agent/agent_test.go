@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -90,6 +92,10 @@ func (p *pod) mount(config map[string]string) {
 }
 
 func (p *pod) start() *node.Report {
+	// A server that another test is starting holds the last agent's listener between its fork and its exec.
+	harness.Eventually(p, func() error {
+		return localcluster.CheckUnused(net.JoinHostPort(p.config.Listen, strconv.Itoa(p.config.AgentPort)))
+	})
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error)
 	go func() { ended <- Run(ctx, p.config) }()
