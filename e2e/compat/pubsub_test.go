@@ -160,3 +160,41 @@ func TestSubscriptionsSurviveFailoversAndSlotMoves(t *testing.T) {
 		allHear(joiner, joiner)
 	})
 }
+
+// The proxy first sees a promoted replica as a primary without slots. It has the former primary's events too.
+func TestNoKeyspaceEventComesTwiceDuringAFailover(t *testing.T) {
+	t.Parallel()
+	cluster := harness.StartCluster(t, harness.Options{Config: []string{"notify-keyspace-events E$"}})
+	primary := cluster.OwnerOf(t, "a")
+	replica := cluster.AddNode(t, primary)
+	proxy := harness.StartProxy(t, cluster)
+	events, writer := proxy.Dial(t), proxy.Dial(t)
+	events.Must("SUBSCRIBE", "__keyevent@0__:set")
+	var (
+		writing errgroup.Group
+		stop    atomic.Bool
+	)
+	writing.Go(func() (err error) {
+		for n := 0; err == nil && !stop.Load(); n++ {
+			_, err = writer.TryDo("SET", fmt.Sprint("{a}", n), 1)
+		}
+		return err
+	})
+	for range 2 {
+		cluster.Failover(t, replica)
+		harness.Until(t, "the old node has no subscriber", func() bool { return len(harness.On(t, primary, "PUBSUB", "CHANNELS").([]any)) == 0 })
+		primary, replica = replica, primary
+	}
+	stop.Store(true)
+	if err := writing.Wait(); err != nil {
+		t.Fatal(err)
+	}
+	writer.Must("SET", "{a}last", 1)
+	for heard := map[string]bool{}; !heard["{a}last"]; {
+		key := events.Receive().Texts()[2]
+		if heard[key] {
+			t.Fatalf("the event of %s came twice", key)
+		}
+		heard[key] = true
+	}
+}

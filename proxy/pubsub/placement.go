@@ -16,7 +16,9 @@ import (
 
 const (
 	// handover is how long a topic stays on its old node once it is on the new one, for messages that are on their way.
-	handover   = 500 * time.Millisecond
+	handover = 500 * time.Millisecond
+	// mapDelay is how long the map may give slots to both a promoted replica and its former primary.
+	mapDelay   = 10 * time.Second
 	retryPause = 100 * time.Millisecond
 )
 
@@ -35,6 +37,8 @@ type link struct {
 	// recent is a ring of its last messages, of which heard is the count.
 	recent [recentMessages]sighting
 	heard  int
+	// asked is when it last sent a subscription.
+	asked time.Time
 }
 
 // follow keeps the subscriptions on the right nodes until ctx ends. It subscribes on a new node before it leaves the
@@ -54,7 +58,11 @@ func (s *subscriber) follow(ctx context.Context) {
 			continue
 		case <-calm:
 			s.mu.Lock()
-			s.overlap = nil
+			if s.doubtful(m) {
+				calm = time.After(handover)
+			} else {
+				s.overlap = nil
+			}
 			s.mu.Unlock()
 			continue
 		case <-changed:
@@ -65,9 +73,9 @@ func (s *subscriber) follow(ctx context.Context) {
 
 		m = s.cluster.Map()
 		s.mu.Lock()
-		topics, moving := slices.Collect(maps.Keys(s.topics)), s.misplaced(m)
-		if moving && s.overlap == nil {
-			s.overlap = map[topic]map[uint64]map[*link]int{}
+		topics, moving, spreading := slices.Collect(maps.Keys(s.topics)), s.misplaced(m), s.spreading(m)
+		if (moving || spreading) && s.overlap == nil {
+			s.overlap = &overlap{messages: map[messageID]*copies{}}
 		}
 		s.mu.Unlock()
 		err := s.place(ctx, m, topics)
@@ -76,13 +84,17 @@ func (s *subscriber) follow(ctx context.Context) {
 		} else if err != nil && ctx.Err() == nil {
 			s.client.Kill() // as Redis does with a subscriber that has lost its rights
 		}
-		if moving && leave == nil {
+		switch {
+		case leave != nil:
+		case moving:
 			leave, calm = time.After(handover), nil
+		case spreading:
+			calm = time.After(mapDelay)
 		}
 	}
 }
 
-// belongs and misplaced need mu.
+// belongs, misplaced, spreading and doubtful need mu.
 func (s *subscriber) belongs(t topic, l *link, m *slotmap.Map) bool {
 	_, there := t.nodes(m)[l.id.addr]
 	return there && l.id.identity == s.identity
@@ -97,6 +109,29 @@ func (s *subscriber) misplaced(m *slotmap.Map) bool {
 			if !s.belongs(t, l, m) {
 				return true
 			}
+		}
+	}
+	return false
+}
+
+// spreading reports whether a topic is about to be on one more node. A promoted replica shows up as another primary
+// before the former one is seen to follow it, and by then both tell of the same events.
+func (s *subscriber) spreading(m *slotmap.Map) bool {
+	for t, state := range s.topics {
+		for addr := range t.nodes(m) {
+			if l := s.links[linkID{addr, s.identity}]; state == active && l == nil {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// doubtful reports whether a topic is on a primary without slots, which may be a former one that is a replica by now.
+func (s *subscriber) doubtful(m *slotmap.Map) bool {
+	for t := range s.topics {
+		if slices.Contains(slices.Collect(maps.Values(t.nodes(m))), false) {
+			return true
 		}
 	}
 	return false
@@ -148,7 +183,7 @@ func (s *subscriber) placeOn(ctx context.Context, id linkID, isHome bool, topics
 	}
 	commands := make([][][]byte, len(topics))
 	s.mu.Lock()
-	l.home = l.home || isHome
+	l.home, l.asked = l.home || isHome, time.Now()
 	for i, t := range topics {
 		l.topics[t], commands[i] = true, t.command("subscribe")
 	}

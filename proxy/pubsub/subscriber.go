@@ -50,8 +50,8 @@ type subscriber struct {
 	// held are messages for topics that are joining.
 	held      [][]byte
 	heldBytes int
-	// overlap is not nil while topics may be on two nodes. It counts each link's copies of a message.
-	overlap map[topic]map[uint64]map[*link]int
+	// overlap is not nil while topics may be on two nodes.
+	overlap *overlap
 }
 
 func newSubscriber(p *pubsub, c *client.Client) *subscriber {
@@ -227,7 +227,7 @@ func (s *subscriber) receive(l *link, message resp.Value) {
 			s.deliver(t, message)
 		}
 	case "subscribe", "psubscribe", "ssubscribe":
-		s.expectCopies(topic{kind(strings.TrimSuffix(what, "subscribe")), name})
+		s.expectCopies(l, topic{kind(strings.TrimSuffix(what, "subscribe")), name})
 	case "sunsubscribe": // also unasked, when the slot has moved
 		t := topic{sharded, name}
 		if delete(l.topics, t); s.topics[t] == active || s.topics[t] == joining {
