@@ -21,6 +21,8 @@ const (
 	migrateBytes = 8 << 20
 	// slowestRate, in bytes a second, sets how long a MIGRATE may take.
 	slowestRate = 4 << 20
+	// gossipTime is a silence that no node takes for a failure, and is enough for word of one to get round.
+	gossipTime = time.Second
 
 	// conflictMarker follows the hash tag in the name of a version that a move set aside.
 	conflictMarker = "bitspan:conflict:"
@@ -130,6 +132,7 @@ func (m *legacyMove) migrate(ctx context.Context, keys []string, bytes int64) er
 	if bytes > migrateBytes {
 		defer m.setNoFailover(context.WithoutCancel(ctx), "no")
 		m.setNoFailover(ctx, "yes")
+		defer m.awaitPardon(ctx, time.Now())
 	}
 	limit := commandTimeout + time.Duration(bytes/slowestRate)*time.Second
 	ip, port, _ := net.SplitHostPort(m.Addr(m.Target.IP))
@@ -154,6 +157,27 @@ func (m *legacyMove) setNoFailover(ctx context.Context, value string) {
 	for _, replica := range m.Others {
 		_ = m.send(ctx, replica, "config", "set", NoFailoverSetting, value)
 	}
+}
+
+// awaitPardon waits, after a key that has blocked the primaries since began, until no replica takes its own for failed.
+// Nodes keep that flag for two node timeouts even if the primary answers again, and an election would lose its last
+// writes. If a primary does not answer, there is nothing to wait for.
+func (m *legacyMove) awaitPardon(ctx context.Context, began time.Time) {
+	ended := time.Now()
+	if ended.Sub(began) < gossipTime {
+		return
+	}
+	_, _ = poll(ctx, NoFailoverLimit, func() (bool, error) {
+		if err := errors.Join(m.source.Ping(ctx).Err(), m.target.Ping(ctx).Err()); err != nil {
+			return false, err
+		}
+		return time.Since(ended) > gossipTime && !slices.ContainsFunc(m.Others, func(replica *step.Pod) bool {
+			client := m.Connect(replica.IP)
+			defer func() { _ = client.Close() }()
+			_, state, err := Read(ctx, client)
+			return err == nil && state.Peers[state.PrimaryID].Failing
+		}), nil
+	})
 }
 
 // makeWay deals with a key that both nodes have, after a MIGRATE that broke off or a failover of the source.

@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/bitspan/bitspan/e2e/harness"
 	"github.com/bitspan/bitspan/operator/step"
@@ -140,4 +141,39 @@ func TestMovesOnRealServers(t *testing.T) {
 			}
 		})
 	})
+}
+
+// Nodes keep a primary flagged as failed for two node timeouts, even if it answers again.
+func TestALargeKeyThatBlocksItsPrimaryCausesNoFailover(t *testing.T) {
+	t.Parallel()
+	const nodeTimeout = 2 * time.Second
+	c := harness.StartCluster(t, harness.Options{NodeTimeout: nodeTimeout})
+	from, to := c.Nodes[0], c.Nodes[1]
+	replica := c.AddNode(t, from)
+	network, key := reach(t, c), "{"+slotmap.Tag(0)+"}large"
+	harness.On(t, from, "set", key, strings.Repeat("x", 8*migrateBytes)) // its size gives MIGRATE a long timeout
+	c.AwaitReplicas(t)
+	move := step.Step{Kind: step.Move, Pod: describe(t, from), Target: describe(t, to), Others: []*step.Pod{describe(t, replica)}, Slots: step.Span(0, 0)}
+	flagged := func() bool {
+		return strings.Contains(harness.On(t, replica, "cluster", "nodes").(string), "master,fail ")
+	}
+
+	// The source blocks in MIGRATE for as long as the target takes no writes.
+	harness.On(t, to, "client", "pause", harness.Patience.Milliseconds(), "write")
+	moved := make(chan error, 1)
+	go func() {
+		_, err := network.Take(t.Context(), move)
+		moved <- err
+	}()
+	harness.Until(t, "the source passes for dead", flagged)
+	harness.On(t, to, "client", "unpause")
+	if err := <-moved; err != nil {
+		t.Fatal(err)
+	}
+	if role := harness.Info(t, replica, "role"); flagged() || role != "slave" {
+		t.Errorf("the replica may stand while its primary is flagged as failed; its role is %s", role)
+	}
+	if got := replica.Client().ConfigGet(t.Context(), NoFailoverSetting); got.Val()[NoFailoverSetting] != "no" {
+		t.Errorf("the replica is left with %v", got)
+	}
 }
