@@ -35,9 +35,10 @@ func (c *clock) tick() instant {
 	}
 }
 
-// A hash holds the key's slot, then the wholeSlot flag, then the key's place
-// in the table. With 2^20 places, 500,000 writes a second to different keys
-// keep about one quiet key in thirty off the replicas.
+// A hash holds, from its high bits down, further bits of the key's hash, its
+// slot, the wholeSlot flag, and its place in the table.
+// With 2^20 places, 500,000 writes a second to different keys keep about one
+// quiet key in thirty off the replicas.
 const (
 	placeBits = 20
 	places    = 1 << placeBits
@@ -47,10 +48,12 @@ const (
 
 var seed = maphash.MakeSeed()
 
-// Hash stands for a key in the Router's methods. Keys that share a hash only
-// cost each other replica reads.
+// Hash stands for a key. Keys that share a place only cost each other replica
+// reads. A session takes equal hashes for the same key, so it keeps all the 49
+// bits that there is room for.
 func Hash(key []byte) uint64 {
-	return uint64(slotmap.Slot(key))<<slotShift | maphash.Bytes(seed, key)%places
+	const reserved = (slotmap.Slots-1)<<slotShift | wholeSlot
+	return uint64(slotmap.Slot(key))<<slotShift | maphash.Bytes(seed, key)&^reserved
 }
 
 // HashSlot stands for every key of a slot, in a write by a script: that may
