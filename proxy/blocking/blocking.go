@@ -14,9 +14,6 @@ import (
 	"github.com/bitspan/bitspan/proxy/cluster"
 )
 
-// aclLife is how long a waiter relies on the ACL's answer.
-const aclLife = time.Second
-
 type blocker struct {
 	cluster *cluster.Cluster
 	lines   lines
@@ -104,7 +101,7 @@ func (b *blocker) await(waiting context.Context, call *client.Call, w wait, wait
 	if w.poll > 0 {
 		polls = time.Tick(w.poll)
 	}
-	for permitted := time.Now(); ; {
+	for {
 		select {
 		case <-waiting.Done():
 			return nil, context.Cause(waiting)
@@ -114,13 +111,11 @@ func (b *blocker) await(waiting context.Context, call *client.Call, w wait, wait
 		case <-waiter.woken:
 		}
 		keys, err := waiter.take()
-		if err == nil && time.Since(permitted) > aclLife {
-			if err = b.cluster.Permitted(waiting, call.Client.Login.Identity, call.Args); err == nil {
-				permitted = time.Now()
-			}
-		}
 		if err == nil && len(keys) == 0 {
 			continue
+		}
+		if err == nil { // a right may have been withdrawn during the wait
+			err = b.cluster.Permitted(waiting, call.Client.Login.Identity, call.Args)
 		}
 		var reply resp.Value
 		if err == nil {

@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"sync"
 )
@@ -11,8 +12,12 @@ import (
 type Registry struct {
 	mu      sync.Mutex
 	clients map[int64]*Client
-	lastID  int64
+	// base comes before the first ID, and added counts the IDs given since.
+	base, added int64
 }
+
+// maxBase leaves 2^52 IDs below 2^53, which is as far as a client that keeps numbers in a double can count.
+const maxBase = 1 << 52
 
 // Add gives the client its ID, unless there are limit clients already.
 func (r *Registry) Add(c *Client, limit int) bool {
@@ -22,10 +27,12 @@ func (r *Registry) Add(c *Client, limit int) bool {
 		return false
 	}
 	if r.clients == nil {
-		r.clients = map[int64]*Client{}
+		// A client's connections may reach several proxies, where an ID must not name a stranger. Proxies share no
+		// counter, so each starts at random.
+		r.clients, r.base = map[int64]*Client{}, rand.Int64N(maxBase)
 	}
-	r.lastID++
-	c.ID = r.lastID
+	r.added++
+	c.ID = r.base + r.added
 	r.clients[c.ID] = c
 	return true
 }
@@ -57,5 +64,5 @@ func (r *Registry) All() []*Client {
 func (r *Registry) Count() (now int, ever int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return len(r.clients), r.lastID
+	return len(r.clients), r.added
 }

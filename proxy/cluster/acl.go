@@ -76,7 +76,7 @@ func (c *Cluster) Permitted(ctx context.Context, caller Identity, commands ...[]
 
 // DryRun is the question that Permitted asks, as the proxy's own user.
 func DryRun(caller Identity, args [][]byte) [][]byte {
-	return resp.Command("ACL", "DRYRUN", caller.Name(), args)
+	return resp.Command("ACL", "DRYRUN", caller.Name(), withoutSecrets(args))
 }
 
 // DryRunVerdict reads the reply to DryRun.
