@@ -23,9 +23,13 @@ var neededRights = []string{
 	"COMMAND", "INFO", "ACL GETUSER default", "CLIENT TRACKING ON", "ASKING", "READONLY", "MULTI", "EXEC", "WATCH k",
 	"GET k", "SET k v", "EXISTS k", "UNLINK k", "BITOP OR k k", "DUMP k", "RESTORE k 0 v", "EVAL s 1 k", "SUBSCRIBE c",
 	"GETRANGE k 0 1", "STRLEN k", "TYPE k", "SCAN 0", "SMEMBERS k", "HSET k f v", "BLPOP k 0", "XREAD STREAMS k 0", "CLUSTER NODES",
+	"ROLE", "RESET",
 }
 
-var errRights = errors.New("the proxy's own user lacks a right")
+var (
+	errRights  = errors.New("the proxy's own user lacks a right")
+	errMissing = errors.New("the nodes lack a command that the proxy needs")
+)
 
 // followCatalog makes the proxy ready, and then keeps its command table current.
 func (p *Proxy) followCatalog(ctx context.Context) error {
@@ -74,6 +78,8 @@ func fatalAdvice(err error) string {
 		return "check --cluster-user, and --cluster-password-file or BITSPAN_CLUSTER_PASSWORD"
 	case errors.Is(err, errRights):
 		return "grant it `~* &* +@all` on every node, or name another with --cluster-user"
+	case errors.Is(err, errMissing):
+		return "enable it on every node; docs/proxy.md lists all that are needed"
 	default:
 		return ""
 	}
@@ -86,9 +92,17 @@ func (p *Proxy) checkOwnRights(ctx context.Context) error {
 		questions[i] = cluster.DryRun(cluster.Identity{User: user}, resp.Command(strings.Fields(sample)))
 	}
 	replies, err := p.nodes.Any(ctx, cluster.Own(resp.RESP2), questions...)
-	for _, reply := range replies {
-		if reply.Kind() == resp.Bulk || resp.Error(reply.Text()).Code() == "NOPERM" {
+	for i, reply := range replies {
+		switch {
+		case reply.Kind() == resp.Bulk || reply.Code() == "NOPERM":
 			return fmt.Errorf("%w: %s", errRights, reply.Text())
+		case reply.Err() == nil:
+		case strings.HasPrefix(reply.Text(), "ERR Command '"): // DRYRUN's words for one that it does not know
+			return fmt.Errorf("%w, as in %s: %s", errMissing, neededRights[i], reply.Text())
+		case cluster.ParseBounce(resp.Error(reply.Text()), "").Kind == cluster.Later:
+			return reply.Err()
+		default:
+			return fmt.Errorf("%w, ACL DRYRUN: %s", errMissing, reply.Text())
 		}
 	}
 	return err
