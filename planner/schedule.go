@@ -151,6 +151,10 @@ func (s *scheduler) chooseBitop(statement Statement) Plan {
 }
 
 func (s *scheduler) batchFor(c *Command, slot int) *Batch {
+	if slot == NoSlot && c.Class == ClassPubSub {
+		// From any other node a message takes the cluster bus, where later ones can pass it.
+		slot = PublishSlot
+	}
 	switch {
 	case s.home != NoSlot && (slot == NoSlot || slot == s.home):
 		return s.batchIn(s.open, s.home, 1)

@@ -45,6 +45,8 @@ func (d Desk) Admit(ctx context.Context, c *client.Client) error {
 func (d Desk) logIn(ctx context.Context, c *client.Client, credentials [][]byte) error {
 	identity, err := d.Nodes.Authenticate(ctx, credentials)
 	if err != nil {
+		// Without an answer, the commands behind a good AUTH would run as the user before it.
+		c.Quit = credentials != nil && cluster.NotRun(err)
 		return err
 	}
 	c.Login.Identity, c.LoggedIn = identity, true

@@ -138,7 +138,7 @@ func (s *Session) linkFor(r *request) *link.Link {
 		return s.group().To(r.detour.Addr)
 	}
 	slot := r.slot
-	if slot == planner.NoSlot && r.command.Class == planner.ClassPubSub {
+	if slot == planner.NoSlot && (r.command.Class == planner.ClassPubSub || r.tx != nil && r.tx.publishes) {
 		slot = planner.PublishSlot
 	}
 	if slot == planner.NoSlot {

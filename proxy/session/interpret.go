@@ -2,7 +2,9 @@ package session
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/bitspan/bitspan/internal/resp"
@@ -18,7 +20,7 @@ func (s *Session) interpret(frame resp.Request) bool {
 	s.silent = s.repliesOff || s.skipReply
 	table := s.host.Table()
 	if table == nil {
-		return s.turnAway(nil)
+		return s.turnAway(nil, frame.Args)
 	}
 	command, refusal := table.Lookup(frame.Args)
 	switch {
@@ -29,7 +31,7 @@ func (s *Session) interpret(frame resp.Request) bool {
 	case refusal != "":
 		s.refuse(command, resp.Error(refusal))
 	case !s.client.LoggedIn && !command.NoAuth:
-		return s.turnAway(command)
+		return s.turnAway(command, frame.Args)
 	case s.client.Subscriptions > 0 && s.client.Login.Proto == resp.RESP2 && !forSubscribers(command):
 		s.refuse(command, resp.Error(fmt.Sprintf("ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / "+
 			"PING / QUIT / RESET are allowed in this context", command.Name)))
@@ -47,14 +49,24 @@ func forSubscribers(command *planner.Command) bool {
 }
 
 // turnAway deals with a command from a client that is not logged in.
-func (s *Session) turnAway(command *planner.Command) bool {
+func (s *Session) turnAway(command *planner.Command, args [][]byte) bool {
 	if s.refused == nil {
 		s.admit()
 		return false
 	}
 	s.refuse(command, s.refused)
+	if !errors.Is(s.refused, client.ErrNoAuth) && governsLaterCommands(args) {
+		s.closing = true // one Redis would have taken it, and the client may have sent them already
+	}
 	s.endCommand(command)
 	return true
+}
+
+// governsLaterCommands reports whether the commands behind this one would do harm if they ran without it.
+func governsLaterCommands(args [][]byte) bool {
+	is := func(name string) bool { return planner.Is(args[0], name) }
+	return is("multi") || is("watch") || is("select") || is("auth") ||
+		is("hello") && slices.ContainsFunc(args, func(arg []byte) bool { return planner.Is(arg, "auth") })
 }
 
 func (s *Session) route(table *planner.Table, command *planner.Command, frame resp.Request) bool {
@@ -73,6 +85,10 @@ func (s *Session) route(table *planner.Table, command *planner.Command, frame re
 	rules := s.host.Router.Policy()
 	if route.Kind == planner.Refused {
 		s.refuse(command, resp.Error(route.Refusal))
+		return true
+	}
+	if err := s.checkDatabase(command, route, frame.Args); err != nil {
+		s.refuse(command, err)
 		return true
 	}
 	if rules.LimitsOffsets() && command.Write {

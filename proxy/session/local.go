@@ -3,8 +3,6 @@ package session
 import (
 	"context"
 	"errors"
-	"fmt"
-	"math"
 	"strings"
 
 	"github.com/tidwall/redcon"
@@ -27,6 +25,8 @@ type modes struct {
 	// caching says that CLIENT CACHING has reversed the default for the next command or transaction.
 	caching bool
 	rights  rights
+	// database is the one that the client has last asked for. Only 0 exists.
+	database int64
 }
 
 // local runs a command about the connection itself, and reports what interpret does.
@@ -106,20 +106,6 @@ func answer(c *client.Client, command *planner.Command, args [][]byte) []byte {
 }
 
 var pongReply = redcon.AppendString(nil, "PONG")
-
-func selectDatabase(number []byte) []byte {
-	switch n, valid := resp.ParseInt(number); {
-	case !valid:
-		return redcon.AppendError(nil, "ERR value is not an integer or out of range")
-	case n < math.MinInt32 || n > math.MaxInt32:
-		return redcon.AppendError(nil, "ERR value is out of range, value must between -2147483648 and 2147483647")
-	case n != 0:
-		return redcon.AppendError(nil, fmt.Sprintf("ERR DB index is out of range: bitspan does not run SELECT %d, "+
-			"because a cluster has only database 0", n))
-	default:
-		return okReply
-	}
-}
 
 func (s *Session) setReplyMode(mode []byte) {
 	s.skipReply = false

@@ -19,6 +19,8 @@ const (
 	errExecAbort = resp.Error("EXECABORT Transaction discarded because of previous errors.")
 	// rightsLife is how long a session goes by what it has learnt of its user's rights.
 	rightsLife = 2 * time.Second
+	// rightsPatience is how long a session waits to learn them.
+	rightsPatience = 250 * time.Millisecond
 	// callOverhead is about what a queued command costs beyond its bytes.
 	callOverhead = 384
 )
@@ -35,6 +37,8 @@ type transaction struct {
 	bytes int
 	// doomed says that a command was refused.
 	doomed bool
+	// publishes says that it has a PUBLISH, which must run on the subscribers' node.
+	publishes bool
 }
 
 // rights is what a session knows of its user's ACL. It decides only whether the ACL is asked beforehand: the nodes
@@ -42,7 +46,9 @@ type transaction struct {
 type rights struct {
 	checked      time.Time
 	unrestricted bool
-	// noMulti is the refusal of MULTI.
+	// unknown says that no node answered in time.
+	unknown bool
+	// noMulti is the ACL's refusal of MULTI.
 	noMulti error
 	// noReplicas says that the user may not send READONLY.
 	noReplicas bool
@@ -52,7 +58,8 @@ func endsQueueing(command *planner.Command) bool {
 	return slices.Contains([]string{"exec", "discard", "multi", "watch", "quit", "reset"}, command.Name)
 }
 
-// multi reports what interpret does.
+// multi opens a transaction unless the ACL is known to forbid it: any other failure would let the commands behind it run
+// one by one. It reports false if MULTI has to be offered again.
 func (s *Session) multi() bool {
 	switch {
 	case s.tx != nil:
@@ -67,6 +74,12 @@ func (s *Session) multi() bool {
 		s.tx = &transaction{}
 		s.client.Queued.Store(0)
 		s.replyWith(okReply)
+		if s.rights.unknown {
+			// A node that refused MULTI would run the commands one by one too, so EXEC waits for the ACL's answer.
+			r := s.enqueue(nil)
+			r.tx, r.silent = s.tx, true
+			s.dryRun(r.gate(), planner.NoSlot, resp.Command("MULTI"))
+		}
 	}
 	return true
 }
@@ -77,9 +90,17 @@ func (s *Session) checkRights() {
 	nodes := s.host.Nodes
 	var found rights
 	s.prepare(func(ctx context.Context) {
+		ctx, cancel := context.WithTimeout(ctx, rightsPatience)
+		defer cancel()
 		caller := s.client.Login.Identity
-		if found.unrestricted, found.noMulti = nodes.Unrestricted(ctx, caller); !found.unrestricted && found.noMulti == nil {
-			found.noMulti = nodes.Permitted(ctx, caller, resp.Command("MULTI"))
+		var err error
+		if found.unrestricted, err = nodes.Unrestricted(ctx, caller); !found.unrestricted && err == nil {
+			err = nodes.Permitted(ctx, caller, resp.Command("MULTI"))
+		}
+		if refusal, _ := errors.AsType[resp.Error](err); refusal.Code() == "NOPERM" {
+			found.noMulti = err
+		} else {
+			found.unknown = err != nil
 		}
 	}, func() {
 		found.checked = s.host.loop.Now
@@ -101,6 +122,7 @@ func (s *Session) queueCall(table *planner.Table, command *planner.Command, fram
 	call := s.newCall(table, command, frame)
 	call.InTransaction = true
 	s.tx.calls = append(s.tx.calls, call)
+	s.tx.publishes = s.tx.publishes || command.Class == planner.ClassPubSub && call.Route.Slot == planner.NoSlot
 	s.tx.bytes += size
 	s.wireBytes += size
 	s.client.Queued.Add(1)
@@ -177,7 +199,7 @@ func (tx *transaction) oneSlot() (slot int, one bool) {
 		}
 		slot = max(slot, route.Slot)
 	}
-	return slot, true
+	return slot, slot == planner.NoSlot || !tx.publishes
 }
 
 // forwardTransaction sends MULTI, the commands and EXEC as one request, so that no other client's come between.
