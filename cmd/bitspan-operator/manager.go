@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
+	"regexp"
 
 	"github.com/go-logr/logr"
 	appsv1 "k8s.io/api/apps/v1"
@@ -26,13 +28,6 @@ import (
 	"github.com/bitspan/bitspan/operator/workload"
 )
 
-// The leases are named for what they cover, so that operators with the same
-// scope take turns. The chart names them too.
-const (
-	namespaceLease = "bitspan-operator"
-	clusterLease   = "bitspan-operator-all-namespaces"
-)
-
 // uncached kinds are read from the API server, so that the operator holds no
 // copy of other programs' secrets and settings.
 var uncached = []client.Object{&corev1.Secret{}, &corev1.ConfigMap{}}
@@ -42,6 +37,8 @@ type managerCommand struct {
 	ImagePullPolicy  corev1.PullPolicy `default:"IfNotPresent" enum:"Always,IfNotPresent,Never" help:"When to pull that image: ${enum}."`
 	ImagePullSecrets []string          `placeholder:"NAME" help:"Secrets for pulling that image, in each resource's namespace."`
 	Namespace        string            `help:"Serve this namespace alone. By default, serve all that have no operator of their own."`
+	ClusterDomain    string            `help:"The DNS domain of Kubernetes, for certificates. By default, the one that this pod searches."`
+	Deployment       string            `placeholder:"NAMESPACE/NAME" help:"This program's own Deployment, with which the leader's lease is deleted."`
 	LeaderElect      bool              `default:"true" negatable:"" help:"Act only while holding the leader's lease."`
 	Metrics          string            `default:":8080" help:"Where to serve /metrics."`
 	Probes           string            `default:":8081" help:"Where to serve /healthz and /readyz."`
@@ -66,15 +63,28 @@ func (c *managerCommand) Run() error {
 	); err != nil {
 		return err
 	}
-	return mgr.Start(ctrl.SetupSignalHandler())
+	ctx := ctrl.SetupSignalHandler()
+	if err := c.createLease(ctx, mgr); err != nil {
+		return fmt.Errorf("create the leader's lease: %w", err)
+	}
+	return mgr.Start(ctx)
 }
 
 func (c *managerCommand) addControllers(mgr ctrl.Manager, guard scope.Guard) error {
 	image := workload.Image{Name: c.Image, PullPolicy: c.ImagePullPolicy, PullSecrets: c.ImagePullSecrets}
+	resolver, _ := os.ReadFile("/etc/resolv.conf") // outside a pod there may be none
 	return errors.Join(
 		rediscluster.Add(mgr, guard, image),
-		redisproxy.Add(mgr, guard, image),
+		redisproxy.Add(mgr, guard, image, cmp.Or(c.ClusterDomain, searchedDomain(resolver))),
 	)
+}
+
+// searchedDomain reads the cluster's domain from a resolv.conf, in which the kubelet lists svc.DOMAIN.
+func searchedDomain(resolver []byte) string {
+	if found := regexp.MustCompile(`(?m)^search(?:[ \t]+\S+)*?[ \t]+svc\.(\S+?)\.?(?:\s|$)`).FindSubmatch(resolver); found != nil {
+		return string(found[1])
+	}
+	return "cluster.local"
 }
 
 func (c *managerCommand) newManager() (ctrl.Manager, error) {
@@ -93,12 +103,12 @@ func (c *managerCommand) newManager() (ctrl.Manager, error) {
 		Metrics:                       server.Options{BindAddress: c.Metrics},
 		HealthProbeBindAddress:        c.Probes,
 		LeaderElection:                c.LeaderElect,
-		LeaderElectionID:              clusterLease,
+		LeaderElectionID:              c.leaseName(),
+		LeaderElectionNamespace:       c.Namespace,
 		LeaderElectionReleaseOnCancel: true,
 	}
 	if c.Namespace != "" {
 		options.Cache.DefaultNamespaces = map[string]cache.Config{c.Namespace: {}}
-		options.LeaderElectionID, options.LeaderElectionNamespace = namespaceLease, c.Namespace
 	}
 	return ctrl.NewManager(config, options)
 }

@@ -120,6 +120,8 @@ spec:
             - "--image=bitspan:dev"
             - --image-pull-policy=IfNotPresent
             - --log-level=info
+          env:
+            - {name: BITSPAN_DEPLOYMENT, value: "bitspan-system/bitspan-operator"}
           ports:
             - {name: metrics, containerPort: 8080}
             - {name: probes, containerPort: 8081}
@@ -142,15 +144,3 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-
----
-# Source: bitspan/templates/lease.yaml
-apiVersion: coordination.k8s.io/v1
-kind: Lease
-metadata:
-  name: bitspan-operator-all-namespaces
-  namespace: "bitspan-system"
-  labels:
-    app.kubernetes.io/name: bitspan
-    app.kubernetes.io/instance: "bitspan"
-    app.kubernetes.io/component: operator

@@ -14,6 +14,8 @@ operator:
   allNamespaces: false
   replicas: 1
   logLevel: info
+  # The DNS domain of Kubernetes, for the proxies' certificate. If empty, the one that the operator's pod searches.
+  clusterDomain: ""
   resources:
     requests: {cpu: 50m, memory: 64Mi}
     limits: {memory: 512Mi}

@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/bitspan/bitspan/operator/workload"
 )
 
 // +kubebuilder:rbac:groups="",resources=secrets,verbs=get;list;watch;create;update
@@ -47,6 +49,9 @@ func ensure(ctx context.Context, c client.Client, meta metav1.ObjectMeta, renew 
 			secret.ObjectMeta, secret.Type = *meta.DeepCopy(), corev1.SecretTypeTLS
 		} else if !labels.SelectorFromSet(meta.Labels).Matches(labels.Set(secret.Labels)) {
 			return ErrForeignSecret
+		}
+		if len(meta.OwnerReferences) == 0 {
+			workload.DropInstanceLabel(secret)
 		}
 		return renew(secret)
 	})

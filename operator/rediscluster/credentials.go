@@ -21,6 +21,7 @@ import (
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
 	"github.com/bitspan/bitspan/operator/node"
 	"github.com/bitspan/bitspan/operator/pki"
+	"github.com/bitspan/bitspan/operator/workload"
 )
 
 const (
@@ -115,6 +116,7 @@ func hashes(passwords [][]byte) []string {
 func (p *pass) generated(ctx context.Context, name string, keys ...string) (map[string][]byte, error) {
 	secret := &corev1.Secret{ObjectMeta: kept(p.cluster, name)}
 	_, err := controllerutil.CreateOrUpdate(ctx, p.client, secret, func() error {
+		workload.DropInstanceLabel(secret)
 		for _, key := range keys {
 			if len(bytes.TrimSpace(secret.Data[key])) == 0 {
 				if secret.Data == nil {

@@ -22,6 +22,7 @@ import (
 
 const (
 	serverContainer = "redis"
+	agentContainer  = "agent"
 	dataVolume      = "data"
 	// annotationTemplate tells a pod that is up to date from one that is not.
 	annotationTemplate = "bitspan.dev/template"
@@ -47,15 +48,19 @@ func shardSelector(c *v1alpha1.RedisCluster, shard int) map[string]string {
 	return map[string]string{v1alpha1.LabelCluster: c.Name, v1alpha1.LabelShard: strconv.Itoa(shard)}
 }
 
+func objectLabels(c *v1alpha1.RedisCluster) map[string]string {
+	return workload.Labels(v1alpha1.LabelCluster, c.Name, "redis")
+}
+
 // kept describes an object that outlives the cluster's resource.
 func kept(c *v1alpha1.RedisCluster, name string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: c.Namespace, Name: name, Labels: workload.Labels(v1alpha1.LabelCluster, c.Name, "redis")}
+	return metav1.ObjectMeta{Namespace: c.Namespace, Name: name, Labels: workload.KeptLabels(v1alpha1.LabelCluster, c.Name, "redis")}
 }
 
 // owned describes an object that is deleted with the cluster's resource.
 func owned(c *v1alpha1.RedisCluster, name string) metav1.ObjectMeta {
 	meta := kept(c, name)
-	meta.OwnerReferences = owner.References(c, "RedisCluster")
+	meta.Labels, meta.OwnerReferences = objectLabels(c), owner.References(c, "RedisCluster")
 	return meta
 }
 
@@ -74,7 +79,7 @@ func nodesService(c *v1alpha1.RedisCluster) *corev1.Service {
 
 // disruptionBudget goes with its StatefulSet. It allows no eviction that would erase the shard.
 func disruptionBudget(c *v1alpha1.RedisCluster, set *appsv1.StatefulSet) *policyv1.PodDisruptionBudget {
-	meta := kept(c, set.Name)
+	meta := owned(c, set.Name)
 	meta.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "StatefulSet", Name: set.Name, UID: set.UID}}
 	unavailable := int32(1)
 	if config := serverConfig(c); *set.Spec.Replicas == 1 && (c.Spec.Storage.Ephemeral || !saves(config)) {
@@ -106,7 +111,7 @@ func statefulSet(c *v1alpha1.RedisCluster, shard, size int, image workload.Image
 	maps.Copy(set.Labels, shardSelector(c, shard))
 	if storage := c.Spec.Storage; !storage.Ephemeral {
 		set.Spec.VolumeClaimTemplates = []corev1.PersistentVolumeClaim{{
-			ObjectMeta: metav1.ObjectMeta{Name: dataVolume, Labels: set.Labels},
+			ObjectMeta: metav1.ObjectMeta{Name: dataVolume, Labels: kept(c, "").Labels},
 			Spec: corev1.PersistentVolumeClaimSpec{
 				AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 				StorageClassName: storage.StorageClassName,
@@ -126,7 +131,7 @@ func templateRevision(c *v1alpha1.RedisCluster) string {
 
 func podTemplate(c *v1alpha1.RedisCluster, shard int, image workload.Image) corev1.PodTemplateSpec {
 	meta := metav1.ObjectMeta{
-		Labels:      kept(c, "").Labels,
+		Labels:      objectLabels(c),
 		Annotations: map[string]string{annotationTemplate: templateRevision(c), "kubectl.kubernetes.io/default-container": serverContainer},
 	}
 	maps.Copy(meta.Labels, shardSelector(c, shard))
@@ -175,7 +180,7 @@ func resources(c *v1alpha1.RedisCluster) corev1.ResourceRequirements {
 // installer has the server's resources, so that it changes neither the pod's size nor its QoS class.
 func installer(c *v1alpha1.RedisCluster, image workload.Image) corev1.Container {
 	return corev1.Container{
-		Name:            "agent",
+		Name:            agentContainer,
 		Image:           c.Status.AgentImage,
 		ImagePullPolicy: cmp.Or(image.PullPolicy, corev1.PullIfNotPresent),
 		Command:         []string{"/bitspan-operator", "agent", "install", agentPath},

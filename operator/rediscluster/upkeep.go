@@ -17,16 +17,25 @@ import (
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
 	"github.com/bitspan/bitspan/operator/owner"
+	"github.com/bitspan/bitspan/operator/workload"
 )
 
-// pinAgentImage keeps the agent that the cluster has, unless the spec names another. The pods tell which that
-// is when the status is new, as after a restore from a backup.
+// pinAgentImage keeps the agent that the cluster has, unless the spec names another. The StatefulSets tell which
+// that is when the status is new, as after a restore from a backup, or else the pods, whose images webhooks may rename.
 func (p *pass) pinAgentImage() {
 	status := &p.cluster.Status
 	status.AgentImage = cmp.Or(p.cluster.Spec.AgentImage, status.AgentImage)
+	pin := func(pod *corev1.PodSpec) {
+		if installer := workload.Container(pod.InitContainers, agentContainer); installer != nil {
+			status.AgentImage = cmp.Or(status.AgentImage, installer.Image)
+		}
+	}
+	for _, set := range p.sets {
+		pin(&set.Spec.Template.Spec)
+	}
 	for _, pod := range p.pods {
-		if installers := pod.Spec.InitContainers; pod.DeletionTimestamp == nil && len(installers) > 0 {
-			status.AgentImage = cmp.Or(status.AgentImage, installers[0].Image)
+		if pod.DeletionTimestamp == nil {
+			pin(&pod.Spec)
 		}
 	}
 	status.AgentImage = cmp.Or(status.AgentImage, p.image.Name)
@@ -64,7 +73,7 @@ func (p *pass) keepObjects(ctx context.Context) error {
 		errs = append(errs, p.keepShard(ctx, shard, p.sets[shard]))
 	}
 	for _, pod := range slices.Sorted(maps.Keys(p.claims)) {
-		errs = append(errs, p.growClaim(ctx, p.claims[pod]))
+		errs = append(errs, p.labelClaim(ctx, p.claims[pod]), p.growClaim(ctx, p.claims[pod]))
 	}
 	return errors.Join(errs...)
 }
@@ -116,4 +125,13 @@ func (p *pass) growClaim(ctx context.Context, claim *corev1.PersistentVolumeClai
 		p.await(reasonResizing, "waiting for %s to grow to %s", claim.Name, &size)
 	}
 	return nil
+}
+
+// labelClaim corrects a claim's labels, which come from a claim template that cannot change.
+func (p *pass) labelClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	changed := claim.DeepCopy()
+	if !workload.DropInstanceLabel(changed) {
+		return nil
+	}
+	return client.IgnoreNotFound(p.client.Patch(ctx, changed, client.MergeFrom(claim)))
 }

@@ -51,7 +51,7 @@ func (r *Reconciler) ensureClientCertificate(ctx context.Context, p *v1alpha1.Re
 	if err != nil {
 		return err
 	}
-	names := []string{p.Name, p.Name + "." + p.Namespace, serviceHost(p), serviceHost(p) + ".cluster.local", "localhost"}
+	names := []string{p.Name, p.Name + "." + p.Namespace, serviceHost(p), serviceHost(p) + "." + r.domain, "localhost"}
 	_, err = authority.EnsureCertificate(ctx, r.client, kept(p, clientTLSSuffix),
 		pki.Request{CommonName: p.Name, DNSNames: names, Usages: serverOnly})
 	return err

@@ -48,6 +48,8 @@ type Reconciler struct {
 	client client.Client
 	events events.EventRecorder
 	image  workload.Image
+	// domain ends the full DNS name of each Service, as cluster.local does.
+	domain string
 }
 
 // Reconcile makes one pass over the RedisProxy that req names, and the policies that name it.

@@ -41,13 +41,13 @@ func objectLabels(p *v1alpha1.RedisProxy) map[string]string {
 
 // kept describes an object that outlives p.
 func kept(p *v1alpha1.RedisProxy, suffix string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: p.Namespace, Name: p.Name + suffix, Labels: objectLabels(p)}
+	return metav1.ObjectMeta{Namespace: p.Namespace, Name: p.Name + suffix, Labels: workload.KeptLabels(v1alpha1.LabelProxy, p.Name, "proxy")}
 }
 
 // owned describes an object that is deleted with p.
 func owned(p *v1alpha1.RedisProxy, suffix string) metav1.ObjectMeta {
 	meta := kept(p, suffix)
-	meta.OwnerReferences = owner.References(p, "RedisProxy")
+	meta.Labels, meta.OwnerReferences = objectLabels(p), owner.References(p, "RedisProxy")
 	return meta
 }
 

@@ -165,7 +165,8 @@ func clientTLSFiles(p *v1alpha1.RedisProxy) []file {
 }
 
 func (b podBuilder) flags(flags ...string) {
-	b.spec.Containers[0].Args = append(b.spec.Containers[0].Args, flags...)
+	c := workload.Container(b.spec.Containers, containerName)
+	c.Args = append(c.Args, flags...)
 }
 
 // mountSecret shows the pod only these keys of the Secret.
@@ -177,7 +178,7 @@ func (b podBuilder) mountSecret(volume, secret string, files ...file) {
 func (b podBuilder) mount(volume string, source corev1.VolumeSource, files ...file) (items []corev1.KeyToPath) {
 	dir := path.Join("/etc/bitspan", volume)
 	b.spec.Volumes = append(b.spec.Volumes, corev1.Volume{Name: volume, VolumeSource: source})
-	c := &b.spec.Containers[0]
+	c := workload.Container(b.spec.Containers, containerName)
 	c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: volume, MountPath: dir, ReadOnly: true})
 	for _, f := range files {
 		b.flags(f.flag + "=" + path.Join(dir, f.key))

@@ -2,6 +2,7 @@ package redisproxy
 
 import (
 	"fmt"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -141,7 +142,7 @@ func obstacle(seen *observation) string {
 				return fmt.Sprintf(": pod %s: %s", pod.Name, c.Message)
 			}
 		}
-		for _, c := range pod.Status.ContainerStatuses {
+		for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 			if waiting := c.State.Waiting; waiting != nil && waiting.Message != "" {
 				return fmt.Sprintf(": pod %s: %s: %s", pod.Name, waiting.Reason, waiting.Message)
 			}

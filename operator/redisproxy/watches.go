@@ -26,9 +26,9 @@ import (
 // workers keeps a proxy that does not answer from delaying other RedisProxies.
 const workers = 8
 
-// Add makes mgr run the controller.
-func Add(mgr manager.Manager, guard scope.Guard, image workload.Image) error {
-	r := &Reconciler{client: mgr.GetClient(), events: mgr.GetEventRecorder("bitspan-operator"), image: image}
+// Add makes mgr run the controller, on a Kubernetes with this DNS domain.
+func Add(mgr manager.Manager, guard scope.Guard, image workload.Image, domain string) error {
+	r := &Reconciler{client: mgr.GetClient(), events: mgr.GetEventRecorder("bitspan-operator"), image: image, domain: domain}
 	newSpec := builder.WithPredicates(predicate.GenerationChangedPredicate{})
 	byLabel := owner.NamedBy(v1alpha1.LabelProxy)
 	return builder.ControllerManagedBy(mgr).

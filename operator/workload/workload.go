@@ -3,8 +3,12 @@
 package workload
 
 import (
+	"maps"
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
@@ -21,6 +25,7 @@ type Image struct {
 const (
 	managedByLabel = "app.kubernetes.io/managed-by"
 	managedBy      = "bitspan-operator"
+	instanceLabel  = "app.kubernetes.io/instance"
 )
 
 // Managed selects the objects that have Labels.
@@ -28,13 +33,32 @@ func Managed() labels.Selector { return labels.SelectorFromSet(labels.Set{manage
 
 // Labels are those of the objects made for a resource, whose name goes under nameLabel.
 func Labels(nameLabel, name, component string) map[string]string {
+	all := KeptLabels(nameLabel, name, component)
+	all[instanceLabel] = name
+	return all
+}
+
+// KeptLabels are those of an object that outlives its resource, and so has no owner. They do not name the
+// instance: Argo CD takes an object with that label and no owner for one that was removed from Git, and prunes it.
+func KeptLabels(nameLabel, name, component string) map[string]string {
 	return map[string]string{
 		nameLabel:                     name,
 		"app.kubernetes.io/name":      "bitspan",
-		"app.kubernetes.io/instance":  name,
 		"app.kubernetes.io/component": component,
 		managedByLabel:                managedBy,
 	}
+}
+
+// DropInstanceLabel takes that label from an object that the operator made and that has no owner.
+// It reports whether the object had it.
+func DropInstanceLabel(object metav1.Object) bool {
+	all := object.GetLabels()
+	if _, has := all[instanceLabel]; !has || all[managedByLabel] != managedBy || len(object.GetOwnerReferences()) > 0 {
+		return false
+	}
+	delete(all, instanceLabel)
+	object.SetLabels(all)
+	return true
 }
 
 // Pod has no containers yet. If each is Restricted, it meets the "restricted" Pod Security level.
@@ -69,15 +93,32 @@ func Restricted() *corev1.SecurityContext {
 	}
 }
 
-// Resources returns those that the user gave, or else the defaults, with this request for memory.
+// Resources fills in each default that the user left out, with this request for memory. Where only a limit is
+// given, Kubernetes makes it the request too. A memory limit of 0 means none.
 func Resources(given corev1.ResourceRequirements, memory string) corev1.ResourceRequirements {
-	if len(given.Requests)+len(given.Limits) > 0 {
-		return given
+	all := corev1.ResourceRequirements{Requests: corev1.ResourceList{}, Limits: corev1.ResourceList{}, Claims: given.Claims}
+	maps.Copy(all.Requests, given.Requests)
+	maps.Copy(all.Limits, given.Limits)
+	for name, request := range map[corev1.ResourceName]string{corev1.ResourceCPU: "100m", corev1.ResourceMemory: memory} {
+		if _, requested := all.Requests[name]; !requested && all.Limits.Name(name, resource.DecimalSI).IsZero() {
+			all.Requests[name] = resource.MustParse(request)
+		}
 	}
-	return corev1.ResourceRequirements{
-		Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m"), corev1.ResourceMemory: resource.MustParse(memory)},
-		Limits:   corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1Gi")},
+	if limit, limited := all.Limits[corev1.ResourceMemory]; !limited {
+		all.Limits[corev1.ResourceMemory] = slices.MaxFunc(
+			[]resource.Quantity{resource.MustParse("1Gi"), *all.Requests.Memory()}, func(a, b resource.Quantity) int { return a.Cmp(b) })
+	} else if limit.IsZero() {
+		delete(all.Limits, corev1.ResourceMemory)
 	}
+	return all
+}
+
+// Container returns the container with this name, or nil. Admission webhooks add others, in any place.
+func Container(containers []corev1.Container, name string) *corev1.Container {
+	if i := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == name }); i >= 0 {
+		return &containers[i]
+	}
+	return nil
 }
 
 // FieldVariable puts a field of the pod in the environment.

@@ -1,5 +1,13 @@
 {{- define "bitspan.image" -}}
-{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- $tag := .Values.image.tag }}
+{{- if or (kindIs "float64" $tag) (kindIs "int64" $tag) }}
+  {{- /* Helm would print 20270101 as 2.0270101e+07. */}}
+  {{- $tag = toJson $tag }}
+  {{- if not (regexMatch "^[0-9]{1,15}$" $tag) }}
+    {{- fail (printf "image.tag was read as the number %s; put it in quotes, or use --set-string" $tag) }}
+  {{- end }}
+{{- end -}}
+{{ .Values.image.repository }}:{{ $tag | default .Chart.AppVersion }}
 {{- end }}
 
 {{/* The labels of one component. Call it with (list $ "component"). */}}
@@ -42,9 +50,13 @@ securityContext:
   runAsUser: 65532
   runAsGroup: 65532
   seccompProfile: {type: RuntimeDefault}
-{{- with .Values.image.pullSecrets }}
+{{- end }}
+
+{{/* Call it with a list of the Secrets' names. */}}
+{{- define "bitspan.pullSecrets" -}}
+{{- with . -}}
 imagePullSecrets:
-  {{- range . }}
+  {{- range uniq . }}
   - name: {{ quote . }}
   {{- end }}
 {{- end }}

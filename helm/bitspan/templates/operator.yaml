@@ -16,6 +16,7 @@ spec:
     spec:
       serviceAccountName: {{ .Release.Name }}-operator
       {{- include "bitspan.podSecurity" . | nindent 6 }}
+      {{- with include "bitspan.pullSecrets" .Values.image.pullSecrets }}{{ nindent 6 . }}{{ end }}
       {{- range $field := list "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
       {{- with get $.Values.operator $field }}
       {{- dict $field . | toYaml | nindent 6 }}
@@ -36,6 +37,11 @@ spec:
             - --namespace={{ .Release.Namespace }}
             {{- end }}
             - --log-level={{ .Values.operator.logLevel }}
+          env:
+            - {name: BITSPAN_DEPLOYMENT, value: {{ printf "%s/%s-operator" .Release.Namespace .Release.Name | quote }}}
+            {{- with .Values.operator.clusterDomain }}
+            - {name: BITSPAN_CLUSTER_DOMAIN, value: {{ quote . }}}
+            {{- end }}
           ports:
             - {name: metrics, containerPort: 8080}
             - {name: probes, containerPort: 8081}

@@ -86,7 +86,8 @@ type RedisClusterSpec struct {
 	// +optional
 	Storage ClusterStorage `json:"storage,omitzero"`
 
-	// Resources are those of each node. If empty, a node requests 100m of CPU and 256Mi, and is limited to 1Gi.
+	// Resources are those of each node. Each field has its own default: requests of 100m of CPU and 256Mi, or the
+	// limit if one is given, and a memory limit of 1Gi, or the request if that is higher. A memory limit of 0 means none.
 	// maxmemory is 70% of the memory limit, unless config sets it. A change rolls the pods.
 	// +optional
 	Resources corev1.ResourceRequirements `json:"resources,omitzero"`

@@ -80,7 +80,8 @@ type RedisProxySpec struct {
 	// +optional
 	Image string `json:"image,omitempty"`
 
-	// Resources are those of each proxy. If empty, a proxy requests 100m of CPU and 128Mi, and is limited to 1Gi.
+	// Resources are those of each proxy. Each field has its own default: requests of 100m of CPU and 128Mi, or the
+	// limit if one is given, and a memory limit of 1Gi, or the request if that is higher. A memory limit of 0 means none.
 	// A proxy keeps itself within its memory limit.
 	// +optional
 	Resources corev1.ResourceRequirements `json:"resources,omitzero"`

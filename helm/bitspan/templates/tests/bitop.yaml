@@ -10,10 +10,22 @@ spec:
   restartPolicy: Never
   automountServiceAccountToken: false
   {{- include "bitspan.podSecurity" . | nindent 2 }}
+  {{- /* It runs the nodes' image, so it needs their Secrets, and goes where they go. */}}
+  {{- $secrets := .Values.image.pullSecrets | default list }}
+  {{- range .Values.cluster.imagePullSecrets }}{{ $secrets = append $secrets .name }}{{ end }}
+  {{- with include "bitspan.pullSecrets" $secrets }}{{ nindent 2 . }}{{ end }}
+  {{- $placement := .Values.cluster.placement | default .Values.proxy.placement | default dict }}
+  {{- with omit $placement "nodeAffinity" }}{{ toYaml . | nindent 2 }}{{ end }}
+  {{- with $placement.nodeAffinity }}
+  affinity: {nodeAffinity: {{ toJson . }}}
+  {{- end }}
   containers:
     - name: bitop
       image: {{ quote .Values.cluster.image }}
       {{- include "bitspan.containerSecurity" . | nindent 6 }}
+      resources:
+        requests: {cpu: 10m, memory: 32Mi}
+        limits: {memory: 64Mi}
       env:
         - name: REDISCLI_AUTH
           valueFrom:
