@@ -43,6 +43,13 @@ linters:
           list-mode: strict
           files: ["${base-path}/planner/**", "!$test"]
           allow: [$gostd, github.com/bitspan/bitspan/slotmap$, github.com/bitspan/bitspan/policy]
+        importer:
+          list-mode: lax
+          files: ["${base-path}/importer/**", "!$test"]
+          allow: [github.com/bitspan/bitspan/slotmap$, github.com/bitspan/bitspan/internal/resp]
+          deny:
+            - {pkg: github.com/bitspan/bitspan, desc: the import is a client like any other}
+            - {pkg: k8s.io, desc: bitspan links no Kubernetes code}
         pure:
           list-mode: lax
           files: ["${base-path}/planner/**", "${base-path}/policy/**", "${base-path}/slotmap/*.go", "!$test"]

@@ -18,6 +18,7 @@ var version = "dev"
 type commandLine struct {
 	Dev     devCommand     `cmd:"" help:"Start a local cluster and a proxy, to try things out."`
 	Proxy   proxyCommand   `cmd:"" help:"Serve a Redis Cluster at one address."`
+	Import  importCommand  `cmd:"" help:"Copy a Redis into a proxy or another Redis, and follow its changes."`
 	Version versionCommand `cmd:"" help:"Print the version."`
 
 	// BITSPAN_VERSION is a name that build scripts use for a number.
@@ -44,6 +45,7 @@ func main() {
 		kong.DefaultEnvars("BITSPAN"),
 		kong.BindTo(ctx, (*context.Context)(nil)),
 		kong.ShortUsageOnError(),
+		kong.Writers(os.Stdout, withoutPasswords{os.Stderr}),
 	)
 	logger := slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: line.LogLevel}))
 	command.FatalIfErrorf(command.Run(logger))

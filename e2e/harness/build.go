@@ -62,7 +62,7 @@ func build(path string, flags []string) error {
 // readSourceFolders makes `go test` drop a cached result when the proxy's
 // sources change: it watches only what the test process itself opens.
 func readSourceFolders() error {
-	for dir := range strings.FieldsSeq("cmd internal planner policy proxy slotmap") {
+	for dir := range strings.FieldsSeq("cmd importer internal planner policy proxy slotmap") {
 		if err := filepath.WalkDir(filepath.Join(Root(), dir), func(_ string, _ fs.DirEntry, err error) error { return err }); err != nil {
 			return err
 		}
