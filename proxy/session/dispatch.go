@@ -94,6 +94,9 @@ func (s *Session) send(r *request) bool {
 	if r.command.ReadOnly {
 		to.Reads++
 	}
+	if r.command.Script && r.hops > 0 && !r.onReplica {
+		s.precedeScript(r, to)
+	}
 	to.Send(r, r.wire, r.preludes, r.detour.Asking)
 	return true
 }

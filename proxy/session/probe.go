@@ -17,6 +17,7 @@ type probe struct {
 	reply []byte
 	// done gets nil if the link failed.
 	done func(resp.Value)
+	lost error
 }
 
 func ask(to *link.Link, wire []byte, done func(resp.Value)) {
@@ -29,7 +30,10 @@ func (p *probe) Receive(piece []byte, last bool, _ resp.Error) {
 	}
 }
 
-func (p *probe) Lost(error) { p.done(nil) }
+func (p *probe) Lost(err error) {
+	p.lost = err
+	p.done(nil)
+}
 
 // consult calls open, on the loop, once a node has judged a question, which changes nothing and which the garbage
 // collector looks after. It asks the slot's owner over a shared link, and any node that answers if that one does not.

@@ -32,10 +32,20 @@ func (s *Session) bounce(r *request, early resp.Error) bool {
 		}
 		return false
 	}
+	if r.command.Script && !r.onReplica && !r.turnedDown {
+		s.checkScriptBounce(r, func() { s.follow(r, bounce, failure) })
+	} else {
+		s.follow(r, bounce, failure)
+	}
+	return true
+}
+
+// follow arranges the next try of a request that a node has turned down.
+func (s *Session) follow(r *request, bounce cluster.Bounce, failure resp.Error) {
 	s.landed(r)
 	if r.onReplica {
 		s.replicaRefused(r, bounce.Kind)
-		return true
+		return
 	}
 	detour := s.host.Nodes.Follow(bounce, r.command.Script)
 	if r.hops++; bounce.Kind == cluster.Later || r.hops > cluster.EagerHops {
@@ -44,7 +54,6 @@ func (s *Session) bounce(r *request, early resp.Error) bool {
 		s.retry(r, failure)
 	}
 	r.detour, r.detoured = detour, s.host.loop.Now
-	return true
 }
 
 // retry has a request that is not in flight sent again.

@@ -68,6 +68,8 @@ type attempt struct {
 	detour   cluster.Target
 	detoured time.Time
 	hops     int
+	// turnedDown says that the node turned down the empty script that went just before it.
+	turnedDown bool
 }
 
 // reading is the state of a read that the policy may give to a replica.

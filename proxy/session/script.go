@@ -1,0 +1,46 @@
+package session
+
+import (
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/proxy/link"
+)
+
+// A script can write, and then return the very text with which a node turns a command down. So that text counts only if
+// the node also turns down a script that does nothing, on the same keys.
+
+// emptyScript has a shebang, so that a node takes it for a write.
+const emptyScript = "#!lua\nreturn"
+
+// tryEmptyScript tells done whether the node turns down an empty script in r's place. err says that the link failed.
+func (s *Session) tryEmptyScript(r *request, to *link.Link, done func(turnedDown bool, err error)) {
+	keys := r.command.Route(reframe(&s.host.reframer, r.wire).Args, nil).Keys
+	p := &probe{}
+	p.done = func(reply resp.Value) {
+		done(reply.Err() != nil && cluster.ParseBounce(resp.Error(reply.Bytes()), to.Addr()).Kind != cluster.NoBounce, p.lost)
+	}
+	to.Send(p, resp.AppendCommand(nil, resp.Command("EVAL", emptyScript, len(keys), keys)), 0, r.detour.Asking)
+}
+
+// precedeScript goes just before a script that is sent again. What it waits for may end at any instant, and asking
+// only afterwards would then take the node's last refusal for the script's reply.
+func (s *Session) precedeScript(r *request, to *link.Link) {
+	s.tryEmptyScript(r, to, func(turnedDown bool, _ error) { r.turnedDown = turnedDown })
+}
+
+// checkScriptBounce calls follow if it was the node that turned r down. Otherwise r has its reply.
+func (s *Session) checkScriptBounce(r *request, follow func()) {
+	// The caller may have no right to EVAL.
+	s.tryEmptyScript(r, s.host.links.Group(cluster.Own(resp.RESP2)).To(r.addr), func(turnedDown bool, err error) {
+		switch {
+		case s.closed:
+			r.stamp(s.host.Router.Wrote)
+		case err != nil:
+			r.Lost(&cluster.LinkError{Addr: r.addr, Sent: true, Err: err})
+		case turnedDown:
+			follow()
+		default:
+			s.answered(r, r.reply.Len())
+		}
+	})
+}
