@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -26,6 +27,8 @@ type Conn struct {
 	addr    string
 	login   Login
 	opened  time.Time
+	// refused is the node's refusal of login, if the link acts on its behalf.
+	refused *LoginError
 	// batching says that the kernel wakes a reader only for wakeBatch bytes.
 	batching bool
 	// unbind, if not nil, stops the borrower's context from closing the link.
@@ -71,6 +74,16 @@ func (c *Conn) Flush() error { return c.out.Flush() }
 // Do sends the commands in one batch and reads a reply for each. If it fails, the link is closed, and the error is a
 // [LinkError] that counts the commands as sent.
 func (c *Conn) Do(commands ...[][]byte) ([]resp.Value, error) {
+	switch refusal, err := c.permit(commands); {
+	case err != nil:
+		return nil, err
+	case refusal != nil:
+		return slices.Repeat([]resp.Value{refusal}, len(commands)), nil
+	}
+	return c.exchange(commands)
+}
+
+func (c *Conn) exchange(commands [][][]byte) ([]resp.Value, error) {
 	for _, args := range commands {
 		c.Send(args)
 	}

@@ -31,6 +31,14 @@ func (i Identity) Name() string {
 	return i.User
 }
 
+// Credentials are the arguments of the AUTH that gave a client this identity.
+func (i Identity) Credentials() [][]byte {
+	if i.User == "" {
+		return nil
+	}
+	return resp.Command(i.User, i.Password)
+}
+
 // String keeps the password out of logs.
 func (i Identity) String() string {
 	if i.kind == own {

@@ -35,7 +35,7 @@ func (c *Cluster) Borrow(ctx context.Context, addr string, login Login) (*Conn, 
 	}
 	if conn == nil {
 		var err error
-		if conn, err = c.Open(ctx, addr, login); err != nil {
+		if conn, err = c.openOnBehalf(ctx, addr, login); err != nil {
 			return nil, err
 		}
 	}

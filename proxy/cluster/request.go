@@ -52,6 +52,13 @@ func (c *Cluster) Try(ctx context.Context, target Target, request Request) (resp
 
 // Try runs a request once, on this link. Its error is of the kind that OnSlot expects.
 func (c *Conn) Try(request Request, asking bool) (resp.Value, error) {
+	commands := request.Multi
+	if request.Args != nil {
+		commands = [][][]byte{request.Args}
+	}
+	if refusal, err := c.permit(commands); refusal != nil || err != nil {
+		return refusal, err
+	}
 	preludes := c.send(request, asking)
 	if err := c.Flush(); err != nil {
 		return nil, c.lost(request, err)
@@ -183,6 +190,9 @@ func (c *Cluster) pipeline(ctx context.Context, addr string, requests []Request,
 		return batch
 	}
 	defer conn.Release()
+	if conn.refused != nil { // Try asks the ACL first
+		return batch
+	}
 	preludes := make([]int, len(batch))
 	for n, i := range batch {
 		preludes[n] = conn.send(requests[i], false)

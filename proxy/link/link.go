@@ -57,8 +57,9 @@ type Link struct {
 	// Reads counts reads for the link's user, who may reset it.
 	Reads int
 
-	group *Group
-	addr  string
+	group   *Group
+	addr    string
+	created time.Time
 	// socket is nil until the node has accepted the login.
 	socket *reactor.Socket
 	closed bool
@@ -140,6 +141,7 @@ func (l *Link) connect() {
 			return
 		}
 		l.socket = socket
+		delete(l.group.unreachable, l.addr)
 		if socket.Start(pool.loop, l); !l.closed {
 			l.revive()
 		}
@@ -243,6 +245,9 @@ func (l *Link) Failed(cause error) {
 	l.pending, l.first = nil, 0
 	_, refused := errors.AsType[*cluster.LoginError](cause)
 	l.group.pool.ended(l, !refused && !errors.Is(cause, errIdle))
+	if l.group.holders > 0 {
+		l.group.lostHeld(l, refused)
+	}
 	if len(lost) > 0 && !refused {
 		l.group.pool.nodes.Suspect()
 	}
@@ -260,7 +265,9 @@ func (l *Link) check(now time.Time) {
 	nodes, silence := l.group.pool.nodes, now.Sub(l.heard)
 	switch {
 	case l.first == len(l.pending):
-		if silence > idleLife {
+		if l.group.holders > 0 {
+			l.keepAlive(silence)
+		} else if silence > idleLife {
 			l.Failed(errIdle)
 		}
 	case silence > nodes.Timeout() || l.ToReplica() && !l.group.login.Patient && silence > replicaTimeout:

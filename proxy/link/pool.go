@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"time"
 
 	"github.com/bitspan/bitspan/proxy/cluster"
 	"github.com/bitspan/bitspan/proxy/reactor"
@@ -15,12 +16,13 @@ type Pool struct {
 	nodes  *cluster.Cluster
 	groups map[cluster.Login]*Group
 	ended  func(l *Link, broken bool)
+	unheld func(cluster.Login)
 }
 
 // NewPool makes an empty pool. Links are dialled when they are first wanted. ended hears of the end of each link before
-// its waiters do, and whether the node was at fault.
-func NewPool(ctx context.Context, loop *reactor.Loop, nodes *cluster.Cluster, ended func(l *Link, broken bool)) *Pool {
-	return &Pool{ctx: ctx, loop: loop, nodes: nodes, groups: map[cluster.Login]*Group{}, ended: ended}
+// its waiters do, and whether the node was at fault. unheld hears when a held group has lost a link, or been refused one.
+func NewPool(ctx context.Context, loop *reactor.Loop, nodes *cluster.Cluster, ended func(l *Link, broken bool), unheld func(cluster.Login)) *Pool {
+	return &Pool{ctx: ctx, loop: loop, nodes: nodes, groups: map[cluster.Login]*Group{}, ended: ended, unheld: unheld}
 }
 
 // Check ends the links that have been idle or silent for too long. Call it several times a second.
@@ -29,7 +31,10 @@ func (p *Pool) Check() {
 		for _, l := range group.byAddr {
 			l.check(p.loop.Now)
 		}
-		if len(group.byAddr) == 0 {
+		if group.holders > 0 && p.loop.Now.Sub(group.opened) > reopenAfter {
+			group.openAll()
+		}
+		if group.holders == 0 && len(group.byAddr) == 0 {
 			group.retired = true
 			delete(p.groups, login)
 		}
@@ -56,13 +61,18 @@ type Group struct {
 	// byShard spares the fast path a look-up by address. It follows the shards of view.
 	byShard []*Link
 	view    *slotmap.Map
+	// holders counts the calls of Hold, and opened is when the links that they lacked were last dialled.
+	holders int
+	opened  time.Time
+	// unreachable has the nodes whose last dial failed.
+	unreachable map[string]bool
 }
 
 // Group finds the group of a login. Keep it only for as long as it is Current.
 func (p *Pool) Group(login cluster.Login) *Group {
 	group := p.groups[login]
 	if group == nil {
-		group = &Group{pool: p, login: login, byAddr: map[string]*Link{}}
+		group = &Group{pool: p, login: login, byAddr: map[string]*Link{}, unreachable: map[string]bool{}}
 		p.groups[login] = group
 	}
 	return group
@@ -78,7 +88,7 @@ func (g *Group) Login() cluster.Login { return g.login }
 func (g *Group) To(addr string) *Link {
 	l := g.byAddr[addr]
 	if l == nil {
-		l = &Link{group: g, addr: addr, heard: g.pool.loop.Now}
+		l = &Link{group: g, addr: addr, created: g.pool.loop.Now, heard: g.pool.loop.Now}
 		g.byAddr[addr] = l
 		go l.connect()
 	}

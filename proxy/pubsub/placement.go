@@ -213,7 +213,7 @@ func (s *subscriber) linkTo(ctx context.Context, id linkID) (*link, error) {
 	case id.addr == "":
 		return nil, &cluster.LinkError{Addr: "unknown", Err: cluster.ErrNoOwner}
 	}
-	opened, err := feed.Open(ctx, s.cluster, id.addr, id.identity)
+	opened, err := s.open(ctx, id)
 	if err != nil {
 		return nil, err
 	}

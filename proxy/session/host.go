@@ -70,7 +70,7 @@ func NewHost(ctx context.Context, config Config) (*Host, error) {
 		return nil, err
 	}
 	h := &Host{Config: config, ctx: ctx, loop: loop, sessions: map[*Session]struct{}{}}
-	h.links = link.NewPool(ctx, loop, config.Nodes, h.linkEnded)
+	h.links = link.NewPool(ctx, loop, config.Nodes, h.linkEnded, h.recheckLogin)
 	return h, nil
 }
 

@@ -24,6 +24,10 @@ type Session struct {
 	client client.Client
 	// links is the shared links of the client's login, and replicaLinks those that its last replica read used.
 	links, replicaLinks *link.Group
+	// held is the links that are kept open for its login. Unlike the client's own fields, no handler changes it.
+	held    *link.Group
+	recheck *recheck
+	revoked bool // its login no longer holds
 
 	input
 	queue
@@ -198,6 +202,7 @@ func (s *Session) close() {
 	}
 	s.socket.Close()
 	s.stopWaiting()
+	s.releaseLogin()
 	s.pushes.close()
 	s.input, s.tx = input{}, nil
 	for r := s.head; r != nil; r = r.next {

@@ -84,6 +84,7 @@ func (s *Session) startTask() {
 	}
 	t.running = true
 	s.failIfSilent(t)
+	s.awaitRecheck(t)
 	if t.call != nil {
 		grow := func(n int) error {
 			if !host.Memory.Charge(int64(n)) {
@@ -99,7 +100,8 @@ func (s *Session) startTask() {
 	login := s.client.Login
 	host.helpers.Go(func() {
 		reply, err := s.runTask(t)
-		if !host.loop.Post(func() { s.finishTask(login, reply, err) }) {
+		finish := func() { s.finishTask(login, reply, err) }
+		if !host.loop.Post(func() { s.holdLogin(finish) }) {
 			s.client.Reset()
 		}
 	})
@@ -152,7 +154,7 @@ func (s *Session) finishTask(before cluster.Login, reply []byte, err error) {
 	if s.client.Login != before {
 		s.links, s.rights = nil, rights{}
 	}
-	if refused, ok := errors.AsType[*cluster.LoginError](err); s.client.Quit || ok && refused.Login == before {
+	if refused, ok := errors.AsType[*cluster.LoginError](err); s.client.Quit || ok && refused.Login.Identity == before.Identity {
 		s.closing = true
 	}
 	if t.then != nil {
