@@ -4,6 +4,7 @@ package main
 import (
 	"github.com/alecthomas/kong"
 	"github.com/redis/go-redis/v9/logging"
+	_ "golang.org/x/crypto/x509roots/fallback" // the public authorities, for a system that has none, such as the image
 )
 
 // version is set at link time.

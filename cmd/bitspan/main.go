@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/alecthomas/kong"
+	_ "golang.org/x/crypto/x509roots/fallback" // the public authorities, for a system that has none, such as the image
 )
 
 // version is set at link time.
