@@ -1,7 +1,6 @@
 package keyspace
 
 import (
-	"errors"
 	"fmt"
 	"hash/fnv"
 	"slices"
@@ -13,11 +12,11 @@ import (
 const (
 	slotBits = 14
 	sealBits = 20
-	// The fields of a cursor, from its low end. The place is last, so that cursors stay below 2^53 on all but very
-	// large nodes: some clients keep them in a double.
+	// The fields of a cursor, from its low end. They have 53 bits in all, since some clients keep it in a double.
 	targetShift = slotBits
 	sealShift   = targetShift + 1
 	placeShift  = sealShift + sealBits
+	placeBits   = 53 - placeShift
 )
 
 // cursor is the whole state of a scan, so any proxy can carry it on. A scan goes through the slots in order.
@@ -40,18 +39,26 @@ func decodeCursor(n uint64) cursor {
 
 func (c cursor) done() bool { return c.slot == slotmap.Slots }
 
-func (c cursor) encode() (uint64, error) {
+// rounded is the last cursor up to c that can be encoded. A node counts its places with their bits reversed, so
+// dropping the high ones goes back a little, and skips nothing.
+func (c cursor) rounded() cursor {
+	c.place &= 1<<placeBits - 1
+	return c
+}
+
+func (c cursor) samePlace(other cursor) bool {
+	return c.slot == other.slot && c.atTarget == other.atTarget && c.place == other.rounded().place
+}
+
+func (c cursor) encode() uint64 {
 	if c.done() {
-		return 0, nil
+		return 0
 	}
-	if c.place >= 1<<(64-placeShift) {
-		return 0, errors.New("a node has too many keys for a cursor of 64 bits")
-	}
-	n := uint64(c.slot) | c.seal<<sealShift | c.place<<placeShift
+	n := uint64(c.slot) | c.seal<<sealShift | c.rounded().place<<placeShift
 	if c.atTarget {
 		n |= 1 << targetShift
 	}
-	return n, nil
+	return n
 }
 
 // node is what a scan needs to know of a server.

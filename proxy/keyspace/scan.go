@@ -53,7 +53,7 @@ func (k *keyspace) scan(ctx context.Context, call *client.Call) ([]byte, error) 
 	var keys [][]byte
 	at := decodeCursor(number)
 	for range stretchesPerScan {
-		p, err := k.step(ctx, at, options, call.Grow)
+		p, err := k.stride(ctx, at, options, count, call.Grow)
 		if err != nil {
 			return nil, err
 		}
@@ -61,10 +61,7 @@ func (k *keyspace) scan(ctx context.Context, call *client.Call) ([]byte, error) 
 			break
 		}
 	}
-	if number, err = at.encode(); err != nil {
-		return nil, err
-	}
-	return appendKeys(redcon.AppendBulkString(redcon.AppendArray(nil, 2), strconv.FormatUint(number, 10)), keys), nil
+	return appendKeys(redcon.AppendBulkString(redcon.AppendArray(nil, 2), strconv.FormatUint(at.encode(), 10)), keys), nil
 }
 
 // keys scans, because KEYS on each shard would miss the keys that move meanwhile, and would stall the nodes.
