@@ -26,6 +26,16 @@ type Shard struct {
 	Ranges   []Range
 }
 
+// LiveReplicas counts the replicas that follow the primary itself, and are not failing.
+func (s Shard) LiveReplicas() (count int) {
+	for _, replica := range s.Replicas {
+		if !replica.Failing && !replica.Chained {
+			count++
+		}
+	}
+	return count
+}
+
 const unowned = -1
 
 // Map says which shard owns each slot. It never changes once made, so any

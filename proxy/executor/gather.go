@@ -48,7 +48,7 @@ func (e *Executor) gather(ctx context.Context, call *client.Call, plan planner.G
 		}
 		return err
 	})
-	return reply, err
+	return inRedisOrder(reply), err
 }
 
 // gatherRequest reads a plan's imports, and returns the request that runs the command on them.

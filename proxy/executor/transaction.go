@@ -364,7 +364,7 @@ func (t *transaction) reply(i int) []byte {
 	case planner.Streams:
 		return mergeStreams(t.pieces[i])
 	case planner.Gather:
-		return t.finals[i][0]
+		return inRedisOrder(t.finals[i][0])
 	case planner.Sets:
 		if failure := firstError(t.pieces[i]); failure != nil {
 			return failure

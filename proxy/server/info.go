@@ -12,6 +12,7 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/fanout"
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 // sumPatience is how long a plain INFO waits for every shard. Clients send it when they connect, and must be able to
@@ -133,6 +134,16 @@ func readSections(texts []string) (sections []*section) {
 	return slices.DeleteFunc(sections, func(s *section) bool { return s.title == "Cluster Info" })
 }
 
+// fewestReplicas is what WAIT can reach. It comes from the map, so that a shard that is down delays no INFO.
+func fewestReplicas(m *slotmap.Map) (fewest int) {
+	for i, shard := range m.Shards() {
+		if count := shard.LiveReplicas(); i == 0 || count < fewest {
+			fewest = count
+		}
+	}
+	return fewest
+}
+
 // present puts what is true of the proxy in the place of what is true only of a node.
 func (s *server) present(part *section, call *client.Call) {
 	switch part.title {
@@ -171,7 +182,7 @@ func (s *server) present(part *section, call *client.Call) {
 		_, ever := s.clients.Count()
 		part.replace("total_connections_received", ever)
 	case "Replication":
-		part.become("role", "master", "connected_slaves", 0, "master_failover_state", "no-failover",
+		part.become("role", "master", "connected_slaves", fewestReplicas(s.cluster.Map()), "master_failover_state", "no-failover",
 			"master_replid", s.runID, "master_repl_offset", 0)
 	case "Cluster":
 		part.become("cluster_enabled", 0)
