@@ -26,6 +26,7 @@ const (
 	syntaxSort             // STORE's key is in no spec
 	syntaxGeoradius        // of several STOREs, the last counts
 	syntaxStreams          // a group may be named STREAMS, and only BLOCK blocks
+	syntaxMayBlock         // a module's command with a BLOCK option
 	syntaxSetbit
 	syntaxBitfield
 )

@@ -61,11 +61,18 @@ func (c *Command) Route(args, keys [][]byte) Route {
 	if len(c.keySpecs) == 0 {
 		return route
 	}
+	if refusal := c.blockRefusal(args); refusal != "" {
+		route.Kind, route.Refusal = Refused, refusal
+		return route
+	}
 	var room [4]span
 	for _, s := range c.spans(args, room[:0]) {
 		for i := s.first; i <= s.last; i += s.step {
 			route.Keys = append(route.Keys, args[i])
 		}
+	}
+	if len(route.Keys) == 0 && len(args) > 1 && c.Unchecked && !c.keySpecs[0].counted {
+		route.Keys = append(route.Keys, args[1]) // a node routes a module's malformed command by its first key too
 	}
 	if route.Kind == Forward && c.needsPlan(args) {
 		route.Kind = Planned

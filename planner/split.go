@@ -43,6 +43,9 @@ var partNumbers = sync.Pool{New: func() any { return new([slotmap.Slots]uint16) 
 
 // SplitBySlot splits a command of ClassIndependent. The parts point into args.
 func SplitBySlot(c *Command, args [][]byte) Parts {
+	if c.keySpecs[0].last < -1 {
+		return splitByKey(c, args)
+	}
 	step := c.keySpecs[0].step
 	count := (len(args) - 1) / step
 	ints := make([]int, 2*count+min(count, slotmap.Slots))

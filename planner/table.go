@@ -37,7 +37,8 @@ type Command struct {
 	Unlisted bool
 
 	// Unchecked marks a command that a node runs whoever owns its keys, as Valkey
-	// 9.1 does MSETEX. It must not be sent on its own, not even to be judged.
+	// 9.1 does MSETEX, or whoever owns all but the first. It must not be sent on
+	// its own, not even to be judged.
 	Unchecked bool
 
 	kind        Kind // when the keys share a slot
@@ -77,6 +78,7 @@ func NewTable(commandReply []any) (*Table, error) {
 	slices.SortFunc(t.commands, func(a, b *Command) int { return cmp.Compare(a.Name, b.Name) })
 	for _, c := range t.commands {
 		c.classify()
+		c.correctModule()
 	}
 	valkey := t.Command("commandlog") != nil
 	// COMMAND does not list BITOP's operators. The newer four came in Redis 8.2,

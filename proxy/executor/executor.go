@@ -101,7 +101,7 @@ func (e *Executor) run(ctx context.Context, call *client.Call, plan planner.Plan
 	}
 	switch plan := plan.(type) {
 	case planner.Send: // of an Unchecked command, since a session forwards the others
-		return e.write(ctx, e.request(call, own(call), plan.Pieces()[0], true))
+		return e.write(ctx, e.request(call, own(call), plan.Pieces()[0], call.Command.Write))
 	case planner.Sets:
 		return e.sets(ctx, call, plan)
 	case planner.Gather:
