@@ -32,6 +32,9 @@ type write struct {
 	planner.Stores
 	// length is that of the result, if the proxy has worked it out.
 	length int
+	// uploads are the temporary keys that values were sent ahead to, and guards the commands that check them.
+	uploads []string
+	guards  []int
 }
 
 func newWrite(plan *planner.Bitop, q *query) write {
@@ -43,11 +46,14 @@ func newWrite(plan *planner.Bitop, q *query) write {
 	if op := bitmap.Op(plan.Op); !op.IsIdentity(len(operands)) {
 		result = op.Apply(result, operands)
 	}
-	return write{plan.StoreResult(result), len(result)}
+	return write{Stores: plan.StoreResult(result), length: len(result)}
 }
 
 // reply gives the BITOP's reply, from those to the write's commands.
 func (w write) reply(replies []resp.Value) []byte {
+	if w.lostUpload(replies) {
+		return resp.AppendError(nil, errUploadLost)
+	}
 	if answer := replies[w.Answer]; w.FromShard || answer.Err() != nil {
 		return answer
 	}
@@ -60,26 +66,32 @@ func (w write) try(conn *cluster.Conn, target cluster.Target, watched bool) ([]b
 	if len(w.Commands) == 1 && !watched {
 		request.Args = w.Commands[0]
 	}
-	w.count()
+	storedBytes.Add(float64(w.size()))
 	reply, err := conn.Try(request, target.Asking)
 	switch {
 	case err != nil || reply.IsNull():
 		return nil, err
 	case reply.Err() != nil:
-		// The client sent no MULTI, and gets the cause alone.
-		return nil, resp.Error(strings.TrimPrefix(reply.Text(), "EXECABORT Transaction discarded because of: "))
+		return nil, withoutExecAbort(reply)
 	case request.Args != nil:
 		return w.reply([]resp.Value{reply}), nil
 	}
 	return w.reply(reply.Elems()), nil
 }
 
-func (w write) count() {
+// withoutExecAbort gives the cause alone, since the client sent no MULTI.
+func withoutExecAbort(reply resp.Value) error {
+	return resp.Error(strings.TrimPrefix(reply.Text(), "EXECABORT Transaction discarded because of: "))
+}
+
+// size is the bytes of the values that the commands carry.
+func (w write) size() (size int) {
 	for _, args := range w.Commands {
 		if string(args[0]) == "SET" {
-			storedBytes.Add(float64(len(args[2])))
+			size += len(args[2])
 		}
 	}
+	return size
 }
 
 // onPrimary lends try a link to whichever node has the slot.
@@ -97,6 +109,19 @@ func (r *runner) onPrimary(ctx context.Context, slot int, try func(*cluster.Conn
 // store returns errSlotOpen if the slot is open and other keys than the destination stay in it.
 func (r *runner) store(ctx context.Context, plan *planner.Bitop, q *query, staying planner.Staying) ([]byte, error) {
 	w := newWrite(plan, q)
+	sent, err := r.upload(ctx, plan.Slot, w)
+	if err != nil {
+		return nil, err
+	}
+	if sent.uploads != nil {
+		reply, err := r.storeAtOnce(ctx, plan.Slot, sent)
+		if err != nil {
+			r.discard(ctx, sent)
+		}
+		if !errors.Is(err, errSlotOpen) {
+			return reply, err
+		}
+	}
 	for deadline := time.Now().Add(r.Cluster.Timeout()); ; {
 		reply, err := r.storeAtOnce(ctx, plan.Slot, w)
 		if !errors.Is(err, errSlotOpen) || staying == planner.SlotStays {
@@ -115,7 +140,7 @@ func (r *runner) store(ctx context.Context, plan *planner.Bitop, q *query, stayi
 func (r *runner) storeAtOnce(ctx context.Context, slot int, w write) (reply []byte, err error) {
 	err = r.onPrimary(ctx, slot, func(conn *cluster.Conn, target cluster.Target) (err error) {
 		reply, err = w.try(conn, target, false)
-		if refusal, ok := errors.AsType[resp.Error](err); ok && w.FromShard {
+		if refusal, ok := errors.AsType[resp.Error](err); ok && (w.FromShard || w.uploads != nil) {
 			if cluster.ParseBounce(refusal, target.Addr).Kind == cluster.Ask || strings.Contains(string(refusal), "TRYAGAIN") {
 				return errSlotOpen
 			}
@@ -183,5 +208,5 @@ func (r *runner) replace(conn *cluster.Conn, target cluster.Target, plan *planne
 	}
 	fetchedBytes.Add(float64(length))
 	result := bitmap.Op(plan.Op).Apply(buffer, q.operands(&plan.Formula, buffer[:length]))
-	return write{plan.StoreResult(result), len(result)}.try(conn, target, true)
+	return write{Stores: plan.StoreResult(result), length: len(result)}.try(conn, target, true)
 }

@@ -15,6 +15,8 @@ type prepared struct {
 	writes    []write
 	// failures has the error of each BITOP that has failed already.
 	failures []error
+	// discard removes a write's uploads.
+	discard func(write)
 }
 
 // prepare reads the sources that are outside each BITOP's destination slot.
@@ -22,6 +24,7 @@ type prepared struct {
 // caller has had the BITOPs judged, holds their turns, and must call Release.
 func (r *runner) prepare(ctx context.Context, bitops []*client.Call) (executor.Bitops, error) {
 	p := &prepared{workspace: r.newWorkspace(), writes: make([]write, len(bitops)), failures: make([]error, len(bitops))}
+	p.discard = func(w write) { r.discard(ctx, w) }
 	plans, queries := make([]*planner.Bitop, len(bitops)), make([]*query, len(bitops))
 	for i, call := range bitops {
 		var refusal planner.Refusal
@@ -40,8 +43,12 @@ func (r *runner) prepare(ctx context.Context, bitops []*client.Call) (executor.B
 		if q.failure != nil {
 			p.failures[i] = q.failure
 		} else if plans[i] != nil {
-			p.writes[i] = newWrite(plans[i], q)
-			p.writes[i].count()
+			var err error
+			if p.writes[i], err = r.upload(ctx, plans[i].Slot, newWrite(plans[i], q)); err != nil {
+				p.Release()
+				return nil, err
+			}
+			storedBytes.Add(float64(p.writes[i].size()))
 		}
 	}
 	return p, nil
@@ -56,8 +63,14 @@ func (p *prepared) Reply(i int, replies []resp.Value) []byte {
 	if p.failures[i] != nil {
 		return resp.AppendError(nil, p.failures[i])
 	}
+	p.writes[i].uploads = nil // its commands have removed them
 	return p.writes[i].reply(replies)
 }
 
-// Release gives back the memory of the commands.
-func (p *prepared) Release() { p.workspace.release() }
+// Release gives back the memory of the commands, and removes the uploads of those that have not run.
+func (p *prepared) Release() {
+	p.workspace.release()
+	for _, w := range p.writes {
+		p.discard(w)
+	}
+}
