@@ -47,5 +47,7 @@ func (p *Proxy) wireHandlers(desk login.Desk, sessions *session.Config) {
 	handle(keyspace.Handlers(p.nodes))
 	handle(pubsub.Handlers(p.nodes, p.budget))
 	handle(tracking.Handlers(p.nodes, hub, &p.clients))
-	handle(blocking.Handlers(p.nodes, hub, exec.Move))
+	ready := blocking.NewReadyLinks(p.nodes, p.budget)
+	p.whenReady(ready.Run)
+	handle(blocking.Handlers(p.nodes, hub, ready, exec.Move))
 }

@@ -17,12 +17,13 @@ import (
 type blocker struct {
 	cluster *cluster.Cluster
 	lines   lines
+	ready   *ReadyLinks
 	move    client.Handler
 }
 
 // Handlers gives the package's handlers, by command. move tries a move between two slots once.
-func Handlers(c *cluster.Cluster, hub *changes.Hub, move client.Handler) map[string]client.Handler {
-	b := &blocker{cluster: c, lines: lines{hub: hub, byID: map[lineID]*line{}}, move: move}
+func Handlers(c *cluster.Cluster, hub *changes.Hub, ready *ReadyLinks, move client.Handler) map[string]client.Handler {
+	b := &blocker{cluster: c, lines: lines{hub: hub, byID: map[lineID]*line{}}, ready: ready, move: move}
 	handlers := map[string]client.Handler{}
 	for name, plan := range map[string]func(attempt) (wait, error){
 		"blpop": planPop, "brpop": planPop, "blmpop": planPop, "bzpopmin": planPop, "bzpopmax": planPop, "bzmpop": planPop,
@@ -40,6 +41,9 @@ type wait struct {
 	first func() (resp.Value, error)
 	again func(keys []int) (resp.Value, error)
 
+	// last, if not nil, is a try when the time is up. A busy node may not have told of a change that came before that.
+	last func() (resp.Value, error)
+
 	keys   [][]byte
 	rivals any
 	// blocks is false if the command does not wait. A timeout of 0 is for ever.
@@ -47,6 +51,8 @@ type wait struct {
 	timeout time.Duration
 	// poll, if not 0, is how often to try although no key has changed.
 	poll time.Duration
+	// answers is asked before each poll. A try that a silent node is sent has an unknown outcome, which ends the wait.
+	answers func() bool
 }
 
 // attempt is what a command's tries need.
@@ -59,12 +65,13 @@ type attempt struct {
 
 func (b *blocker) run(ctx context.Context, call *client.Call, plan func(attempt) (wait, error)) ([]byte, error) {
 	began := time.Now()
-	if err := b.cluster.Permitted(ctx, call.Client.Login.Identity, call.Args); err != nil {
-		return nil, err
-	}
 	waiting, stop := context.WithCancelCause(call.Gone)
 	defer stop(nil)
+	// The plan comes first, since it takes a reader's place in its streams.
 	w, err := plan(attempt{b, call, ctx, waiting})
+	if refusal := b.cluster.Permitted(ctx, call.Client.Login.Identity, call.Args); refusal != nil {
+		return nil, refusal
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -84,16 +91,21 @@ func (b *blocker) run(ctx context.Context, call *client.Call, plan func(attempt)
 		timer := time.AfterFunc(w.timeout-time.Since(began), func() { stop(client.ErrTimedOut) })
 		defer timer.Stop()
 	}
-	waiter := b.lines.join(w.keys, w.rivals)
+	waiter := b.lines.join(w.keys, w.rivals, began)
 	defer waiter.leave()
 	blocked, end := call.Block()
 	defer end()
 	defer context.AfterFunc(blocked, func() { stop(context.Cause(blocked)) })()
 
-	if reply, err = b.await(waiting, call, w, waiter); errors.Is(err, client.ErrTimedOut) {
-		return call.Client.Login.Proto.AppendNullArray(nil), nil
+	if reply, err = b.await(waiting, call, w, waiter); !errors.Is(err, client.ErrTimedOut) {
+		return reply, err
 	}
-	return reply, err
+	if w.last != nil {
+		if reply, err := w.last(); err == nil && reply.Err() == nil && !reply.IsNull() {
+			return reply, b.cluster.Permitted(ctx, call.Client.Login.Identity, call.Args)
+		}
+	}
+	return call.Client.Login.Proto.AppendNullArray(nil), nil
 }
 
 func (b *blocker) await(waiting context.Context, call *client.Call, w wait, waiter *waiter) (resp.Value, error) {
@@ -106,7 +118,9 @@ func (b *blocker) await(waiting context.Context, call *client.Call, w wait, wait
 		case <-waiting.Done():
 			return nil, context.Cause(waiting)
 		case <-polls:
-			waiter.putBack(upTo(len(w.keys)))
+			if w.answers() {
+				waiter.putBack(upTo(len(w.keys)))
+			}
 			continue
 		case <-waiter.woken:
 		}
@@ -123,7 +137,10 @@ func (b *blocker) await(waiting context.Context, call *client.Call, w wait, wait
 				continue
 			}
 		}
-		if waiter.putBack(keys); !unserved(err) {
+		waiter.putBack(keys)
+		if refusedForNow(err) || refusedForNow(reply.Err()) {
+			time.Sleep(refusalPause)
+		} else if !unserved(err) {
 			return reply, err
 		}
 	}
@@ -154,13 +171,6 @@ func (a attempt) grow(n int) error {
 	return a.call.Grow(n)
 }
 
-func unwrap(reply resp.Value) resp.Value {
-	if elems := reply.Elems(); len(elems) == 1 {
-		return elems[0]
-	}
-	return reply
-}
-
 // errApart is a slot whose migration has the keys on two nodes, or on none.
 var errApart = errors.New("the keys cannot be read together")
 
@@ -177,12 +187,17 @@ func (a attempt) once(slot int, args [][]byte, separable bool) (reply resp.Value
 			return context.Cause(a.waiting)
 		}
 		reply, err = conn.Try(request, target.Asking)
+		if reply = unwrap(reply); reply.Code() == "OOM" {
+			alone := request
+			alone.Args = briefly(args)
+			reply, err = conn.Try(alone, target.Asking)
+		}
 		if bounce, _ := errors.AsType[resp.Error](err); separable && bounce.Code() == "TRYAGAIN" {
 			return errApart
 		}
 		return err
 	})
-	return unwrap(reply), err
+	return reply, err
 }
 
 func wrongType(reply resp.Value) bool { return reply.Code() == "WRONGTYPE" }

@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/bitspan/bitspan/proxy/changes"
 	"github.com/bitspan/bitspan/proxy/cluster"
@@ -42,18 +43,19 @@ type place struct {
 
 // waiter is one blocked command.
 type waiter struct {
-	all   *lines
-	woken chan struct{}
-	lines []*line
-	spots []*list.Element
+	all     *lines
+	arrived time.Time
+	woken   chan struct{}
+	lines   []*line
+	spots   []*list.Element
 	// due says which keys are worth a try.
 	due     []bool
 	failure error
 }
 
-// join puts a waiter at the end of each key's line. rivals is nil if it takes nothing away from others.
-func (all *lines) join(keys [][]byte, rivals any) *waiter {
-	w := &waiter{all: all, woken: make(chan struct{}, 1), due: make([]bool, len(keys))}
+// join puts a waiter in each key's line, by when it arrived. rivals is nil if it takes nothing away from others.
+func (all *lines) join(keys [][]byte, rivals any, arrived time.Time) *waiter {
+	w := &waiter{all: all, arrived: arrived, woken: make(chan struct{}, 1), due: make([]bool, len(keys))}
 	if rivals == nil {
 		rivals = w
 	}
@@ -67,13 +69,23 @@ func (all *lines) join(keys [][]byte, rivals any) *waiter {
 			l.watch = all.hub.PinnedWatch(l)
 			all.byID[id], fresh = l, append(fresh, l)
 		}
-		w.lines, w.spots = append(w.lines, l), append(w.spots, l.places.PushBack(place{w, i}))
+		w.lines, w.spots = append(w.lines, l), append(w.spots, l.insert(place{w, i}))
 	}
 	all.mu.Unlock()
 	for _, l := range fresh {
 		l.arm()
 	}
 	return w
+}
+
+// insert needs the lock. First tries do not end in the order in which they began.
+func (l *line) insert(p place) *list.Element {
+	for spot := l.places.Back(); spot != nil; spot = spot.Prev() {
+		if !spot.Value.(place).waiter.arrived.After(p.waiter.arrived) {
+			return l.places.InsertAfter(p, spot)
+		}
+	}
+	return l.places.PushFront(p)
 }
 
 // take gives the keys that are worth a try, in the command's order.
@@ -143,6 +155,10 @@ func (l *line) arm() {
 	l.watch.Arm([][]byte{[]byte(l.id.key)}, func(err error) {
 		if unserved(err) {
 			l.arm()
+			return
+		}
+		if refusedForNow(err) {
+			time.AfterFunc(refusalPause, l.arm)
 			return
 		}
 		l.all.mu.Lock()

@@ -58,15 +58,24 @@ func planStreams(a attempt) (wait, error) {
 		}
 	}
 
-	w.first = func() (resp.Value, error) {
-		var err error
-		if s.group == nil && w.blocks {
-			err = s.resolveEnds()
-		} else if s.group != nil && a.call.Route.CrossSlot() {
-			err = s.checkGroups()
+	if s.group == nil && w.blocks {
+		if err := s.resolveEnds(); err != nil {
+			return w, err
 		}
-		if err != nil {
-			return nil, err
+		w.last = func() (resp.Value, error) {
+			s.waiting = a.call.Gone
+			return s.read(upTo(len(keys)), true)
+		}
+	}
+	w.answers = func() bool {
+		results := s.look(upTo(len(keys)), func(key []byte) [][]byte { return resp.Command("EXISTS", key) })
+		return !slices.ContainsFunc(results, func(result cluster.Result) bool { return result.Err != nil })
+	}
+	w.first = func() (resp.Value, error) {
+		if s.group != nil && a.call.Route.CrossSlot() {
+			if err := s.checkGroups(); err != nil {
+				return nil, err
+			}
 		}
 		reply, err := s.read(upTo(len(keys)), false)
 		for i, id := range s.ids {
@@ -86,7 +95,7 @@ func (s *streams) look(indexes []int, command func(key []byte) [][]byte) []clust
 	for n, i := range indexes {
 		requests[n] = cluster.Request{Slot: slotmap.Slot(s.keys[i]), Login: cluster.Own(resp.RESP2), Args: command(s.keys[i]), Grow: s.grow}
 	}
-	return s.cluster.DoAll(s.life, requests)
+	return s.ready.doAll(s.life, requests)
 }
 
 // resolveEnds turns each $ into the ID that it stands for now, which later tries must keep to.
@@ -95,6 +104,9 @@ func (s *streams) resolveEnds() error {
 	for n, result := range s.look(ends, func(key []byte) [][]byte { return resp.Command("XREVRANGE", key, "+", "-", "COUNT", 1) }) {
 		if result.Err != nil {
 			return result.Err
+		}
+		if refusal := result.Reply.Err(); refusal != nil && !wrongType(result.Reply) {
+			return refusal
 		}
 		s.ids[ends[n]] = []byte("0-0")
 		if entries := result.Reply.Elems(); len(entries) > 0 {
@@ -146,8 +158,11 @@ func (s *streams) read(indexes []int, anyType bool) (resp.Value, error) {
 		bodies  []byte
 		failure error
 	)
-	for _, result := range s.cluster.DoAll(s.life, requests) {
+	for n, result := range s.cluster.DoAll(s.life, requests) {
 		reply, err := unwrap(result.Reply), result.Err
+		if reply.Code() == "OOM" {
+			reply, err = s.once(requests[n].Slot, requests[n].Multi[0], false)
+		}
 		if err == nil && (!anyType || !wrongType(reply)) {
 			err = reply.Err()
 		}
