@@ -120,17 +120,19 @@ func TestTrackingGivesUpKeysRatherThanGrow(t *testing.T) {
 	c := harness.DialProtocol(t, harness.StartProxy(t, s.Cluster, "--memory", "64MiB").Addr, 3)
 	c.Must("CLIENT", "TRACKING", "ON")
 	const batches, each, padding = 20, 100, 8 << 10 // twice the eighth of the memory that tracking may take
-	told := 0
+	told := map[string]bool{}
 	for batch := range batches {
 		keys := make([]string, each)
 		for i := range keys {
 			keys[i] = fmt.Sprint(batch, ":", i, strings.Repeat("x", padding))
 		}
 		for reply := c.Do("EXISTS", keys); reply != harness.Int(0); reply = c.Receive() {
-			told += len(reply.Elems()[1].Elems())
+			for _, key := range reply.Elems()[1].Texts() {
+				told[key] = true
+			}
 		}
 	}
-	if kept := batches*each - told; kept*padding > 9<<20 || kept < each {
+	if kept := batches*each - len(told); kept*padding > 9<<20 || kept < each {
 		t.Errorf("%d keys of %d bytes are still tracked", kept, padding)
 	}
 }
@@ -266,7 +268,9 @@ func TestAClientIsNotToldOfAKeyThatItMayNotRead(t *testing.T) {
 		}
 
 		// The client's own write invalidates a read that the ACL has yet to judge, before the next reply.
-		c.Pipeline(command{"GET", "{a}mine"}, command{"SET", "{a}mine", 2})
+		c.SendRaw(string(harness.Encode(command{"GET", "{a}mine"}, command{"SET", "{a}mine", 2})))
+		for c.Receive() != harness.OK {
+		}
 		c.Expect(invalidation("{a}mine"), "PING")
 	})
 }

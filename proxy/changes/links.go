@@ -34,6 +34,8 @@ type links struct {
 	dials singleflight.Group
 	mu    sync.Mutex
 	open  map[string]*feed.Link
+	// syncs has an entry for each node that a Sync is under way for, with those who wait for the next.
+	syncs map[string][]func()
 }
 
 func (s *links) get(addr string) *feed.Link {

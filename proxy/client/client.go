@@ -31,6 +31,9 @@ type Conn interface {
 	// Invalidate is Push, but it also goes after the reply of a running handler, unless that one's command blocks.
 	// Otherwise the client would cache a reply whose invalidation it has had already.
 	Invalidate(frame []byte)
+	// InvalidateEarly sends a RESP3 client an invalidation of some keys, or of all if there are none. It goes ahead of
+	// the replies that are under way, and again behind each that has one of the keys.
+	InvalidateEarly(frame []byte, keys []string)
 	// Kill closes the connection now.
 	Kill()
 }

@@ -29,4 +29,7 @@ type Tracker interface {
 	// Writing tells of a write by the client itself. What it has the connection invalidate follows that write's reply.
 	// unarmed says that the keys of some earlier reads have yet to be armed.
 	Writing(keys [][]byte, unarmed bool)
+	// Sync calls done, from any goroutine, once the client has been sent the invalidations for all that a node had
+	// done before the call.
+	Sync(addr string, done func())
 }

@@ -97,9 +97,12 @@ func (c *Conn) receive(request Request, preludes int) (resp.Value, error) {
 	}
 	var refusal error
 	grow := request.Grow
-	if grow != nil {
+	if ask := grow; ask != nil {
+		if request.Write {
+			ask = c.cluster.growAfterWrite(ask)
+		}
 		grow = func(n int) error {
-			refusal = request.Grow(n)
+			refusal = ask(n)
 			return refusal
 		}
 	}

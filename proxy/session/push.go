@@ -13,6 +13,8 @@ type pushes struct {
 	mu                      sync.Mutex
 	proto                   resp.Proto
 	messages, invalidations buffer.Queue
+	early                   []invalidation
+	earlyBytes              int
 	posted, overflowed      bool
 	closed                  bool
 
@@ -39,7 +41,12 @@ func (s *Session) offer(to *buffer.Queue, frame []byte) {
 		to.Append(p.proto.AppendPush(line[:0], 0)[:1])
 		to.Append(frame[1:])
 	}
-	if !p.posted {
+	s.postPushes()
+}
+
+// postPushes needs the lock.
+func (s *Session) postPushes() {
+	if p := &s.pushes; !p.posted {
 		p.posted = true
 		s.host.loop.Post(func() { s.takePushes(0) })
 	}
@@ -50,7 +57,9 @@ func (s *Session) takePushes(proto resp.Proto) {
 	p := &s.pushes
 	var due buffer.Queue
 	p.mu.Lock()
-	size, overflowed := p.messages.Len()+p.invalidations.Len(), p.overflowed
+	size, overflowed := p.messages.Len()+p.invalidations.Len()+p.earlyBytes, p.overflowed
+	early := p.early
+	p.early, p.earlyBytes = nil, 0
 	due.Take(&p.messages)
 	if s.task != nil && s.task.running && !s.task.blocking {
 		p.afterReply.Take(&p.invalidations)
@@ -70,9 +79,12 @@ func (s *Session) takePushes(proto resp.Proto) {
 		s.evict("it does not keep up with its messages")
 		return
 	}
+	for _, news := range early {
+		s.place(news)
+	}
 	if s.head == nil {
 		s.socket.Out.Take(&due)
-	} else {
+	} else if due.Len() > 0 {
 		r := s.enqueue(nil)
 		r.silent = false
 		s.heldBytes += due.Len()
@@ -86,7 +98,7 @@ func (s *Session) takePushes(proto resp.Proto) {
 func (p *pushes) close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.closed = true
+	p.closed, p.early = true, nil
 	p.messages.Release()
 	p.invalidations.Release()
 	p.afterReply.Release()

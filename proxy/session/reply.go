@@ -27,7 +27,7 @@ func (r *request) Receive(piece []byte, last bool, early resp.Error) {
 		return
 	}
 	whole := last && r.reply.Len() == 0 && r.dropped == 0
-	if whole && r == s.head && resp.Kind(piece[0]) != resp.SimpleError && r.split == nil && !r.onReplica && !r.silent {
+	if whole && r == s.head && resp.Kind(piece[0]) != resp.SimpleError && r.split == nil && !r.onReplica && !r.silent && !s.ordersInvalidations() {
 		s.socket.Out.Append(piece)
 		s.answered(r, len(piece))
 		return
@@ -56,7 +56,7 @@ func (s *Session) answered(r *request, size int) {
 	s.landed(r)
 	r.stamp(s.host.Router.Wrote)
 	r.ran, s.cautious = true, false
-	r.finish()
+	s.finishInOrder(r)
 	s.adaptWindow(size)
 }
 

@@ -29,6 +29,7 @@ type request struct {
 	arrived time.Time
 	silent  bool // CLIENT REPLY has turned its reply off
 	reply   buffer.Queue
+	trailer []byte // invalidations that follow its reply
 
 	command  *planner.Command
 	slot     int
@@ -122,6 +123,10 @@ func (s *Session) pop() {
 	s.requests--
 	s.commands--
 	s.wireBytes -= len(r.wire)
+	if r.trailer != nil {
+		s.heldBytes -= len(r.trailer)
+		s.socket.Out.Append(r.trailer)
+	}
 
 	chunk, reply, hashes := r.chunk, r.reply, r.hashes[:0]
 	if chunk != nil && !chunk.Small() {

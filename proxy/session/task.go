@@ -14,8 +14,8 @@ import (
 )
 
 var (
-	errPanic        = cluster.Failure(cluster.Unknown, nil, "internal error in the proxy, so the command may or may not have run; see its log")
-	errNoRoomToWork = resp.Error("ERR the command needs more of the proxy's memory than is free just now; see --memory")
+	errPanic    = cluster.Failure(cluster.Unknown, nil, "internal error in the proxy, so the command may or may not have run; see its log")
+	errTooLarge = resp.Error("ERR the command needs more memory than the proxy has; see --memory")
 )
 
 // task is work for a session that may wait, and so runs on a goroutine. It starts when the session's earlier commands
@@ -53,6 +53,9 @@ func (s *Session) handler(call *client.Call) func(context.Context) ([]byte, erro
 		}
 		reply, err := s.host.Run(ctx, call)
 		stampCall(s.host.Router, call, err)
+		if err == nil {
+			s.awaitInvalidations(ctx, call)
+		}
 		return reply, err
 	}
 }
@@ -87,8 +90,11 @@ func (s *Session) startTask() {
 	s.awaitRecheck(t)
 	if t.call != nil {
 		grow := func(n int) error {
+			if t.grown.Load()+int64(n) > host.Memory.Capacity() {
+				return errTooLarge
+			}
 			if !host.Memory.Charge(int64(n)) {
-				return errNoRoomToWork
+				return cluster.ErrNoRoom
 			}
 			t.grown.Add(int64(n))
 			return nil

@@ -11,6 +11,7 @@ import (
 // tracker sends one client's invalidations. It is a [client.Tracker] and a [changes.Listener].
 type tracker struct {
 	*changes.Watch
+	hub     *changes.Hub
 	client  *client.Client
 	clients *client.Registry
 
@@ -31,20 +32,36 @@ func (t *tracker) Writing(keys [][]byte, unarmed bool) {
 			stale = append(stale, string(key))
 		}
 	}
-	t.Changed(stale)
+	if details := t.client.Details(); len(stale) > 0 && details.Proto == resp.RESP3 {
+		t.client.Invalidate(append(frame(2, "invalidate"), frame(len(stale), stale...)...))
+	}
+}
+
+// Sync does not wait for invalidations that go to another connection, whose order the client cannot see.
+func (t *tracker) Sync(addr string, done func()) {
+	if details := t.client.Details(); details.Redirect == 0 {
+		t.hub.Sync(addr, details.Tracking == client.TrackBroadcast, done)
+	} else {
+		done()
+	}
 }
 
 func (t *tracker) Changed(keys []string) {
 	if len(keys) > 0 {
-		t.send(func(b []byte, _ resp.Proto) []byte { return append(b, frame(len(keys), keys...)...) })
+		t.send(keys)
 	}
 }
 
-func (t *tracker) Lost() {
-	t.send(func(b []byte, proto resp.Proto) []byte { return proto.AppendNull(b) })
-}
+func (t *tracker) Lost() { t.send(nil) }
 
-func (t *tracker) send(appendKeys func([]byte, resp.Proto) []byte) {
+// send invalidates some keys, or all if there are none.
+func (t *tracker) send(keys []string) {
+	appendKeys := func(b []byte, proto resp.Proto) []byte {
+		if keys == nil {
+			return proto.AppendNull(b)
+		}
+		return append(b, frame(len(keys), keys...)...)
+	}
 	to, own := t.client, t.client.Details()
 	details := own
 	if own.Tracking == client.TrackingOff {
@@ -61,7 +78,7 @@ func (t *tracker) send(appendKeys func([]byte, resp.Proto) []byte) {
 	}
 	switch {
 	case details.Proto == resp.RESP3:
-		to.Invalidate(appendKeys(frame(2, "invalidate"), resp.RESP3))
+		to.InvalidateEarly(appendKeys(frame(2, "invalidate"), resp.RESP3), keys)
 	case own.Redirect != 0 && details.Subscribed():
 		to.Invalidate(appendKeys(frame(3, "message", "__redis__:invalidate"), resp.RESP2))
 	}

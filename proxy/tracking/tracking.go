@@ -138,7 +138,7 @@ func (t *tracking) set(ctx context.Context, call *client.Call) ([]byte, error) {
 func (t *tracking) turnOn(ctx context.Context, c *client.Client, o options) error {
 	own, on := c.Tracking.Tracker.(*tracker)
 	if !on {
-		own = &tracker{client: c, clients: t.clients}
+		own = &tracker{hub: t.hub, client: c, clients: t.clients}
 		own.Watch = t.hub.Watch(own)
 	}
 	if err := o.check(c.Tracking.Mode, own.broadcast.followed()); err != nil {
