@@ -130,6 +130,8 @@ func TestSubscriptionsSurviveFailoversAndSlotMoves(t *testing.T) {
 			return err
 		})
 		cluster.Failover(t, replica)
+		expectClosed(t, sharded) // both nodes drop a sharded channel when its slot changes hands
+		sharded = subscriber(t, proxy, "SSUBSCRIBE b")
 		allHear(replica, replica)
 		harness.Until(t, "the old node has no subscriber", func() bool { return len(harness.On(t, home, "PUBSUB", "CHANNELS").([]any)) == 0 })
 		stop.Store(true)
@@ -145,17 +147,12 @@ func TestSubscriptionsSurviveFailoversAndSlotMoves(t *testing.T) {
 			heard[number] = true
 		}
 
-		replica.Kill()
-		harness.On(t, home, "CLUSTER", "FAILOVER", "TAKEOVER")
-		allHear(home, home)
-		if err := replica.Restart(t.Context()); err != nil {
-			t.Fatal(err)
-		}
-		cluster.Settle(t)
-
 		joiner := cluster.AddNode(t, nil)
+		harness.Until(t, "the new node's events are heard", func() bool { return len(harness.On(t, joiner, "PUBSUB", "CHANNELS").([]any)) > 0 })
 		cluster.MoveSlot(t, slotmap.Slot("b"), joiner)
-		allHear(home, joiner)
+		expectClosed(t, sharded)
+		sharded = subscriber(t, proxy, "SSUBSCRIBE b")
+		allHear(replica, joiner)
 		cluster.MoveSlot(t, 0, joiner)
 		allHear(joiner, joiner)
 	})

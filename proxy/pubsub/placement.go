@@ -1,6 +1,7 @@
 package pubsub
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -32,6 +33,8 @@ type link struct {
 	*feed.Link
 	id     linkID
 	topics map[topic]bool
+	// relied has the topics that would miss messages without it.
+	relied map[topic]bool
 	// home says that its node is the home, or was until a moment ago.
 	home bool
 	// recent is a ring of its last messages, of which heard is the count.
@@ -46,7 +49,7 @@ type link struct {
 func (s *subscriber) follow(ctx context.Context) {
 	var (
 		retry, leave, calm <-chan time.Time
-		m                  *slotmap.Map // under which the topics were last placed
+		m                  = s.cluster.Map() // under which the topics were last placed
 	)
 	for changed := s.cluster.Changed(); ; {
 		select {
@@ -71,8 +74,12 @@ func (s *subscriber) follow(ctx context.Context) {
 		}
 		changed, retry = s.cluster.Changed(), nil
 
+		before := m
 		m = s.cluster.Map()
 		s.mu.Lock()
+		if s.lateForEvents(before, m) {
+			s.client.Kill()
+		}
 		topics, moving, spreading := slices.Collect(maps.Keys(s.topics)), s.misplaced(m), s.spreading(m)
 		if (moving || spreading) && s.overlap == nil {
 			s.overlap = &overlap{messages: map[messageID]*copies{}}
@@ -84,6 +91,11 @@ func (s *subscriber) follow(ctx context.Context) {
 		} else if err != nil && ctx.Err() == nil {
 			s.client.Kill() // as Redis does with a subscriber that has lost its rights
 		}
+		if err != nil {
+			leave = nil // the old nodes are still needed
+			continue
+		}
+		s.relieve(m)
 		switch {
 		case leave != nil:
 		case moving:
@@ -149,7 +161,7 @@ func (s *subscriber) place(ctx context.Context, m *slotmap.Map, topics []topic) 
 	for _, t := range topics {
 		for addr, owner := range t.nodes(m) {
 			id := linkID{addr, s.identity}
-			if l := s.links[id]; (s.topics[t] == joining || s.topics[t] == active) && (l == nil || !l.topics[t]) {
+			if l := s.links[id]; s.wanted(t) && (l == nil || !l.topics[t]) {
 				missing[id], owners[addr] = append(missing[id], t), owner
 			}
 		}
@@ -173,7 +185,9 @@ func (s *subscriber) place(ctx context.Context, m *slotmap.Map, topics []topic) 
 		})
 	}
 	nodes.Wait()
-	return failure
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return cmp.Or(failure, s.rely(m, topics))
 }
 
 func (s *subscriber) placeOn(ctx context.Context, id linkID, isHome bool, topics []topic) error {
@@ -217,7 +231,7 @@ func (s *subscriber) linkTo(ctx context.Context, id linkID) (*link, error) {
 	if err != nil {
 		return nil, err
 	}
-	l = &link{Link: opened, id: id, topics: map[topic]bool{}}
+	l = &link{Link: opened, id: id, topics: map[topic]bool{}, relied: map[topic]bool{}}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.links[id] = l; len(s.topics) == 0 {
@@ -230,6 +244,9 @@ func (s *subscriber) linkTo(ctx context.Context, id linkID) (*link, error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if s.links[id] == l {
+			for t := range l.relied {
+				s.lose(l, t)
+			}
 			s.drop(l)
 			s.alert()
 		}
@@ -289,5 +306,6 @@ func (s *subscriber) leave(l *link, topics []topic) {
 	defer s.mu.Unlock()
 	for _, t := range topics {
 		delete(l.topics, t)
+		delete(l.relied, t)
 	}
 }

@@ -230,7 +230,9 @@ func (s *subscriber) receive(l *link, message resp.Value) {
 		s.expectCopies(l, topic{kind(strings.TrimSuffix(what, "subscribe")), name})
 	case "sunsubscribe": // also unasked, when the slot has moved
 		t := topic{sharded, name}
-		if delete(l.topics, t); s.topics[t] == active || s.topics[t] == joining {
+		delete(l.topics, t)
+		s.lose(l, t)
+		if s.wanted(t) {
 			s.alert()
 		}
 	}
