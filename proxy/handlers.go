@@ -49,5 +49,6 @@ func (p *Proxy) wireHandlers(desk login.Desk, sessions *session.Config) {
 	handle(tracking.Handlers(p.nodes, hub, &p.clients))
 	ready := blocking.NewReadyLinks(p.nodes, p.budget)
 	p.whenReady(ready.Run)
+	sessions.ReadersAhead = ready.Arrivals.Ahead
 	handle(blocking.Handlers(p.nodes, hub, ready, exec.Move))
 }

@@ -10,7 +10,7 @@ import (
 // stagger is the time between two clients' commands, which gives them an order while no node can confirm one.
 const stagger = 150 * time.Millisecond
 
-// spin is a script that keeps its node busy for ARGV[1] milliseconds.
+// spin is a script that keeps its node busy for ARGV[1] milliseconds. Its TIME moves only past busy-reply-threshold.
 const spin = `local function now() local t = redis.call('TIME') return t[1] * 1000 + t[2] / 1000 end
 local stop = now() + ARGV[1] while now() < stop do end`
 
@@ -42,6 +42,24 @@ func TestAStreamReaderGetsWhatIsAddedWhileItsNodeIsBusy(t *testing.T) {
 			id := writer.Receive().Text()
 			expect(t, reader.Receive(), harness.Array(harness.Array(harness.Bulk("s"), writer.Must("XRANGE", "s", id, id))))
 		}
+	}
+}
+
+func TestAStreamReaderGetsWhatIsAddedDuringAScriptOfTheSameProxy(t *testing.T) {
+	s := harness.Shared(t, harness.Redis88)
+	proxy := harness.StartProxy(t, s.Cluster, "--threads", "1") // so that the script and the write share a link
+	add := command{"XADD", "s", "*", "f", "new"}
+	for _, write := range [][]command{{add}, {{"MULTI"}, add, {"EXEC"}}} {
+		reader, busy, writer := proxy.Dial(t), proxy.Dial(t), proxy.Dial(t)
+		for _, c := range []*harness.Client{reader, busy, writer} {
+			c.Must("XADD", "s", "*", "f", "old")
+		}
+		busy.Send("EVAL", "local stop = os.clock() + ARGV[1] while os.clock() < stop do end", 1, "s", (3 * stagger).Seconds())
+		time.Sleep(stagger)
+		reader.Send("XREAD", "BLOCK", 3000, "STREAMS", "s", "$")
+		time.Sleep(stagger)
+		writer.Pipeline(write...)
+		expect(t, reader.Receive(), harness.Array(harness.Array(harness.Bulk("s"), writer.Must("XREVRANGE", "s", "+", "-", "COUNT", 1))))
 	}
 }
 

@@ -22,6 +22,8 @@ const redialPause = time.Second
 type ReadyLinks struct {
 	cluster *cluster.Cluster
 	budget  *memory.Budget
+	// Arrivals has the reads that are under way on them.
+	Arrivals Arrivals
 
 	mu sync.Mutex
 	// open has nil for a link that is being made.
@@ -71,8 +73,8 @@ func (r *ReadyLinks) keep(ctx context.Context, addr string) {
 	delete(r.open, addr)
 }
 
-// doAll is [cluster.Cluster.DoAll] for single reads whose replies are no maps. What a ready link cannot answer takes
-// the usual way.
+// doAll is [cluster.Cluster.DoAll] for reads whose first argument is their key, and whose replies are no maps.
+// What a ready link cannot answer takes the usual way.
 func (r *ReadyLinks) doAll(ctx context.Context, requests []cluster.Request) []cluster.Result {
 	m, batches := r.cluster.Map(), map[*feed.Link][]int{}
 	r.mu.Lock()
@@ -89,6 +91,12 @@ func (r *ReadyLinks) doAll(ctx context.Context, requests []cluster.Request) []cl
 	var shards sync.WaitGroup
 	for link, batch := range batches {
 		shards.Go(func() {
+			keys := make([][]byte, len(batch))
+			for n, i := range batch {
+				keys[n] = requests[i].Args[1]
+			}
+			placed := r.Arrivals.arrive(keys)
+			defer placed()
 			if link != nil {
 				batch = answer(link, requests, batch, results)
 			}

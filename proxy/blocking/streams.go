@@ -91,17 +91,22 @@ func planStreams(a attempt) (wait, error) {
 
 // look runs a read on each of some streams.
 func (s *streams) look(indexes []int, command func(key []byte) [][]byte) []cluster.Result {
+	return s.cluster.DoAll(s.life, s.looks(indexes, command))
+}
+
+func (s *streams) looks(indexes []int, command func(key []byte) [][]byte) []cluster.Request {
 	requests := make([]cluster.Request, len(indexes))
 	for n, i := range indexes {
 		requests[n] = cluster.Request{Slot: slotmap.Slot(s.keys[i]), Login: cluster.Own(resp.RESP2), Args: command(s.keys[i]), Grow: s.grow}
 	}
-	return s.ready.doAll(s.life, requests)
+	return requests
 }
 
 // resolveEnds turns each $ into the ID that it stands for now, which later tries must keep to.
 func (s *streams) resolveEnds() error {
 	ends := slices.DeleteFunc(upTo(len(s.ids)), func(i int) bool { return string(s.ids[i]) != "$" })
-	for n, result := range s.look(ends, func(key []byte) [][]byte { return resp.Command("XREVRANGE", key, "+", "-", "COUNT", 1) }) {
+	looks := s.looks(ends, func(key []byte) [][]byte { return resp.Command("XREVRANGE", key, "+", "-", "COUNT", 1) })
+	for n, result := range s.ready.doAll(s.life, looks) {
 		if result.Err != nil {
 			return result.Err
 		}

@@ -42,6 +42,8 @@ type Config struct {
 	Admit func(context.Context, *client.Client) error
 	// Run runs every command that a session does not.
 	Run client.Handler
+	// ReadersAhead gives the way to wait for blocking reads of some keys that have yet to take their place, or nil.
+	ReadersAhead func(keys [][]byte) (wait func())
 	// Substitute is told of each command that runs a script. It gives another to run in its place, or nil.
 	Substitute func(cluster.Identity, *planner.Command, [][]byte) [][]byte
 }

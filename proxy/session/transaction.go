@@ -217,6 +217,7 @@ func (s *Session) forwardTransaction(exec *planner.Command, tx *transaction, slo
 		r.opaque = r.opaque || call.Command.Write && call.Command.Script
 		r.hashKeys(call.Route.Keys)
 		s.track(r, call.Command, call.Args, call.Route.Keys)
+		s.followReaders(r, call.Command, call.Route.Keys)
 	}
 	r.carry(append(wire, execWire...))
 	tx.calls = nil
