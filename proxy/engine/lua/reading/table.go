@@ -1,0 +1,79 @@
+package reading
+
+import (
+	"slices"
+
+	"github.com/bitspan/bitspan/planner"
+)
+
+// TableCommands serves [Commands] from a server's table.
+type TableCommands struct{ *planner.Table }
+
+// probes stand in for unknown arguments: the counts and the keywords that can move a command's keys.
+var probes = [][]byte{[]byte("0"), []byte("1"), []byte("store"), []byte("streams")}
+
+// Keys implements [Commands].
+func (t TableCommands) Keys(args [][]byte) (positions []int, scope Scope) {
+	if parent, _ := t.Lookup(args[:1]); parent == nil {
+		return nil, OwnKeys
+	} else if parent.IsContainer() && len(args) > 1 && args[1] == nil {
+		return nil, Keyspace
+	}
+	cmd, refusal := t.Lookup(args)
+	switch {
+	case refusal != "" || cmd.Script: // no script may run another
+		return nil, OwnKeys
+	case needsEveryShard(cmd, args):
+		return nil, Keyspace
+	case cmd.Unlisted:
+		return nil, NamedKeys
+	}
+	filled := slices.Clone(args)
+	var keys []planner.Key
+	for n, probe := range probes {
+		for i, arg := range args {
+			if arg == nil {
+				filled[i] = probe
+			}
+		}
+		if n == 0 {
+			keys = cmd.Keys(filled)
+		} else if !slices.Equal(keys, cmd.Keys(filled)) {
+			return nil, NamedKeys
+		}
+	}
+	for _, key := range keys {
+		positions = append(positions, key.Position)
+	}
+	return positions, OwnKeys
+}
+
+func needsEveryShard(cmd *planner.Command, args [][]byte) bool {
+	switch cmd.Name {
+	case "ping", "echo", "publish", "spublish":
+		return false
+	case "sort", "sort_ro":
+		return sortsByPattern(args)
+	}
+	switch cmd.Class {
+	case planner.ClassKeyspace, planner.ClassRefused, planner.ClassConnection, planner.ClassPubSub:
+		return true
+	default:
+		return false
+	}
+}
+
+// sortsByPattern reports whether a SORT may have BY or GET, which read keys that it does not name.
+func sortsByPattern(args [][]byte) bool {
+	for i := 2; i < len(args); i++ {
+		switch {
+		case args[i] == nil || planner.Is(args[i], "by") || planner.Is(args[i], "get"):
+			return true
+		case planner.Is(args[i], "limit"):
+			i += 2
+		case planner.Is(args[i], "store"):
+			i++
+		}
+	}
+	return false
+}
