@@ -3,20 +3,20 @@ package proxy
 import (
 	"context"
 
-	"github.com/bitspan/bitspan/proxy/bitop"
-	"github.com/bitspan/bitspan/proxy/blocking"
-	"github.com/bitspan/bitspan/proxy/changes"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/connection"
-	"github.com/bitspan/bitspan/proxy/executor"
-	"github.com/bitspan/bitspan/proxy/keyspace"
-	"github.com/bitspan/bitspan/proxy/login"
-	"github.com/bitspan/bitspan/proxy/pubsub"
-	"github.com/bitspan/bitspan/proxy/scratch"
-	"github.com/bitspan/bitspan/proxy/scripts"
-	"github.com/bitspan/bitspan/proxy/server"
+	"github.com/bitspan/bitspan/proxy/command/blocking"
+	"github.com/bitspan/bitspan/proxy/command/connection"
+	"github.com/bitspan/bitspan/proxy/command/keyspace"
+	"github.com/bitspan/bitspan/proxy/command/login"
+	"github.com/bitspan/bitspan/proxy/command/pubsub"
+	"github.com/bitspan/bitspan/proxy/command/scripts"
+	"github.com/bitspan/bitspan/proxy/command/server"
+	"github.com/bitspan/bitspan/proxy/command/tracking"
+	"github.com/bitspan/bitspan/proxy/engine/bitmap"
+	"github.com/bitspan/bitspan/proxy/engine/executor"
+	"github.com/bitspan/bitspan/proxy/nodes/invalidation"
+	"github.com/bitspan/bitspan/proxy/nodes/scratch"
 	"github.com/bitspan/bitspan/proxy/session"
-	"github.com/bitspan/bitspan/proxy/tracking"
 )
 
 // wireHandlers says who runs each command that is more than forwarding.
@@ -36,9 +36,9 @@ func (p *Proxy) wireHandlers(desk login.Desk, sessions *session.Config) {
 	exec.Annotate(p.explainRouting)
 	p.whenReady(p.checkPolicies)
 	handle(session.Handlers())
-	bitop.Register(exec, bitop.Config{Cluster: p.nodes, Budget: p.budget, Router: p.router, Turns: turns})
+	bitmap.Register(exec, bitmap.Config{Cluster: p.nodes, Budget: p.budget, Router: p.router, Turns: turns})
 
-	hub, keeper := changes.New(p.nodes, p.budget), scripts.New(p.nodes, p.config.Logger)
+	hub, keeper := invalidation.New(p.nodes, p.budget), scripts.New(p.nodes, p.config.Logger)
 	p.chores = append(p.chores, hub.Run, keeper.Run)
 	sessions.Substitute = keeper.Substitute
 	handle(keeper.Handlers())

@@ -7,7 +7,7 @@ import (
 	"net"
 	"time"
 
-	"github.com/bitspan/bitspan/proxy/reactor"
+	"github.com/bitspan/bitspan/internal/reactor"
 	"github.com/bitspan/bitspan/proxy/session"
 )
 

@@ -13,14 +13,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/bitspan/bitspan/internal/memory"
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/proxy/admin"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/cluster"
-	"github.com/bitspan/bitspan/proxy/login"
-	"github.com/bitspan/bitspan/proxy/memory"
-	"github.com/bitspan/bitspan/proxy/policyfile"
-	"github.com/bitspan/bitspan/proxy/routing"
+	"github.com/bitspan/bitspan/proxy/command/login"
+	"github.com/bitspan/bitspan/proxy/config/policyfile"
+	"github.com/bitspan/bitspan/proxy/metrics/admin"
+	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/replicas"
 	"github.com/bitspan/bitspan/proxy/session"
 	"github.com/bitspan/bitspan/slotmap/discovery"
 )
@@ -33,9 +33,9 @@ type Config struct {
 	Pprof           bool
 
 	Seeds      []string
-	Nodes      cluster.Config
+	Nodes      nodes.Config
 	PolicyFile string
-	Zones      routing.Zones
+	Zones      replicas.Zones
 
 	Memory     int64
 	MaxClients int
@@ -51,9 +51,9 @@ type Config struct {
 // Proxy makes a Redis Cluster look like one Redis.
 type Proxy struct {
 	config  Config
-	nodes   *cluster.Cluster
+	nodes   *nodes.Cluster
 	catalog *login.Catalog
-	router  *routing.Router
+	router  *replicas.Router
 	budget  *memory.Budget
 	clients client.Registry
 	hosts   []*session.Host
@@ -70,9 +70,9 @@ func New(config Config) (*Proxy, error) {
 		Seeds: config.Seeds, Dial: config.Nodes.Dial, Credentials: config.Nodes.Credentials, Logger: config.Logger,
 	})
 	p := &Proxy{config: config, budget: memory.New(config.Memory), ready: make(chan struct{})}
-	p.router = routing.New(routing.Config{Map: topology.Map, Info: p.replicationInfo, Zones: config.Zones, Logger: config.Logger})
+	p.router = replicas.New(replicas.Config{Map: topology.Map, Info: p.replicationInfo, Zones: config.Zones, Logger: config.Logger})
 	config.Nodes.Vouch = p.router.Vouch
-	p.nodes = cluster.New(topology, config.Nodes)
+	p.nodes = nodes.New(topology, config.Nodes)
 	p.catalog = login.NewCatalog(p.nodes)
 	p.chores = append(p.chores, topology.Run, p.nodes.Run, p.router.Run, p.budget.Run, p.logTopology)
 	if config.PolicyFile != "" {
@@ -86,7 +86,7 @@ func New(config Config) (*Proxy, error) {
 }
 
 // Router holds the policy in force.
-func (p *Proxy) Router() *routing.Router { return p.router }
+func (p *Proxy) Router() *replicas.Router { return p.router }
 
 // Ready is closed once the proxy has found its cluster.
 func (p *Proxy) Ready() <-chan struct{} { return p.ready }
@@ -147,7 +147,7 @@ func (p *Proxy) readiness() error {
 }
 
 func (p *Proxy) replicationInfo(ctx context.Context, addr string) (string, error) {
-	conn, err := p.nodes.Borrow(ctx, addr, cluster.Own(resp.RESP2))
+	conn, err := p.nodes.Borrow(ctx, addr, nodes.Own(resp.RESP2))
 	if err != nil {
 		return "", err
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/bitspan/bitspan/policy"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/metrics"
-	"github.com/bitspan/bitspan/proxy/routing"
+	"github.com/bitspan/bitspan/proxy/nodes/replicas"
 	"github.com/bitspan/bitspan/proxy/session"
 	"github.com/bitspan/bitspan/slotmap"
 )
@@ -105,7 +105,7 @@ func (p *Proxy) explainRouting(call *client.Call) []string {
 	hashes := make([][]uint64, len(m.Shards()))
 	for _, key := range call.Route.Keys {
 		if shard := m.Owner(slotmap.Slot(key)); shard >= 0 {
-			hashes[shard] = append(hashes[shard], routing.Hash(key))
+			hashes[shard] = append(hashes[shard], replicas.Hash(key))
 		}
 	}
 	bar := call.Client.BarsReplicas(call.Command, call.Route.Kind)

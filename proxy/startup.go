@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/slotmap/discovery"
 )
 
@@ -68,7 +68,7 @@ func (p *Proxy) findCluster(ctx context.Context) error {
 
 // fatalAdvice says what to do about an error that waiting will not cure, and is empty for any other.
 func fatalAdvice(err error) string {
-	_, refused := errors.AsType[*cluster.LoginError](err)
+	_, refused := errors.AsType[*nodes.LoginError](err)
 	switch {
 	case errors.Is(err, discovery.ErrNotCluster):
 		return "give --cluster a node with cluster-enabled yes, or try `bitspan dev`, which starts a cluster"
@@ -89,9 +89,9 @@ func (p *Proxy) checkOwnRights(ctx context.Context) error {
 	user, _ := p.config.Nodes.Credentials()
 	questions := make([][][]byte, len(neededRights))
 	for i, sample := range neededRights {
-		questions[i] = cluster.DryRun(cluster.Identity{User: user}, resp.Command(strings.Fields(sample)))
+		questions[i] = nodes.DryRun(nodes.Identity{User: user}, resp.Command(strings.Fields(sample)))
 	}
-	replies, err := p.nodes.Any(ctx, cluster.Own(resp.RESP2), questions...)
+	replies, err := p.nodes.Any(ctx, nodes.Own(resp.RESP2), questions...)
 	for i, reply := range replies {
 		switch {
 		case reply.Kind() == resp.Bulk || reply.Code() == "NOPERM":
@@ -99,7 +99,7 @@ func (p *Proxy) checkOwnRights(ctx context.Context) error {
 		case reply.Err() == nil:
 		case strings.HasPrefix(reply.Text(), "ERR Command '"): // DRYRUN's words for one that it does not know
 			return fmt.Errorf("%w, as in %s: %s", errMissing, neededRights[i], reply.Text())
-		case cluster.ParseBounce(resp.Error(reply.Text()), "").Kind == cluster.Later:
+		case nodes.ParseBounce(resp.Error(reply.Text()), "").Kind == nodes.Later:
 			return reply.Err()
 		default:
 			return fmt.Errorf("%w, ACL DRYRUN: %s", errMissing, reply.Text())

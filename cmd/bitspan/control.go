@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/bitspan/bitspan/proxy"
-	"github.com/bitspan/bitspan/proxy/certificates"
-	"github.com/bitspan/bitspan/proxy/control"
+	"github.com/bitspan/bitspan/proxy/config/certificates"
+	"github.com/bitspan/bitspan/proxy/config/control"
 )
 
 // controlFlags are set by the operator. Neither way of taking its policy goes with --policy.

@@ -19,7 +19,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/bitspan/bitspan/importer"
-	"github.com/bitspan/bitspan/proxy/certificates"
+	"github.com/bitspan/bitspan/proxy/config/certificates"
 )
 
 type importCommand struct {

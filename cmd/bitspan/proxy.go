@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/bitspan/bitspan/proxy"
-	"github.com/bitspan/bitspan/proxy/certificates"
+	"github.com/bitspan/bitspan/proxy/config/certificates"
 )
 
 type proxyCommand struct {

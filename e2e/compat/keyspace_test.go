@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/bitspan/bitspan/e2e/harness"
-	"github.com/bitspan/bitspan/proxy/scratch"
+	"github.com/bitspan/bitspan/proxy/nodes/scratch"
 	"github.com/bitspan/bitspan/slotmap"
 )
 

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/bitspan/bitspan/e2e/harness"
-	"github.com/bitspan/bitspan/proxy/scratch"
+	"github.com/bitspan/bitspan/proxy/nodes/scratch"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/bitspan/bitspan/e2e/harness"
-	"github.com/bitspan/bitspan/proxy/scratch"
+	"github.com/bitspan/bitspan/proxy/nodes/scratch"
 	"github.com/bitspan/bitspan/slotmap"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
-	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -48,7 +48,7 @@ type Client struct {
 	// These belong to the session, which lends them to the one handler that it is waiting for.
 
 	// Login is what the client's commands run under on a node.
-	Login cluster.Login
+	Login nodes.Login
 	// LoggedIn says that Redis has accepted that login.
 	LoggedIn bool
 	// Subscriptions counts channels, patterns and sharded channels. While it is above 0, the session allows a RESP2

@@ -11,13 +11,13 @@ import (
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
 // Request is what each node is sent.
 type Request struct {
-	Login    cluster.Login
+	Login    nodes.Login
 	Commands [][][]byte
 	// Write keeps the commands from being sent again when their outcome is unknown.
 	Write bool
@@ -27,7 +27,7 @@ type Request struct {
 
 // For is the request that runs a call as the proxy's own user. The call must have passed Guard.
 func For(call *client.Call) Request {
-	return Request{Login: cluster.Own(call.Client.Login.Proto), Commands: [][][]byte{call.Args}}
+	return Request{Login: nodes.Own(call.Client.Login.Proto), Commands: [][][]byte{call.Args}}
 }
 
 // Change is For, for a command that changes something.
@@ -38,7 +38,7 @@ func Change(call *client.Call) Request {
 }
 
 // Guard returns handlers that run only for callers whom the ACL allows the command.
-func Guard(c *cluster.Cluster, handlers map[string]client.Handler) map[string]client.Handler {
+func Guard(c *nodes.Cluster, handlers map[string]client.Handler) map[string]client.Handler {
 	guarded := make(map[string]client.Handler, len(handlers))
 	for name, handler := range handlers {
 		guarded[name] = func(ctx context.Context, call *client.Call) ([]byte, error) {
@@ -102,7 +102,7 @@ type target struct {
 
 // Primaries asks every primary, and waits out a failover. One without slots is left out if it does not answer: it is
 // most likely a dead one that has been replaced.
-func Primaries(ctx context.Context, c *cluster.Cluster, request Request) (Answers, error) {
+func Primaries(ctx context.Context, c *nodes.Cluster, request Request) (Answers, error) {
 	return gather(ctx, c, request, true, func(shard slotmap.Shard) []target {
 		owner := len(shard.Ranges) > 0
 		if !owner && shard.Primary.Failing {
@@ -114,7 +114,7 @@ func Primaries(ctx context.Context, c *cluster.Cluster, request Request) (Answer
 
 // Nodes asks primaries and replicas. It leaves out those that own no slots and are flagged as failed, unless the
 // request is Strict.
-func Nodes(ctx context.Context, c *cluster.Cluster, request Request) (Answers, error) {
+func Nodes(ctx context.Context, c *nodes.Cluster, request Request) (Answers, error) {
 	return gather(ctx, c, request, false, func(shard slotmap.Shard) []target {
 		targets := []target{{node: shard.Primary, owner: len(shard.Ranges) > 0}}
 		for _, replica := range shard.Replicas {
@@ -125,7 +125,7 @@ func Nodes(ctx context.Context, c *cluster.Cluster, request Request) (Answers, e
 }
 
 // gather asks until it has an answer from each target of the latest map.
-func gather(ctx context.Context, c *cluster.Cluster, request Request, primaries bool, targets func(slotmap.Shard) []target) (Answers, error) {
+func gather(ctx context.Context, c *nodes.Cluster, request Request, primaries bool, targets func(slotmap.Shard) []target) (Answers, error) {
 	replies := map[string][]resp.Value{} // by address; nil for a node that is left out
 	deadline := time.Now().Add(c.Timeout())
 	for {
@@ -160,18 +160,18 @@ func gather(ctx context.Context, c *cluster.Cluster, request Request, primaries 
 		}
 		c.Suspect()
 		if dead := failedNode(pending, setback); dead != "" && len(replies) > 0 {
-			return nil, cluster.Failure(cluster.PartRan, nil, "the command ran on only some nodes, because the cluster flags %s as failed; "+
+			return nil, nodes.Failure(nodes.PartRan, nil, "the command ran on only some nodes, because the cluster flags %s as failed; "+
 				"start that node or remove it with CLUSTER FORGET, and send the command again", dead)
 		}
-		if err := cluster.Pause(ctx); err != nil {
+		if err := nodes.Pause(ctx); err != nil {
 			return nil, err
 		}
 		switch {
 		case time.Now().Before(deadline):
 		case request.Write && len(replies) > 0:
-			return nil, cluster.Failure(cluster.PartRan, setback, "the command ran on only some nodes, so send it again (%v)", setback)
+			return nil, nodes.Failure(nodes.PartRan, setback, "the command ran on only some nodes, so send it again (%v)", setback)
 		default:
-			return nil, cluster.Unserved(-1, setback)
+			return nil, nodes.Unserved(-1, setback)
 		}
 	}
 }
@@ -179,7 +179,7 @@ func gather(ctx context.Context, c *cluster.Cluster, request Request, primaries 
 // failedNode is the address that caused a setback, if no failover will take that node's place.
 func failedNode(targets []target, setback error) string {
 	for _, t := range targets {
-		if t.node.Failing && !t.owner && t.node.Addr == cluster.SilentNode(setback) {
+		if t.node.Failing && !t.owner && t.node.Addr == nodes.SilentNode(setback) {
 			return t.node.Addr
 		}
 	}
@@ -187,7 +187,7 @@ func failedNode(targets []target, setback error) string {
 }
 
 // round asks the targets side by side. A setback may pass.
-func round(ctx context.Context, c *cluster.Cluster, request Request, primaries bool, targets []target, replies map[string][]resp.Value) (setback, fatal error) {
+func round(ctx context.Context, c *nodes.Cluster, request Request, primaries bool, targets []target, replies map[string][]resp.Value) (setback, fatal error) {
 	var (
 		mu     sync.Mutex
 		asking sync.WaitGroup
@@ -197,7 +197,7 @@ func round(ctx context.Context, c *cluster.Cluster, request Request, primaries b
 			got, err := ask(ctx, c, t.node.Addr, request, primaries)
 			mu.Lock()
 			defer mu.Unlock()
-			broken, passing := errors.AsType[*cluster.LinkError](err)
+			broken, passing := errors.AsType[*nodes.LinkError](err)
 			switch {
 			case err == nil || t.optional && passing:
 				replies[t.node.Addr] = got
@@ -205,7 +205,7 @@ func round(ctx context.Context, c *cluster.Cluster, request Request, primaries b
 				fatal = err
 			case broken.Sent && request.Write:
 				c.Suspect()
-				fatal = cluster.UnknownOutcome(err)
+				fatal = nodes.UnknownOutcome(err)
 			default:
 				setback = err
 			}
@@ -215,7 +215,7 @@ func round(ctx context.Context, c *cluster.Cluster, request Request, primaries b
 	return setback, fatal
 }
 
-func ask(ctx context.Context, c *cluster.Cluster, addr string, request Request, primary bool) ([]resp.Value, error) {
+func ask(ctx context.Context, c *nodes.Cluster, addr string, request Request, primary bool) ([]resp.Value, error) {
 	commands := request.Commands
 	if primary {
 		// A command without keys is never redirected, so nothing else would tell of a failover.
@@ -226,10 +226,10 @@ func ask(ctx context.Context, c *cluster.Cluster, addr string, request Request, 
 		return nil, err
 	}
 	if role := replies[len(replies)-1].Elems(); primary && len(role) > 0 && role[0].Text() != "master" {
-		return nil, &cluster.LinkError{Addr: addr, Err: errors.New("it is no longer a primary")}
+		return nil, &nodes.LinkError{Addr: addr, Err: errors.New("it is no longer a primary")}
 	}
-	if replies[0].Err() != nil && cluster.ParseBounce(resp.Error(replies[0].Bytes()), addr).Kind == cluster.Later {
-		return nil, &cluster.LinkError{Addr: addr, Err: errors.New("it does not serve yet")}
+	if replies[0].Err() != nil && nodes.ParseBounce(resp.Error(replies[0].Bytes()), addr).Kind == nodes.Later {
+		return nil, &nodes.LinkError{Addr: addr, Err: errors.New("it does not serve yet")}
 	}
 	return replies[:len(request.Commands)], nil
 }

@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/bitspan/bitspan/internal/memory"
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/proxy/cluster"
-	"github.com/bitspan/bitspan/proxy/memory"
+	"github.com/bitspan/bitspan/proxy/nodes"
 )
 
 // ErrNoMemory ends a link on which a message came that there is no room for.
@@ -25,7 +25,7 @@ var fence = resp.Command("HELLO")
 
 // Link is one such link. Any goroutine may use it.
 type Link struct {
-	conn    *cluster.Conn
+	conn    *nodes.Conn
 	timeout time.Duration
 
 	// writing keeps batches whole, and in the order of awaiting.
@@ -39,8 +39,8 @@ type Link struct {
 }
 
 // Open makes a link, which needs Listen.
-func Open(ctx context.Context, c *cluster.Cluster, addr string, identity cluster.Identity) (*Link, error) {
-	conn, err := c.Open(ctx, addr, cluster.Login{Identity: identity, Proto: resp.RESP3})
+func Open(ctx context.Context, c *nodes.Cluster, addr string, identity nodes.Identity) (*Link, error) {
+	conn, err := c.Open(ctx, addr, nodes.Login{Identity: identity, Proto: resp.RESP3})
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +93,7 @@ func (l *Link) Listen(budget *memory.Budget, receive func(message resp.Value)) e
 	}
 }
 
-// Do sends commands and gives the replies that are no messages. Its error is a [cluster.LinkError], after which the
+// Do sends commands and gives the replies that are no messages. Its error is a [nodes.LinkError], after which the
 // link is closed.
 func (l *Link) Do(commands ...[][]byte) ([]resp.Value, error) {
 	answer := make(chan []resp.Value, 1)

@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/bitspan/bitspan/proxy/reactor"
+	"github.com/bitspan/bitspan/internal/reactor"
 	"github.com/bitspan/bitspan/slotmap"
 )
 

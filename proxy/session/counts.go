@@ -2,8 +2,8 @@ package session
 
 import (
 	"github.com/bitspan/bitspan/planner"
-	"github.com/bitspan/bitspan/proxy/link"
 	"github.com/bitspan/bitspan/proxy/metrics"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 )
 
 // Counts is what hosts have to report.

@@ -5,8 +5,8 @@ import (
 
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/policy"
-	"github.com/bitspan/bitspan/proxy/cluster"
-	"github.com/bitspan/bitspan/proxy/link"
+	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -64,7 +64,7 @@ func (s *Session) send(r *request) bool {
 		}
 	}
 	if r.detour.Addr != "" && s.host.loop.Now.Sub(r.detoured) > detourLife {
-		r.detour = cluster.Target{}
+		r.detour = nodes.Target{}
 	}
 	now := course{s.host.Nodes.Map(), s.host.Router.Policy(), r.detour.Addr}
 	if s.inFlight == 0 {
@@ -155,7 +155,7 @@ func (s *Session) linkFor(r *request) *link.Link {
 		return s.group().Primary(view, shard)
 	}
 	s.host.Nodes.Suspect()
-	s.retryLater(r, cluster.ErrNoOwner)
+	s.retryLater(r, nodes.ErrNoOwner)
 	return nil
 }
 

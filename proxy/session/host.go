@@ -11,15 +11,15 @@ import (
 	"sync"
 	"time"
 
+	"github.com/bitspan/bitspan/internal/memory"
+	"github.com/bitspan/bitspan/internal/reactor"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/cluster"
-	"github.com/bitspan/bitspan/proxy/link"
-	"github.com/bitspan/bitspan/proxy/memory"
 	"github.com/bitspan/bitspan/proxy/metrics"
-	"github.com/bitspan/bitspan/proxy/reactor"
-	"github.com/bitspan/bitspan/proxy/routing"
+	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
+	"github.com/bitspan/bitspan/proxy/nodes/replicas"
 )
 
 const (
@@ -29,8 +29,8 @@ const (
 
 // Config is what all sessions share.
 type Config struct {
-	Nodes      *cluster.Cluster
-	Router     *routing.Router
+	Nodes      *nodes.Cluster
+	Router     *replicas.Router
 	Memory     *memory.Budget
 	Clients    *client.Registry
 	MaxClients int
@@ -45,7 +45,7 @@ type Config struct {
 	// ReadersAhead gives the way to wait for blocking reads of some keys that have yet to take their place, or nil.
 	ReadersAhead func(keys [][]byte) (wait func())
 	// Substitute is told of each command that runs a script. It gives another to run in its place, or nil.
-	Substitute func(cluster.Identity, *planner.Command, [][]byte) [][]byte
+	Substitute func(nodes.Identity, *planner.Command, [][]byte) [][]byte
 }
 
 // Host is one event loop, with its sessions and its shared links. Its exported methods are for other goroutines.

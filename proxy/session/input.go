@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"errors"
 
+	"github.com/bitspan/bitspan/internal/buffer"
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/proxy/buffer"
 	"github.com/bitspan/bitspan/proxy/client"
 )
 

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/proxy/nodes"
 )
 
 // recheckPatience is how long a command waits for a recheck. If no node answers that, none says what the ACL allows either.
@@ -50,7 +50,7 @@ func (s *Session) releaseLogin() {
 }
 
 // recheckLogin closes the clients that have a login now, if the nodes no longer take it.
-func (h *Host) recheckLogin(login cluster.Login) {
+func (h *Host) recheckLogin(login nodes.Login) {
 	check := &recheck{done: make(chan struct{})}
 	var sessions []*Session
 	for s := range h.sessions {
@@ -63,7 +63,7 @@ func (h *Host) recheckLogin(login cluster.Login) {
 	}
 	h.helpers.Go(func() {
 		_, err := h.Nodes.Authenticate(h.ctx, login.Identity.Credentials())
-		for cluster.NotRun(err) && h.ctx.Err() == nil {
+		for nodes.NotRun(err) && h.ctx.Err() == nil {
 			_, err = h.Nodes.Authenticate(h.ctx, login.Identity.Credentials())
 		}
 		refusal, _ := errors.AsType[resp.Error](err)

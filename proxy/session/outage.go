@@ -8,7 +8,7 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -32,7 +32,7 @@ func (o *outage) at(addr string) bool { return o != nil && o.addr == addr }
 func (o *outage) silences(addr string) bool { return o.at(addr) && o.silent }
 
 func (o *outage) refusal(slot int) error {
-	return cluster.Unserved(slot, &cluster.LinkError{Addr: o.addr, Err: errStillSilent})
+	return nodes.Unserved(slot, &nodes.LinkError{Addr: o.addr, Err: errStillSilent})
 }
 
 // expired reports whether a request that has just failed is out of time.
@@ -48,7 +48,7 @@ func (s *Session) expired(r *request, cause error) bool {
 
 // noteSilence takes the error of a command that has run out of time, and reports whether a link was at fault.
 func (s *Session) noteSilence(err error) bool {
-	addr := cluster.SilentNode(err)
+	addr := nodes.SilentNode(err)
 	if addr != "" && !s.outage.silences(addr) {
 		s.outage = &outage{addr: addr, silent: true}
 		s.pingUntilHeard(s.outage)
@@ -58,7 +58,7 @@ func (s *Session) noteSilence(err error) bool {
 
 func (s *Session) pingUntilHeard(o *outage) {
 	// The client's own login belongs to a handler while one runs.
-	ask(s.host.links.Group(cluster.Own(resp.RESP2)).To(o.addr), pingWire, func(reply resp.Value) {
+	ask(s.host.links.Group(nodes.Own(resp.RESP2)).To(o.addr), pingWire, func(reply resp.Value) {
 		switch {
 		case s.outage != o || s.closed:
 		case reply != nil:

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/proxy/cluster"
-	"github.com/bitspan/bitspan/proxy/link"
+	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 )
 
 // consultPatience is how long a question waits for one node. The request behind it may still wait the whole timeout.
@@ -37,7 +37,7 @@ func (p *probe) Lost(err error) {
 
 // consult calls open, on the loop, once a node has judged a question, which changes nothing and which the garbage
 // collector looks after. It asks the slot's owner over a shared link, and any node that answers if that one does not.
-func (s *Session) consult(open func(error), login cluster.Login, slot int, question []byte, verdict func(resp.Value) error) {
+func (s *Session) consult(open func(error), login nodes.Login, slot int, question []byte, verdict func(resp.Value) error) {
 	host := s.host
 	askAny := func() {
 		host.helpers.Go(func() {
@@ -76,8 +76,8 @@ func (s *Session) consult(open func(error), login cluster.Login, slot int, quest
 	})
 }
 
-func judgeAnywhere(ctx context.Context, nodes *cluster.Cluster, login cluster.Login, question []byte, verdict func(resp.Value) error) error {
-	replies, err := nodes.Any(ctx, login, reframe(new(resp.Framer), question).Args)
+func judgeAnywhere(ctx context.Context, cluster *nodes.Cluster, login nodes.Login, question []byte, verdict func(resp.Value) error) error {
+	replies, err := cluster.Any(ctx, login, reframe(new(resp.Framer), question).Args)
 	if err != nil {
 		return err
 	}

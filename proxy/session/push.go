@@ -3,8 +3,8 @@ package session
 import (
 	"sync"
 
+	"github.com/bitspan/bitspan/internal/buffer"
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/proxy/buffer"
 )
 
 // pushes is the messages for a client that no command asked for.

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/proxy/nodes"
 )
 
 const errOvertaken = resp.Error("ERR the command did not run: it had to be sent again, " +
@@ -24,9 +24,9 @@ type recovery struct {
 
 // bounce reports whether a request's reply, which is an error, says to send it again, and if so arranges that.
 func (s *Session) bounce(r *request, early resp.Error) bool {
-	failure := cluster.Blame(early, resp.Error(resp.Value(r.reply.Bytes()).Bytes()))
-	bounce := cluster.ParseBounce(failure, r.addr)
-	if bounce.Kind == cluster.NoBounce {
+	failure := nodes.Blame(early, resp.Error(resp.Value(r.reply.Bytes()).Bytes()))
+	bounce := nodes.ParseBounce(failure, r.addr)
+	if bounce.Kind == nodes.NoBounce {
 		if early != "" {
 			r.setReply(resp.AppendError(nil, failure))
 		}
@@ -41,14 +41,14 @@ func (s *Session) bounce(r *request, early resp.Error) bool {
 }
 
 // follow arranges the next try of a request that a node has turned down.
-func (s *Session) follow(r *request, bounce cluster.Bounce, failure resp.Error) {
+func (s *Session) follow(r *request, bounce nodes.Bounce, failure resp.Error) {
 	s.landed(r)
 	if r.onReplica {
 		s.replicaRefused(r, bounce.Kind)
 		return
 	}
 	detour := s.host.Nodes.Follow(bounce, r.command.Script)
-	if r.hops++; bounce.Kind == cluster.Later || r.hops > cluster.EagerHops {
+	if r.hops++; bounce.Kind == nodes.Later || r.hops > nodes.EagerHops {
 		s.retryLater(r, failure)
 	} else {
 		s.retry(r, failure)
@@ -59,7 +59,7 @@ func (s *Session) follow(r *request, bounce cluster.Bounce, failure resp.Error) 
 // retry has a request that is not in flight sent again.
 func (s *Session) retry(r *request, cause error) {
 	r.setReply(nil)
-	r.state, r.bounced, r.detour = waiting, cause, cluster.Target{}
+	r.state, r.bounced, r.detour = waiting, cause, nodes.Target{}
 	s.recovering = true
 	s.wake()
 }
@@ -67,7 +67,7 @@ func (s *Session) retry(r *request, cause error) {
 // retryLater is retry after a pause, if the request has time left.
 func (s *Session) retryLater(r *request, cause error) {
 	if s.expired(r, cause) {
-		r.fail(cluster.Unserved(r.slot, cause))
+		r.fail(nodes.Unserved(r.slot, cause))
 		return
 	}
 	s.retry(r, cause)
@@ -78,7 +78,7 @@ func (s *Session) retryLater(r *request, cause error) {
 func (s *Session) recover() {
 	s.failOvertaken()
 	if s.backOff && !s.paused {
-		s.pause(cluster.RetryPause)
+		s.pause(nodes.RetryPause)
 	}
 	s.recovering, s.backOff, s.cursor = false, false, s.head
 }

@@ -8,10 +8,10 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/policy"
-	"github.com/bitspan/bitspan/proxy/cluster"
-	"github.com/bitspan/bitspan/proxy/link"
 	"github.com/bitspan/bitspan/proxy/metrics"
-	"github.com/bitspan/bitspan/proxy/routing"
+	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
+	"github.com/bitspan/bitspan/proxy/nodes/replicas"
 )
 
 var errReplica = errors.New("a replica could not serve it")
@@ -44,7 +44,7 @@ func (s *Session) linkForRead(r *request, shard int) *link.Link {
 	}
 	addr, verdict := s.host.Router.Choose(view, shard, r.keyHashes(), r.settings, r.since)
 	switch verdict {
-	case routing.UseReplica:
+	case replicas.UseReplica:
 		to := s.replicaGroup(r).To(addr)
 		if to.Suspect() && !strict {
 			metrics.FallbackReplicaError.Count()
@@ -52,11 +52,11 @@ func (s *Session) linkForRead(r *request, shard int) *link.Link {
 		}
 		r.onReplica = true
 		return to
-	case routing.Wait:
-		s.pause(routing.AskAgainAfter)
+	case replicas.Wait:
+		s.pause(replicas.AskAgainAfter)
 		return nil
-	case routing.Unavailable:
-		r.fail(routing.ErrUnavailable)
+	case replicas.Unavailable:
+		r.fail(replicas.ErrUnavailable)
 		return nil
 	default:
 		return s.group().Primary(view, shard)
@@ -64,7 +64,7 @@ func (s *Session) linkForRead(r *request, shard int) *link.Link {
 }
 
 // replicaLogin is login for a link that carries r, or a question about it, to a replica.
-func replicaLogin(login cluster.Login, r *request) cluster.Login {
+func replicaLogin(login nodes.Login, r *request) nodes.Login {
 	login.Replica, login.Patient = true, r.settings.From == policy.Replica
 	return login
 }
@@ -92,7 +92,7 @@ func (s *Session) checkReplicaReply(r *request) {
 	keys := r.command.Route(reframe(&s.host.reframer, r.wire).Args, nil).Keys
 	want := int64(len(keys))
 	// The caller may have no right to EXISTS.
-	to := s.host.links.Group(replicaLogin(cluster.Own(resp.RESP2), r)).To(r.addr)
+	to := s.host.links.Group(replicaLogin(nodes.Own(resp.RESP2), r)).To(r.addr)
 	ask(to, resp.AppendCommand(nil, resp.Command("EXISTS", keys)), func(reply resp.Value) {
 		switch {
 		case s.closed:
@@ -122,14 +122,14 @@ func showsKey(start []byte) bool {
 }
 
 // replicaRefused deals with a replica's redirect or its "later". Its view of the cluster may be old, so it teaches nothing.
-func (s *Session) replicaRefused(r *request, kind cluster.BounceKind) {
+func (s *Session) replicaRefused(r *request, kind nodes.BounceKind) {
 	s.host.Nodes.Suspect()
 	// After MOVED it may be following another primary. If it came back before the next sample, it would miss keys
 	// until its resync, and then confirm that it has them.
-	if kind == cluster.Later || kind == cluster.Moved {
+	if kind == nodes.Later || kind == nodes.Moved {
 		s.host.Router.ReplicaFailed(r.addr)
 	}
-	if kind == cluster.Later {
+	if kind == nodes.Later {
 		s.replicaLost(r, false)
 		return
 	}
@@ -143,9 +143,9 @@ func (s *Session) replicaLost(r *request, loginRefused bool) {
 	switch strict := r.settings.From == policy.Replica; {
 	case loginRefused, !strict && r.hops > 1:
 		s.usePrimary(r, metrics.FallbackReplicaError)
-	case strict && r.hops > cluster.EagerHops:
+	case strict && r.hops > nodes.EagerHops:
 		metrics.Errors.WithLabelValues("no_fresh_replica").Inc()
-		r.fail(routing.ErrUnavailable)
+		r.fail(replicas.ErrUnavailable)
 	default:
 		s.retry(r, errReplica)
 	}

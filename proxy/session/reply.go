@@ -6,7 +6,7 @@ import (
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
-	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/proxy/nodes"
 )
 
 const (
@@ -78,7 +78,7 @@ func (s *Session) droppedReply(r *request) {
 // Lost deals with a request whose link has failed.
 func (r *request) Lost(err error) {
 	s := r.session
-	broken, _ := errors.AsType[*cluster.LinkError](err)
+	broken, _ := errors.AsType[*nodes.LinkError](err)
 	unknown := broken != nil && broken.Sent && r.write
 	if unknown {
 		r.stamp(s.host.Router.MayHaveWritten)
@@ -91,7 +91,7 @@ func (r *request) Lost(err error) {
 	if r.slot == planner.NoSlot && s.inFlight == s.keyed {
 		s.home++
 	}
-	switch refused, _ := errors.AsType[*cluster.LoginError](err); {
+	switch refused, _ := errors.AsType[*nodes.LoginError](err); {
 	case r.onReplica:
 		s.replicaLost(r, refused != nil)
 	case refused != nil:
@@ -101,7 +101,7 @@ func (r *request) Lost(err error) {
 	case unknown:
 		r.ran = true
 		s.expired(r, err)
-		r.fail(cluster.UnknownOutcome(err))
+		r.fail(nodes.UnknownOutcome(err))
 	default:
 		s.retryLater(r, err)
 	}

@@ -4,12 +4,12 @@ import (
 	"sync"
 	"time"
 
+	"github.com/bitspan/bitspan/internal/buffer"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/policy"
-	"github.com/bitspan/bitspan/proxy/buffer"
-	"github.com/bitspan/bitspan/proxy/cluster"
-	"github.com/bitspan/bitspan/proxy/routing"
+	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/replicas"
 )
 
 type state uint8
@@ -66,7 +66,7 @@ type attempt struct {
 
 	// bounced is why it has to be sent again, and detour is where to, if not to the slot's owner.
 	bounced  error
-	detour   cluster.Target
+	detour   nodes.Target
 	detoured time.Time
 	hops     int
 	// turnedDown says that the node turned down the empty script that went just before it.
@@ -184,7 +184,7 @@ func (r *request) hashKeys(keys [][]byte) {
 
 func appendHashes(hashes []uint64, keys [][]byte) []uint64 {
 	for _, key := range keys {
-		hashes = append(hashes, routing.Hash(key))
+		hashes = append(hashes, replicas.Hash(key))
 	}
 	return hashes
 }
@@ -198,7 +198,7 @@ func (r *request) setReply(reply []byte) {
 
 // fail makes an error the request's reply.
 func (r *request) fail(err error) {
-	if r.split != nil && cluster.MayHaveRun(err) {
+	if r.split != nil && nodes.MayHaveRun(err) {
 		r.split.unknown = err
 	}
 	r.setReply(resp.AppendError(nil, err))

@@ -2,8 +2,8 @@ package session
 
 import (
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/proxy/cluster"
-	"github.com/bitspan/bitspan/proxy/link"
+	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 )
 
 // A script can write, and then return the very text with which a node turns a command down. So that text counts only if
@@ -17,7 +17,7 @@ func (s *Session) tryEmptyScript(r *request, to *link.Link, done func(turnedDown
 	keys := r.command.Route(reframe(&s.host.reframer, r.wire).Args, nil).Keys
 	p := &probe{}
 	p.done = func(reply resp.Value) {
-		done(reply.Err() != nil && cluster.ParseBounce(resp.Error(reply.Bytes()), to.Addr()).Kind != cluster.NoBounce, p.lost)
+		done(reply.Err() != nil && nodes.ParseBounce(resp.Error(reply.Bytes()), to.Addr()).Kind != nodes.NoBounce, p.lost)
 	}
 	to.Send(p, resp.AppendCommand(nil, resp.Command("EVAL", emptyScript, len(keys), keys)), 0, r.detour.Asking)
 }
@@ -31,12 +31,12 @@ func (s *Session) precedeScript(r *request, to *link.Link) {
 // checkScriptBounce calls follow if it was the node that turned r down. Otherwise r has its reply.
 func (s *Session) checkScriptBounce(r *request, follow func()) {
 	// The caller may have no right to EVAL.
-	s.tryEmptyScript(r, s.host.links.Group(cluster.Own(resp.RESP2)).To(r.addr), func(turnedDown bool, err error) {
+	s.tryEmptyScript(r, s.host.links.Group(nodes.Own(resp.RESP2)).To(r.addr), func(turnedDown bool, err error) {
 		switch {
 		case s.closed:
 			r.stamp(s.host.Router.Wrote)
 		case err != nil:
-			r.Lost(&cluster.LinkError{Addr: r.addr, Sent: true, Err: err})
+			r.Lost(&nodes.LinkError{Addr: r.addr, Sent: true, Err: err})
 		case turnedDown:
 			follow()
 		default:

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"time"
 
+	"github.com/bitspan/bitspan/internal/reactor"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/link"
-	"github.com/bitspan/bitspan/proxy/reactor"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 )
 
 var (

@@ -6,12 +6,12 @@ import (
 
 	"github.com/tidwall/redcon"
 
+	"github.com/bitspan/bitspan/internal/buffer"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/policy"
-	"github.com/bitspan/bitspan/proxy/buffer"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/proxy/nodes"
 )
 
 // split is a command that runs as one request for each slot. They stand together in the session's queue.
@@ -52,7 +52,7 @@ func (s *Session) splitUp(command *planner.Command, route planner.Route, frame r
 
 	if command.Write {
 		// The ACL may allow some of the keys only, and Redis would then write none.
-		s.consult(first.gate(), s.client.Login, first.slot, bytes.Clone(frame.Wire), cluster.Verdict)
+		s.consult(first.gate(), s.client.Login, first.slot, bytes.Clone(frame.Wire), nodes.Verdict)
 	}
 	if s.client.Tracking.Mode != client.TrackingOff {
 		s.track(first, command, frame.Args, route.Keys)
@@ -145,5 +145,5 @@ func (whole *split) failure(command *planner.Command, first error, failed int) e
 	if !command.Write || failed == parts {
 		return cause
 	}
-	return cluster.Failure(cluster.PartRan, cause, "%s ran for the keys of %d of its %d slots; of the rest: %v", command.Title(), parts-failed, parts, cause)
+	return nodes.Failure(nodes.PartRan, cause, "%s ran for the keys of %d of its %d slots; of the rest: %v", command.Title(), parts-failed, parts, cause)
 }

@@ -10,11 +10,11 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/proxy/nodes"
 )
 
 var (
-	errPanic    = cluster.Failure(cluster.Unknown, nil, "internal error in the proxy, so the command may or may not have run; see its log")
+	errPanic    = nodes.Failure(nodes.Unknown, nil, "internal error in the proxy, so the command may or may not have run; see its log")
 	errTooLarge = resp.Error("ERR the command needs more memory than the proxy has; see --memory")
 )
 
@@ -94,7 +94,7 @@ func (s *Session) startTask() {
 				return errTooLarge
 			}
 			if !host.Memory.Charge(int64(n)) {
-				return cluster.ErrNoRoom
+				return nodes.ErrNoRoom
 			}
 			t.grown.Add(int64(n))
 			return nil
@@ -124,7 +124,7 @@ func (s *Session) runTask(t *task) (reply []byte, err error) {
 	return t.run(s.host.ctx)
 }
 
-func (s *Session) finishTask(before cluster.Login, reply []byte, err error) {
+func (s *Session) finishTask(before nodes.Login, reply []byte, err error) {
 	t := s.task
 	s.host.Memory.Refund(t.grown.Load())
 	if s.closed {
@@ -160,7 +160,7 @@ func (s *Session) finishTask(before cluster.Login, reply []byte, err error) {
 	if s.client.Login != before {
 		s.links, s.rights = nil, rights{}
 	}
-	if refused, ok := errors.AsType[*cluster.LoginError](err); s.client.Quit || ok && refused.Login.Identity == before.Identity {
+	if refused, ok := errors.AsType[*nodes.LoginError](err); s.client.Quit || ok && refused.Login.Identity == before.Identity {
 		s.closing = true
 	}
 	if t.then != nil {

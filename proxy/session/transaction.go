@@ -12,7 +12,7 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/cluster"
+	"github.com/bitspan/bitspan/proxy/nodes"
 )
 
 const (
@@ -87,15 +87,15 @@ func (s *Session) multi() bool {
 func (s *Session) rightsAreOld() bool { return s.host.loop.Now.Sub(s.rights.checked) > rightsLife }
 
 func (s *Session) checkRights() {
-	nodes := s.host.Nodes
+	cluster := s.host.Nodes
 	var found rights
 	s.prepare(func(ctx context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, rightsPatience)
 		defer cancel()
 		caller := s.client.Login.Identity
 		var err error
-		if found.unrestricted, err = nodes.Unrestricted(ctx, caller); !found.unrestricted && err == nil {
-			err = nodes.Permitted(ctx, caller, resp.Command("MULTI"))
+		if found.unrestricted, err = cluster.Unrestricted(ctx, caller); !found.unrestricted && err == nil {
+			err = cluster.Permitted(ctx, caller, resp.Command("MULTI"))
 		}
 		if refusal, _ := errors.AsType[resp.Error](err); refusal.Code() == "NOPERM" {
 			found.noMulti = err
@@ -138,8 +138,8 @@ func (s *Session) queueCall(table *planner.Table, command *planner.Command, fram
 
 // dryRun consults the ACL about one of the client's commands.
 func (s *Session) dryRun(open func(error), slot int, args [][]byte) {
-	question := resp.AppendCommand(nil, cluster.DryRun(s.client.Login.Identity, args))
-	s.consult(open, cluster.Own(resp.RESP2), slot, question, cluster.DryRunVerdict)
+	question := resp.AppendCommand(nil, nodes.DryRun(s.client.Login.Identity, args))
+	s.consult(open, nodes.Own(resp.RESP2), slot, question, nodes.DryRunVerdict)
 }
 
 func (s *Session) endTransaction() *transaction {

@@ -1,0 +1,154 @@
+package login
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/fanout"
+	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/slotmap"
+)
+
+// Catalog is what the nodes say of themselves: their commands, and their greeting. Any goroutine may use it.
+type Catalog struct {
+	nodes  *nodes.Cluster
+	entry  atomic.Pointer[entry]
+	loaded chan struct{}
+	once   sync.Once
+}
+
+// stragglerWait is how long the other nodes get once one has given its version, so that a frozen one does not keep a
+// new proxy from serving the rest.
+const stragglerWait = time.Second
+
+var hello = resp.Command("HELLO")
+
+type entry struct {
+	version []int
+	table   *planner.Table
+	hello   map[resp.Proto]resp.Value
+}
+
+// NewCatalog makes an empty catalog.
+func NewCatalog(cluster *nodes.Cluster) *Catalog {
+	return &Catalog{nodes: cluster, loaded: make(chan struct{})}
+}
+
+// Table is the command table, or nil before the first Load.
+func (c *Catalog) Table() *planner.Table {
+	if e := c.entry.Load(); e != nil {
+		return e.table
+	}
+	return nil
+}
+
+// Load asks the oldest node, since during an upgrade the cluster can do only what that one can. Call it again now and
+// then, since nodes are upgraded and modules loaded.
+func (c *Catalog) Load(ctx context.Context) error {
+	oldest, err := c.oldestNode(ctx)
+	if last := c.entry.Load(); oldest.addr == "" || err != nil && last != nil && slices.Compare(last.version, oldest.version) < 0 {
+		return err // the node that is silent may be the one that has yet to be upgraded
+	}
+	old, err := c.nodes.Ask(ctx, oldest.addr, nodes.Own(resp.RESP2), hello, resp.Command("COMMAND"))
+	if err != nil {
+		return err
+	}
+	current, err := c.nodes.Ask(ctx, oldest.addr, nodes.Own(resp.RESP3), hello)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(old[0].Err(), old[1].Err(), current[0].Err()); err != nil {
+		return fmt.Errorf("asking a node for its commands: %w", err)
+	}
+	commands, _ := old[1].Decode().([]any)
+	table, err := planner.NewTable(commands)
+	if err != nil {
+		return err
+	}
+	c.entry.Store(&entry{oldest.version, table, map[resp.Proto]resp.Value{resp.RESP2: old[0], resp.RESP3: current[0]}})
+	c.once.Do(func() { close(c.loaded) })
+	return nil
+}
+
+// engine is what a node runs. Lesser versions are older.
+type engine struct {
+	addr    string
+	version []int
+	err     error
+}
+
+// oldestNode asks replicas too, since any may be promoted. Its error is about the nodes that have not answered.
+func (c *Catalog) oldestNode(ctx context.Context) (oldest engine, err error) {
+	var engines []engine
+	for _, shard := range c.nodes.Map().All() {
+		for _, node := range append([]slotmap.Node{shard.Primary}, shard.Replicas...) {
+			if !node.Failing {
+				engines = append(engines, engine{addr: node.Addr})
+			}
+		}
+	}
+	if len(engines) == 0 {
+		return oldest, errors.New("every node is flagged as failing")
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	hurry := sync.OnceFunc(func() { time.AfterFunc(stragglerWait, cancel) })
+	var asking sync.WaitGroup
+	for i := range engines {
+		asking.Go(func() {
+			if engines[i].version, engines[i].err = c.versionOf(ctx, engines[i].addr); engines[i].err == nil {
+				hurry()
+			}
+		})
+	}
+	asking.Wait()
+	for _, e := range engines {
+		if e.err != nil {
+			err = e.err
+		} else if oldest.addr == "" || slices.Compare(e.version, oldest.version) < 0 {
+			oldest = e
+		}
+	}
+	return oldest, err
+}
+
+// versionOf keeps no link, or each proxy would hold another to every node.
+func (c *Catalog) versionOf(ctx context.Context, addr string) ([]int, error) {
+	conn, err := c.nodes.Open(ctx, addr, nodes.Own(resp.RESP2))
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, conn.Close)()
+	// A node that is busy with a script answers HELLO, but would not list its commands.
+	replies, err := conn.Do(hello, resp.Command("COMMAND", "COUNT"))
+	if err != nil {
+		return nil, err
+	}
+	version := fanout.Version(replies[0].Field("version").Text())
+	if replies[0].Field("server").Text() == "valkey" {
+		version = append([]int{7, 3}, version...) // it parted from Redis after 7.2
+	}
+	return version, errors.Join(replies[0].Err(), replies[1].Err())
+}
+
+func (c *Catalog) await(ctx context.Context) error {
+	if c.Table() != nil {
+		return nil
+	}
+	select {
+	case <-c.loaded:
+		return nil
+	case <-time.After(c.nodes.Timeout()):
+		return nodes.Unserved(planner.NoSlot, errors.New("the proxy has not reached it yet; see the proxy's log"))
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

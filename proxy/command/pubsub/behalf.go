@@ -1,0 +1,54 @@
+package pubsub
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/feed"
+	"github.com/bitspan/bitspan/proxy/nodes"
+)
+
+// permitEvery is how often the ACL is asked about subscriptions that no node holds under their user's name.
+const permitEvery = 250 * time.Millisecond
+
+// open makes a link as the subscriber's user. A client whose password has been changed since it logged in carries on, as
+// on Redis: its link is the proxy's own user's, and it is closed when it loses the right to a topic.
+func (s *subscriber) open(ctx context.Context, id linkID) (*feed.Link, error) {
+	opened, refusal := feed.Open(ctx, s.cluster, id.addr, id.identity)
+	if _, refused := errors.AsType[*nodes.LoginError](refusal); !refused {
+		return opened, refusal
+	}
+	if s.permitted(ctx, id.identity) != nil {
+		return nil, refusal
+	}
+	opened, err := feed.Open(ctx, s.cluster, id.addr, nodes.Own(resp.RESP3).Identity)
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		for {
+			select {
+			case <-opened.Ended():
+				return
+			case <-time.After(permitEvery):
+			}
+			if s.permitted(context.WithoutCancel(ctx), id.identity) != nil {
+				s.client.Kill()
+				return
+			}
+		}
+	}()
+	return opened, nil
+}
+
+func (s *subscriber) permitted(ctx context.Context, caller nodes.Identity) error {
+	var commands [][][]byte
+	s.mu.Lock()
+	for t := range s.topics {
+		commands = append(commands, t.command("subscribe"))
+	}
+	s.mu.Unlock()
+	return s.cluster.Permitted(ctx, caller, commands...)
+}

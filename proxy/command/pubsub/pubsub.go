@@ -1,0 +1,110 @@
+// Package pubsub runs subscriptions. Each subscriber has links of its own, logged in as its user, so Redis itself counts
+// receivers, matches patterns and applies the ACL, over all proxies. Channels and patterns are all on one node, the
+// home, to which PUBLISH goes too. Publishing is not this package's job.
+package pubsub
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/tidwall/redcon"
+
+	"github.com/bitspan/bitspan/internal/memory"
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/fanout"
+	"github.com/bitspan/bitspan/proxy/nodes"
+)
+
+type pubsub struct {
+	cluster *nodes.Cluster
+	budget  *memory.Budget
+	// subscribers has a *subscriber for each *client.Client that has subscribed since its last RESET.
+	subscribers sync.Map
+}
+
+// Handlers gives the package's handlers, by command.
+func Handlers(c *nodes.Cluster, budget *memory.Budget) map[string]client.Handler {
+	p := &pubsub{cluster: c, budget: budget}
+	handlers := map[string]client.Handler{
+		"pubsub|channels": p.askHome, "pubsub|numsub": p.askHome, "pubsub|numpat": p.askHome,
+		"pubsub|shardchannels": p.shardChannels, "pubsub|shardnumsub": p.shardSubscribers,
+	}
+	for _, k := range []kind{channel, pattern, sharded} {
+		handlers[string(k)+"subscribe"] = func(ctx context.Context, call *client.Call) ([]byte, error) {
+			return nil, p.subscriberOf(ctx, call.Client).subscribe(ctx, topics(k, call))
+		}
+		handlers[string(k)+"unsubscribe"] = func(ctx context.Context, call *client.Call) ([]byte, error) {
+			p.subscriberOf(ctx, call.Client).unsubscribe(k, topics(k, call))
+			return nil, nil
+		}
+	}
+	return fanout.Guard(c, handlers)
+}
+
+func topics(k kind, call *client.Call) []topic {
+	named := make([]topic, len(call.Args)-1)
+	for i, name := range call.Args[1:] {
+		named[i] = topic{k, string(name)}
+	}
+	return named
+}
+
+func (p *pubsub) subscriberOf(ctx context.Context, c *client.Client) *subscriber {
+	if s, known := p.subscribers.Load(c); known {
+		return s.(*subscriber)
+	}
+	s := newSubscriber(p, c)
+	p.subscribers.Store(c, s)
+	ctx, stop := context.WithCancel(ctx)
+	go s.follow(ctx)
+	c.OnReset(func() {
+		stop()
+		s.close()
+		p.subscribers.Delete(c)
+	})
+	return s
+}
+
+func (p *pubsub) askHome(ctx context.Context, call *client.Call) ([]byte, error) {
+	return p.cluster.Do(ctx, nodes.Request{
+		Slot: planner.PublishSlot, Login: nodes.Own(call.Client.Login.Proto), Args: call.Args, Grow: call.Grow,
+	})
+}
+
+func (p *pubsub) shardChannels(ctx context.Context, call *client.Call) ([]byte, error) {
+	answers, err := fanout.Primaries(ctx, p.cluster, fanout.For(call))
+	if _, err := fanout.Agreed(answers, err); err != nil {
+		return nil, err
+	}
+	names := map[string]bool{}
+	for _, answer := range answers {
+		for _, name := range answer.Replies[0].Elems() {
+			names[name.Text()] = true
+		}
+	}
+	return resp.AppendCommand(nil, resp.Command(slices.Sorted(maps.Keys(names)))), nil
+}
+
+func (p *pubsub) shardSubscribers(ctx context.Context, call *client.Call) ([]byte, error) {
+	answers, err := fanout.Primaries(ctx, p.cluster, fanout.For(call))
+	if _, err := fanout.Agreed(answers, err); err != nil {
+		return nil, err
+	}
+	names := call.Args[2:]
+	counts := make([]int64, len(names))
+	for _, answer := range answers {
+		elems := answer.Replies[0].Elems()
+		for i := range counts {
+			counts[i] += elems[2*i+1].Int()
+		}
+	}
+	reply := redcon.AppendArray(nil, 2*len(names))
+	for i, name := range names {
+		reply = redcon.AppendInt(redcon.AppendBulk(reply, name), counts[i])
+	}
+	return reply, nil
+}

@@ -1,0 +1,262 @@
+package pubsub
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/tidwall/redcon"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/nodes"
+)
+
+const (
+	// topicOverhead is the memory that a subscription takes, besides its name.
+	topicOverhead = 256
+	// maxHeld bounds the messages that wait for their subscription's confirmation.
+	maxHeld = 8 << 20
+)
+
+// state is how far a subscription is, as the client sees it.
+type state uint8
+
+const (
+	joining state = iota + 1
+	active
+	leaving
+)
+
+// subscriber is one client's subscriptions.
+type subscriber struct {
+	*pubsub
+	client *client.Client
+	// wake tells follow that a subscription was lost.
+	wake chan struct{}
+
+	// working is held while subscriptions are changed on the nodes.
+	working sync.Mutex
+
+	// mu guards the rest and the links' fields. It is held while pushing, which orders messages and confirmations.
+	mu       sync.Mutex
+	identity nodes.Identity
+	topics   map[topic]state
+	counts   map[kind]int
+	links    map[linkID]*link
+	// held are messages for topics that are joining.
+	held      [][]byte
+	heldBytes int
+	// overlap is not nil while topics may be on two nodes.
+	overlap *overlap
+}
+
+func newSubscriber(p *pubsub, c *client.Client) *subscriber {
+	return &subscriber{
+		pubsub: p, client: c, wake: make(chan struct{}, 1),
+		topics: map[topic]state{}, counts: map[kind]int{}, links: map[linkID]*link{},
+	}
+}
+
+func (t topic) cost() int64 { return int64(len(t.name)) + topicOverhead }
+
+func (s *subscriber) subscribe(ctx context.Context, topics []topic) error {
+	var (
+		fresh []topic
+		err   error
+	)
+	s.mu.Lock()
+	if s.identity != s.client.Login.Identity && len(s.topics) > 0 {
+		s.alert() // its links belong to the user that it was before
+	}
+	s.identity = s.client.Login.Identity
+	for _, t := range topics {
+		if s.topics[t] != 0 {
+			continue
+		}
+		if !s.budget.Charge(t.cost()) {
+			err = resp.Error("OOM the proxy has no memory for more subscriptions")
+			break
+		}
+		s.topics[t], fresh = joining, append(fresh, t)
+	}
+	s.mu.Unlock()
+
+	if err == nil {
+		err = s.insist(ctx, fresh)
+	}
+	if err != nil {
+		s.withdraw(fresh)
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	held := s.held
+	s.held, s.heldBytes = nil, 0
+	if err != nil {
+		for _, t := range fresh {
+			s.forget(t)
+		}
+		s.publishCounts()
+		return err
+	}
+	for _, t := range topics {
+		if s.topics[t] == joining {
+			s.topics[t] = active
+			s.counts[t.kind]++
+			s.publishCounts()
+		}
+		s.confirm(t.kind, "subscribe", redcon.AppendBulkString(nil, t.name))
+	}
+	for _, message := range held {
+		s.client.Push(message)
+	}
+	return nil
+}
+
+// insist places topics, and waits out a failover to do so.
+func (s *subscriber) insist(ctx context.Context, topics []topic) error {
+	for deadline := time.Now().Add(s.cluster.Timeout()); ; {
+		err := s.place(ctx, s.cluster.Map(), topics)
+		if _, passing := errors.AsType[*nodes.LinkError](err); !passing {
+			return err
+		}
+		if time.Now().After(deadline) {
+			return nodes.Unserved(-1, err)
+		}
+		if err := nodes.Pause(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// unsubscribe leaves the topics, or all of the kind if there are none.
+func (s *subscriber) unsubscribe(k kind, topics []topic) {
+	s.mu.Lock()
+	if len(topics) == 0 {
+		for t := range s.topics {
+			if t.kind == k {
+				topics = append(topics, t)
+			}
+		}
+		slices.SortFunc(topics, func(a, b topic) int { return strings.Compare(a.name, b.name) })
+	}
+	for _, t := range topics {
+		if s.topics[t] != 0 {
+			s.topics[t] = leaving
+		}
+	}
+	s.mu.Unlock()
+
+	s.withdraw(topics)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(topics) == 0 {
+		s.confirm(k, "unsubscribe", s.client.Login.Proto.AppendNull(nil))
+	}
+	for _, t := range topics {
+		if s.topics[t] != 0 {
+			s.forget(t)
+			s.counts[k]--
+			s.publishCounts()
+		}
+		s.confirm(k, "unsubscribe", redcon.AppendBulkString(nil, t.name))
+	}
+}
+
+func (s *subscriber) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for t := range s.topics {
+		s.forget(t)
+	}
+	clear(s.counts)
+	s.publishCounts()
+}
+
+// forget, publishCounts and confirm need mu, and the last two the client.
+func (s *subscriber) forget(t topic) {
+	delete(s.topics, t)
+	s.budget.Refund(t.cost())
+	if len(s.topics) == 0 {
+		for _, l := range s.links {
+			s.drop(l)
+		}
+	}
+}
+
+func (s *subscriber) publishCounts() {
+	s.client.Subscriptions = s.counts[channel] + s.counts[pattern] + s.counts[sharded]
+	s.client.Update(func(d *client.Details) {
+		d.Channels, d.Patterns, d.ShardChannels = s.counts[channel], s.counts[pattern], s.counts[sharded]
+	})
+}
+
+func (s *subscriber) confirm(k kind, verb string, name resp.Value) {
+	count := s.counts[channel] + s.counts[pattern]
+	if k == sharded {
+		count = s.counts[sharded]
+	}
+	frame := append(redcon.AppendBulkString(redcon.AppendArray(nil, 3), string(k)+verb), name...)
+	s.client.Push(redcon.AppendInt(frame, int64(count)))
+}
+
+func (s *subscriber) alert() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+// receive takes a message from one of the subscriber's links.
+func (s *subscriber) receive(l *link, message resp.Value) {
+	parts := message.Elems()
+	if len(parts) < 3 {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch what, name := parts[0].Text(), parts[1].Text(); what {
+	case "message", "pmessage", "smessage":
+		t := topic{kind(strings.TrimSuffix(what, "message")), name}
+		if s.passes(l, t, parts[len(parts)-2].Text(), parts[len(parts)-1].Bytes()) && s.firstCopy(l, t, message) {
+			s.deliver(t, message)
+		}
+	case "subscribe", "psubscribe", "ssubscribe":
+		s.expectCopies(l, topic{kind(strings.TrimSuffix(what, "subscribe")), name})
+	case "sunsubscribe": // also unasked, when the slot has moved
+		t := topic{sharded, name}
+		delete(l.topics, t)
+		s.lose(l, t)
+		if s.wanted(t) {
+			s.alert()
+		}
+	}
+}
+
+// passes keeps back what the cluster bus has copied to nodes that are only listened to for their events.
+func (s *subscriber) passes(l *link, t topic, name string, payload []byte) bool {
+	switch {
+	case !l.topics[t] || s.topics[t] == 0:
+		return false
+	case t.kind == sharded:
+		return true
+	case isEvent(name):
+		return !aboutTemporaryKey(name, payload)
+	}
+	return l.home
+}
+
+func (s *subscriber) deliver(t topic, message []byte) {
+	if s.topics[t] != joining {
+		s.client.Push(message)
+	} else if s.heldBytes += len(message); s.heldBytes <= maxHeld {
+		s.held = append(s.held, message)
+	} else {
+		s.client.Kill()
+	}
+}

@@ -1,0 +1,225 @@
+// Package tracking is client-side caching: CLIENT TRACKING, and the invalidations that it promises. It holds no values.
+package tracking
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/tidwall/redcon"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/fanout"
+	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/invalidation"
+)
+
+// These bound what one client can make the proxy keep for BCAST.
+const (
+	maxPrefixes     = 1024
+	maxPrefixLength = 1024
+)
+
+type tracking struct {
+	cluster *nodes.Cluster
+	hub     *invalidation.Hub
+	clients *client.Registry
+	// cleaned has the clients whose OnReset turns tracking off, so that turning it on and off adds up to nothing.
+	cleaned sync.Map
+}
+
+// Handlers gives the package's handlers, by command.
+func Handlers(c *nodes.Cluster, hub *invalidation.Hub, clients *client.Registry) map[string]client.Handler {
+	t := &tracking{cluster: c, hub: hub, clients: clients}
+	return fanout.Guard(c, map[string]client.Handler{
+		"client|tracking": t.set, "client|trackinginfo": t.info, "client|getredir": getRedirect,
+	})
+}
+
+type options struct {
+	broadcast, optIn, optOut bool
+	redirect                 int64
+	prefixes                 []string
+}
+
+func (o options) mode() client.TrackingMode {
+	switch {
+	case o.broadcast:
+		return client.TrackBroadcast
+	case o.optIn:
+		return client.TrackOptIn
+	case o.optOut:
+		return client.TrackOptOut
+	}
+	return client.TrackAll
+}
+
+func (t *tracking) parse(args [][]byte) (o options, err error) {
+	for i := 0; i < len(args); i++ {
+		switch word, more := strings.ToLower(string(args[i])), i+1 < len(args); {
+		case word == "bcast":
+			o.broadcast = true
+		case word == "optin":
+			o.optIn = true
+		case word == "optout":
+			o.optOut = true
+		case word == "noloop":
+			return o, resp.Error("ERR bitspan does not run CLIENT TRACKING with NOLOOP: the nodes cannot tell a client's own writes from others'")
+		case word == "prefix" && more:
+			i++
+			o.prefixes = append(o.prefixes, string(args[i]))
+		case word == "redirect" && more:
+			if i++; o.redirect != 0 {
+				return o, resp.Error("ERR A client can only redirect to a single other client")
+			}
+			var ok bool
+			if o.redirect, ok = resp.ParseInt(args[i]); !ok {
+				return o, client.ErrNotInteger
+			}
+			if t.clients.Get(o.redirect) == nil {
+				return o, resp.Error("ERR The client ID you want redirect to does not exist")
+			}
+		default:
+			return o, client.ErrSyntax
+		}
+	}
+	return o, nil
+}
+
+// check applies Redis's rules for turning tracking on, given the mode and the prefixes that the client has.
+func (o options) check(mode client.TrackingMode, prefixes []string) error {
+	const switchFirst = " before disabling tracking for this client, and then re-enabling it with a different mode."
+	switch {
+	case !o.broadcast && len(o.prefixes) > 0:
+		return resp.Error("ERR PREFIX option requires BCAST mode to be enabled")
+	case mode != client.TrackingOff && o.broadcast != (mode == client.TrackBroadcast):
+		return resp.Error("ERR You can't switch BCAST mode on/off" + switchFirst)
+	case o.broadcast && (o.optIn || o.optOut):
+		return resp.Error("ERR OPTIN and OPTOUT are not compatible with BCAST")
+	case o.optIn && o.optOut:
+		return resp.Error("ERR You can't specify both OPTIN mode and OPTOUT mode")
+	case o.optIn && mode == client.TrackOptOut, o.optOut && mode == client.TrackOptIn:
+		return resp.Error("ERR You can't switch OPTIN/OPTOUT mode" + switchFirst)
+	case len(prefixes)+len(o.prefixes) > maxPrefixes,
+		slices.ContainsFunc(o.prefixes, func(prefix string) bool { return len(prefix) > maxPrefixLength }):
+		return fmt.Errorf("a client can have at most %d prefixes of %d bytes each", maxPrefixes, maxPrefixLength)
+	}
+	for i, prefix := range o.prefixes {
+		overlaps := func(other string) bool { return strings.HasPrefix(prefix, other) || strings.HasPrefix(other, prefix) }
+		const refusal = "ERR Prefix '%s' overlaps with %s prefix '%s'. Prefixes for a single client must not overlap."
+		if n := slices.IndexFunc(prefixes, overlaps); n >= 0 {
+			return resp.Error(fmt.Sprintf(refusal, prefix, "an existing", prefixes[n]))
+		}
+		if n := slices.IndexFunc(o.prefixes[i+1:], overlaps); n >= 0 {
+			return resp.Error(fmt.Sprintf(refusal, prefix, "another provided", o.prefixes[i+1+n]))
+		}
+	}
+	return nil
+}
+
+func (t *tracking) set(ctx context.Context, call *client.Call) ([]byte, error) {
+	o, err := t.parse(call.Args[3:])
+	switch {
+	case err != nil:
+	case planner.Is(call.Args[2], "on"):
+		err = t.turnOn(ctx, call.Client, o)
+	case planner.Is(call.Args[2], "off"):
+		t.turnOff(call.Client)
+	default:
+		err = client.ErrSyntax
+	}
+	return redcon.AppendOK(nil), err
+}
+
+func (t *tracking) turnOn(ctx context.Context, c *client.Client, o options) error {
+	own, on := c.Tracking.Tracker.(*tracker)
+	if !on {
+		own = &tracker{hub: t.hub, client: c, clients: t.clients}
+		own.Watch = t.hub.Watch(own)
+	}
+	if err := o.check(c.Tracking.Mode, own.broadcast.followed()); err != nil {
+		return err
+	}
+	if o.broadcast {
+		if err := t.follow(ctx, own, o.prefixes); err != nil {
+			return err
+		}
+	}
+	c.Tracking = client.Tracking{Mode: o.mode(), Tracker: own}
+	c.Update(func(d *client.Details) { d.Tracking, d.Redirect = o.mode(), o.redirect })
+	if _, known := t.cleaned.LoadOrStore(c, nil); !known {
+		c.OnReset(func() {
+			t.turnOff(c)
+			t.cleaned.Delete(c)
+		})
+	}
+	return nil
+}
+
+// follow starts BCAST mode, or adds prefixes to it.
+func (t *tracking) follow(ctx context.Context, own *tracker, prefixes []string) (err error) {
+	b := own.broadcast
+	if b == nil {
+		if b, err = newBroadcast(ctx, t.cluster, own); err != nil {
+			return err
+		}
+	}
+	if len(prefixes) == 0 && !slices.Contains(b.prefixes, "") {
+		prefixes = []string{""}
+	}
+	if err = t.hub.Follow(b, prefixes); err == nil {
+		own.broadcast, b.prefixes = b, append(b.prefixes, prefixes...)
+	} else if own.broadcast == nil {
+		b.stop()
+	}
+	return err
+}
+
+func (t *tracking) turnOff(c *client.Client) {
+	if own, on := c.Tracking.Tracker.(*tracker); on {
+		own.Close()
+		if b := own.broadcast; b != nil {
+			b.stop()
+			t.hub.Unfollow(b, b.prefixes)
+		}
+	}
+	c.Tracking = client.Tracking{}
+	c.Update(func(d *client.Details) { d.Tracking, d.Redirect = client.TrackingOff, 0 })
+}
+
+func redirectOf(c *client.Client) int64 {
+	if c.Tracking.Mode == client.TrackingOff {
+		return -1
+	}
+	return c.Details().Redirect
+}
+
+func getRedirect(_ context.Context, call *client.Call) ([]byte, error) {
+	return redcon.AppendInt(nil, redirectOf(call.Client)), nil
+}
+
+func (t *tracking) info(_ context.Context, call *client.Call) ([]byte, error) {
+	c, proto := call.Client, call.Client.Login.Proto
+	flags := strings.Fields(map[client.TrackingMode]string{
+		client.TrackingOff: "off", client.TrackAll: "on", client.TrackOptIn: "on optin",
+		client.TrackOptOut: "on optout", client.TrackBroadcast: "on bcast",
+	}[c.Tracking.Mode])
+	var prefixes []string
+	if own, on := c.Tracking.Tracker.(*tracker); on {
+		prefixes = slices.Sorted(slices.Values(own.broadcast.followed()))
+	}
+	redirect := redirectOf(c)
+	if redirect > 0 && t.clients.Get(redirect) == nil {
+		flags = append(flags, "broken_redirect")
+	}
+	reply := proto.AppendSet(redcon.AppendBulkString(proto.AppendMap(nil, 3), "flags"), len(flags))
+	for _, flag := range flags {
+		reply = redcon.AppendBulkString(reply, flag)
+	}
+	reply = redcon.AppendInt(redcon.AppendBulkString(reply, "redirect"), redirect)
+	return append(redcon.AppendBulkString(reply, "prefixes"), frame(len(prefixes), prefixes...)...), nil
+}

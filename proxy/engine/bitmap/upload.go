@@ -1,0 +1,128 @@
+package bitmap
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/scratch"
+	"github.com/bitspan/bitspan/slotmap"
+)
+
+const (
+	// largestWrite is the most that goes to a shard with replicas at once. A primary drops a replica that has 256 MiB
+	// waiting, by default, and others write too.
+	largestWrite = 32 << 20
+	uploadPiece  = 8 << 20
+	// uploadLife is how long an upload outlasts a proxy that has died.
+	uploadLife = time.Minute
+)
+
+var errUploadLost = resp.Error("ERR BITOP changed nothing: its result was evicted or lost on the way to the destination")
+
+// upload gives the write that does the same as w, once w's values have been sent ahead at the pace of the replicas. It
+// gives w itself if that is small, or if the slot is half migrated, where no command can have two keys.
+func (r *runner) upload(ctx context.Context, slot int, w write) (write, error) {
+	m, replicas := r.Cluster.Map(), 0
+	if owner := m.Owner(slot); owner >= 0 {
+		replicas = m.Shards()[owner].LiveReplicas()
+	}
+	if replicas == 0 || w.size() <= largestWrite {
+		return w, nil
+	}
+	sent := w
+	sent.Commands = nil
+	for i, args := range w.Commands {
+		commands := [][][]byte{args}
+		if string(args[0]) == "SET" && len(args[2]) > 0 {
+			key, err := r.uploadValue(ctx, slot, args[2], replicas)
+			if err != nil {
+				r.discard(ctx, sent)
+				if errors.Is(err, errSlotOpen) {
+					err = nil
+				}
+				return w, err
+			}
+			// EXEC goes on after an error. LPUSH makes a list of an upload that has gone, which fails every BITOP on it.
+			sent.uploads, sent.guards = append(sent.uploads, key), append(sent.guards, len(sent.Commands))
+			sent.Commands = append(sent.Commands, resp.Command("LPUSH", key, ""))
+			if commands[0] = resp.Command("RENAME", key, args[1]); !w.FromShard {
+				commands = [][][]byte{resp.Command("BITOP", "OR", args[1], key), resp.Command("UNLINK", key)}
+			}
+		}
+		if i == w.Answer {
+			sent.Answer = len(sent.Commands)
+		}
+		sent.Commands = append(sent.Commands, commands...)
+	}
+	return sent, nil
+}
+
+// uploadValue gives a temporary key that has the whole value, on each node on which it exists.
+func (r *runner) uploadValue(ctx context.Context, slot int, value []byte, replicas int) (key string, err error) {
+	err = r.onPrimary(ctx, slot, func(conn *nodes.Conn, target nodes.Target) error {
+		if target.Asking {
+			return errSlotOpen
+		}
+		partial := scratch.Key(slot)
+		key = scratch.Key(slot)
+		err := r.sendPieces(conn, partial, key, value, replicas)
+		if err != nil {
+			_, _ = conn.Do(resp.Command("UNLINK", partial), resp.Command("UNLINK", key)) // or else they expire
+		}
+		if refusal, _ := errors.AsType[resp.Error](err); strings.Contains(string(refusal), "TRYAGAIN") {
+			return errSlotOpen
+		}
+		return err
+	})
+	return key, err
+}
+
+// sendPieces goes backwards. So the node allocates once, and a key that was evicted meanwhile comes back too short.
+func (r *runner) sendPieces(conn *nodes.Conn, partial, key string, value []byte, replicas int) error {
+	for end := len(value); end > 0; end -= uploadPiece {
+		start := max(0, end-uploadPiece)
+		commands := [][][]byte{
+			resp.Command("SETRANGE", partial, start, value[start:end]), resp.Command("PEXPIRE", partial, uploadLife.Milliseconds()),
+		}
+		if start == 0 {
+			commands = append(commands, resp.Command("RENAME", partial, key))
+		}
+		reply, err := conn.Try(nodes.Request{Multi: commands}, false)
+		if err != nil {
+			return err
+		}
+		if reply.Err() != nil {
+			return withoutExecAbort(reply)
+		}
+		if length := reply.Elems()[0]; length.Err() != nil {
+			return length.Err()
+		} else if length.Int() != int64(len(value)) {
+			return errUploadLost
+		}
+		storedBytes.Add(float64(end - start))
+
+		reply, err = conn.Try(nodes.Request{Args: resp.Command("WAIT", replicas, max(1, r.Cluster.Timeout().Milliseconds()/2))}, false)
+		if err != nil {
+			return err
+		}
+		replicas = min(replicas, int(reply.Int())) // one that is that slow is not waited for again
+	}
+	return nil
+}
+
+// discard removes the uploads of a write that may not have run. Those that it misses expire.
+func (r *runner) discard(ctx context.Context, w write) {
+	for _, key := range w.uploads {
+		_, _ = r.Cluster.Do(ctx, nodes.Request{Slot: slotmap.Slot(key), Login: nodes.Own(resp.RESP3), Args: resp.Command("UNLINK", key)})
+	}
+}
+
+// lostUpload reports whether one of the write's LPUSHes has found no string.
+func (w write) lostUpload(replies []resp.Value) bool {
+	return slices.ContainsFunc(w.guards, func(i int) bool { return replies[i].Err() == nil })
+}

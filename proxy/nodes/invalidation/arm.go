@@ -1,0 +1,74 @@
+package invalidation
+
+import (
+	"errors"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/slotmap"
+)
+
+// arming is the work of having a shard track some entries.
+type arming struct {
+	entries []*entry
+	// err is set before done is closed.
+	err  error
+	done chan struct{}
+}
+
+// arm reads each key on its owner's tracking link. Keys that cannot be armed are given up.
+func (h *Hub) arm(a *arming) {
+	defer close(a.done)
+	for len(a.entries) > 0 && a.err == nil {
+		a.err = h.cluster.OnSlot(h.life, slotmap.Slot(a.entries[0].key), func(target nodes.Target) (err error) {
+			a.entries, err = h.read(target, a.entries)
+			return err
+		})
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, e := range a.entries {
+		for w := range e.watchers {
+			w.drop(e)
+		}
+	}
+}
+
+// read tries entries on one node, and returns those that are not yet armed. Its error is about the first entry.
+func (h *Hub) read(target nodes.Target, entries []*entry) (rest []*entry, err error) {
+	link, err := h.keyLinks.to(h.life, target.Addr)
+	if err != nil {
+		return entries, err
+	}
+	batch, commands := entries, [][][]byte{}
+	if target.Asking {
+		batch, commands = entries[:1], append(commands, resp.Command("ASKING"))
+	}
+	h.mu.Lock()
+	for _, e := range batch {
+		// From here on the link's end counts as a loss, so none can slip in between the reply and its handling.
+		e.link = link
+		commands = append(commands, resp.Command("EXISTS", e.key))
+	}
+	h.mu.Unlock()
+	replies, err := link.Do(commands...)
+	if err != nil {
+		return entries, err
+	}
+	if len(replies) != len(commands) {
+		link.Close()
+		return entries, errors.New("a node did not answer each command once")
+	}
+	replies = replies[len(commands)-len(batch):]
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for i, e := range batch {
+		if replies[i].Err() == nil {
+			e.arming, e.absent = nil, replies[i].Int() == 0
+		} else {
+			e.link, rest = nil, append(rest, e)
+		}
+	}
+	return append(rest, entries[len(batch):]...), replies[0].Err()
+}

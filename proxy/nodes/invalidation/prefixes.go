@@ -1,0 +1,133 @@
+package invalidation
+
+import (
+	"errors"
+	"maps"
+	"sync"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/scratch"
+)
+
+// prefixes tells of every change under a prefix. Its links ask for all keys, because a node can change a link's
+// prefixes only by starting afresh, and allows none that overlap.
+type prefixes struct {
+	links links
+	// keeping is held while links are opened or closed.
+	keeping sync.Mutex
+
+	mu        sync.Mutex
+	listeners map[string]map[Listener]struct{}
+	// lengths counts the prefixes of each length.
+	lengths map[int]int
+}
+
+// Follow tells a listener of every change of a key that has one of the prefixes, until Unfollow. A listener's prefixes
+// must not overlap.
+func (h *Hub) Follow(listener Listener, prefixes []string) error {
+	p := &h.prefixes
+	p.keeping.Lock()
+	defer p.keeping.Unlock()
+	if err := h.openPrefixLinks(); err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.listeners == nil {
+		p.listeners, p.lengths = map[string]map[Listener]struct{}{}, map[int]int{}
+	}
+	for _, prefix := range prefixes {
+		if p.listeners[prefix] == nil {
+			p.listeners[prefix] = map[Listener]struct{}{}
+			p.lengths[len(prefix)]++
+		}
+		p.listeners[prefix][listener] = struct{}{}
+	}
+	return nil
+}
+
+// Unfollow undoes Follow.
+func (h *Hub) Unfollow(listener Listener, prefixes []string) {
+	p := &h.prefixes
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, prefix := range prefixes {
+		if delete(p.listeners[prefix], listener); len(p.listeners[prefix]) == 0 {
+			delete(p.listeners, prefix)
+			if p.lengths[len(prefix)]--; p.lengths[len(prefix)] == 0 {
+				delete(p.lengths, len(prefix))
+			}
+		}
+	}
+}
+
+func (h *Hub) keepPrefixLinks() {
+	p := &h.prefixes
+	p.keeping.Lock()
+	defer p.keeping.Unlock()
+	p.mu.Lock()
+	needed := len(p.listeners) > 0
+	p.mu.Unlock()
+	p.links.closeUnless(func(addr string) bool { return needed && h.isPrimary(addr) })
+	if needed && h.openPrefixLinks() != nil {
+		p.lost() // a node that serves, and cannot be followed
+	}
+}
+
+// openPrefixLinks needs keeping. A node that cannot be reached is no error: nobody reads from it either.
+func (h *Hub) openPrefixLinks() error {
+	p, shards := &h.prefixes, h.cluster.Map().All()
+	refusals := make([]error, len(shards))
+	var dials sync.WaitGroup
+	for i, shard := range shards {
+		if p.links.get(shard.Primary.Addr) != nil || shard.Primary.Failing && len(shard.Ranges) == 0 {
+			continue
+		}
+		dials.Go(func() {
+			_, err := p.links.to(h.life, shard.Primary.Addr)
+			if _, unreachable := errors.AsType[*nodes.LinkError](err); err == nil {
+				p.lost() // what was read from it until now is not covered
+			} else if !unreachable && len(shard.Ranges) > 0 {
+				refusals[i] = err
+			}
+		})
+	}
+	dials.Wait()
+	return errors.Join(refusals...)
+}
+
+func (p *prefixes) changed(keys []resp.Value) {
+	changed := map[Listener][]string{}
+	p.mu.Lock()
+	for _, value := range keys {
+		key := value.Text()
+		if scratch.IsKey(key) {
+			continue
+		}
+		for length := range p.lengths {
+			if length > len(key) {
+				continue
+			}
+			for listener := range p.listeners[key[:length]] {
+				changed[listener] = append(changed[listener], key)
+			}
+		}
+	}
+	p.mu.Unlock()
+	for listener, keys := range changed {
+		listener.Changed(keys)
+	}
+}
+
+func (p *prefixes) lost() {
+	all := map[Listener]struct{}{}
+	p.mu.Lock()
+	for _, listeners := range p.listeners {
+		maps.Copy(all, listeners)
+	}
+	p.mu.Unlock()
+	for listener := range all {
+		listener.Lost()
+	}
+}

@@ -1,0 +1,43 @@
+package invalidation
+
+// Sync calls done, from any goroutine, once listeners have been told of every change that a node had made before the
+// call. broadcast says whether they are those of Follow or of a Watch. It does not block.
+func (h *Hub) Sync(addr string, broadcast bool, done func()) {
+	s := &h.keyLinks
+	if broadcast {
+		s = &h.prefixes.links
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.syncs == nil {
+		s.syncs = map[string][]func(){}
+	}
+	waiting, running := s.syncs[addr]
+	s.syncs[addr] = append(waiting, done)
+	if !running {
+		go s.sync(addr)
+	}
+}
+
+// sync makes one round trip for all who have asked by then, until nobody has. A node answers a link in order.
+func (s *links) sync(addr string) {
+	for {
+		s.mu.Lock()
+		waiting, link := s.syncs[addr], s.open[addr]
+		if len(waiting) == 0 {
+			delete(s.syncs, addr)
+			s.mu.Unlock()
+			return
+		}
+		s.syncs[addr] = nil
+		s.mu.Unlock()
+		if link != nil {
+			if _, err := link.Do(); err != nil {
+				s.lost(link)
+			}
+		}
+		for _, done := range waiting {
+			done()
+		}
+	}
+}
