@@ -42,7 +42,7 @@ linters:
         planner:
           list-mode: strict
           files: ["${base-path}/planner/**", "!$test"]
-          allow: [$gostd, github.com/bitspan/bitspan/slotmap$, github.com/bitspan/bitspan/policy]
+          allow: [$gostd, github.com/bitspan/bitspan/internal/resp, github.com/bitspan/bitspan/slotmap$, github.com/bitspan/bitspan/policy]
         importer:
           list-mode: lax
           files: ["${base-path}/importer/**", "!$test"]
@@ -65,6 +65,46 @@ linters:
             - {pkg: sigs.k8s.io/controller-runtime, desc: the proxy links no Kubernetes code}
             - {pkg: github.com/redis/go-redis, desc: the data path forwards bytes}
             - {pkg: github.com/bitspan/bitspan/e2e, desc: only tests use the harness}
+        command:
+          list-mode: lax
+          files: ["${base-path}/proxy/command/**", "!$test"]
+          deny:
+            - {pkg: github.com/bitspan/bitspan/proxy/session, desc: &layers "imports go one way: session, command, engine, hold, nodes, link"}
+        engine:
+          list-mode: lax
+          files: ["${base-path}/proxy/engine/**", "!$test"]
+          deny:
+            - {pkg: github.com/bitspan/bitspan/proxy/session, desc: *layers}
+            - {pkg: github.com/bitspan/bitspan/proxy/command, desc: *layers}
+        hold:
+          list-mode: lax
+          files: ["${base-path}/proxy/hold/**", "!$test"]
+          deny:
+            - {pkg: github.com/bitspan/bitspan/proxy/session, desc: *layers}
+            - {pkg: github.com/bitspan/bitspan/proxy/command, desc: *layers}
+            - {pkg: github.com/bitspan/bitspan/proxy/engine, desc: *layers}
+            - {pkg: github.com/bitspan/bitspan/proxy/client, desc: *layers}
+        nodes:
+          list-mode: lax
+          files: ["${base-path}/proxy/nodes/**", "!$test"]
+          deny:
+            - {pkg: github.com/bitspan/bitspan/proxy/session, desc: *layers}
+            - {pkg: github.com/bitspan/bitspan/proxy/command, desc: *layers}
+            - {pkg: github.com/bitspan/bitspan/proxy/engine, desc: *layers}
+            - {pkg: github.com/bitspan/bitspan/proxy/hold, desc: *layers}
+            - {pkg: github.com/bitspan/bitspan/proxy/client, desc: *layers}
+        link:
+          list-mode: lax
+          files: ["${base-path}/proxy/nodes/link/**", "!$test"]
+          deny:
+            - {pkg: github.com/bitspan/bitspan/proxy, desc: *layers}
+        client:
+          list-mode: lax
+          files: ["${base-path}/proxy/client/**", "!$test"]
+          deny:
+            - {pkg: github.com/bitspan/bitspan/proxy/session, desc: *layers}
+            - {pkg: github.com/bitspan/bitspan/proxy/command, desc: *layers}
+            - {pkg: github.com/bitspan/bitspan/proxy/engine, desc: *layers}
         operator:
           list-mode: lax
           files: ["${base-path}/operator/**", "${base-path}/cmd/bitspan-operator/**", "!$test"]

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -58,15 +59,17 @@ const (
 	// SlotStays leaves all the sources in the destination's slot, so that they
 	// are read in the same atomic step as it is written.
 	SlotStays
+	// NothingStays is for a slot that is half migrated, where no command can have two keys.
+	NothingStays
 )
 
 var operators = []string{"and", "or", "xor", "not", "diff", "diff1", "andor", "one"}
 
 // PlanBitop plans the arguments of a BITOP, or gives Redis's refusal of them.
-func PlanBitop(args [][]byte, staying Staying) (plan *Bitop, refusal Refusal) {
+func PlanBitop(args resp.Args, staying Staying) (plan *Bitop, refusal Refusal) {
 	plan = &Bitop{Destination: args[2], Slot: slotmap.Slot(args[2])}
 	plan.Formula, refusal = planFormula(args[1], args[3:], func(s Source) bool {
-		return s.Slot == plan.Slot && (staying == SlotStays || bytes.Equal(s.Key, plan.Destination))
+		return staying != NothingStays && s.Slot == plan.Slot && (staying == SlotStays || bytes.Equal(s.Key, plan.Destination))
 	})
 	if refusal != "" {
 		return nil, refusal
@@ -77,7 +80,7 @@ func PlanBitop(args [][]byte, staying Staying) (plan *Bitop, refusal Refusal) {
 func planFormula(operator []byte, keys [][]byte, stays func(Source) bool) (f Formula, refusal Refusal) {
 	// Redis compares C strings.
 	operator, _, _ = bytes.Cut(operator, []byte{0})
-	known := slices.IndexFunc(operators, func(word string) bool { return Is(operator, word) })
+	known := slices.IndexFunc(operators, func(word string) bool { return resp.Is(operator, word) })
 	if known < 0 {
 		return f, syntaxError
 	}

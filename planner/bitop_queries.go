@@ -3,26 +3,27 @@ package planner
 import (
 	"strconv"
 
+	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
 // PlanBitmap plans BITOP or one of the commands below, and lists the Combines
 // that need facts. The plan may be a Refusal.
-func PlanBitmap(args [][]byte, staying Staying) (Plan, []*Combine) {
+func PlanBitmap(args resp.Args, staying Staying) (Plan, []*Combine) {
 	switch {
-	case Is(args[0], "bitop"):
+	case resp.Is(args[0], "bitop"):
 		plan, refusal := PlanBitop(args, staying)
 		if refusal != "" {
 			return refusal, nil
 		}
 		return plan, plan.Combines
-	case Is(args[0], "bitspan.count"):
+	case resp.Is(args[0], "bitspan.count"):
 		plan, refusal := PlanBitCount(args)
 		if refusal != "" {
 			return refusal, nil
 		}
 		return plan, plan.Combines
-	case Is(args[0], "bitspan.retention"):
+	case resp.Is(args[0], "bitspan.retention"):
 		plan := PlanRetention(args)
 		return plan, []*Combine{plan.Cohort, plan.Days}
 	}
@@ -37,7 +38,7 @@ func PlanBitmap(args [][]byte, staying Staying) (Plan, []*Combine) {
 type BitCount struct{ Formula }
 
 // PlanBitCount plans the arguments of BITSPAN.COUNT, or refuses them as BITOP would.
-func PlanBitCount(args [][]byte) (plan *BitCount, refusal Refusal) {
+func PlanBitCount(args resp.Args) (plan *BitCount, refusal Refusal) {
 	formula, refusal := planFormula(args[1], args[2:], func(Source) bool { return false })
 	if refusal != "" {
 		return nil, refusal
@@ -67,7 +68,7 @@ type Retention struct {
 }
 
 // PlanRetention plans the arguments of BITSPAN.RETENTION.
-func PlanRetention(args [][]byte) *Retention {
+func PlanRetention(args resp.Args) *Retention {
 	source := func(key []byte) Source { return Source{Key: key, Slot: slotmap.Slot(key)} }
 	plan := &Retention{Cohort: &Combine{Op: "OR", Sources: []Source{source(args[1])}}, Days: &Combine{}}
 	places := map[string]int{string(args[1]): -1}
@@ -109,14 +110,14 @@ type BitScan struct {
 }
 
 // PlanBitScan plans the arguments of BITSPAN.SCAN, or refuses them as SCAN would.
-func PlanBitScan(args [][]byte) (plan *BitScan, refusal Refusal) {
+func PlanBitScan(args resp.Args) (plan *BitScan, refusal Refusal) {
 	cursor, err := strconv.ParseUint(string(args[2]), 10, 64)
 	if err != nil {
 		return nil, "ERR invalid cursor"
 	}
 	plan = &BitScan{Source{Key: args[1], Slot: slotmap.Slot(args[1])}, int64(min(cursor, pastAnyBitmap)), DefaultBitPage}
 	for options := args[3:]; len(options) > 0; options = options[2:] {
-		if len(options) < 2 || !Is(options[0], "count") {
+		if len(options) < 2 || !resp.Is(options[0], "count") {
 			return nil, syntaxError
 		}
 		page, err := strconv.ParseInt(string(options[1]), 10, 64)

@@ -1,9 +1,11 @@
 package planner
 
+import "github.com/bitspan/bitspan/internal/resp"
+
 // Stores are the commands that put a BITOP's result in place. They go in one
 // MULTI if there are several.
 type Stores struct {
-	Commands [][][]byte
+	Commands []resp.Args
 	// Answer is the command whose reply, if it is an error or FromShard is set, is the BITOP's.
 	Answer    int
 	FromShard bool
@@ -14,9 +16,9 @@ func words(name string, args ...[]byte) [][]byte { return append([][]byte{[]byte
 // StoreResult stores a result that the proxy has worked out in full.
 func (p *Bitop) StoreResult(result []byte) Stores {
 	if len(result) == 0 {
-		return Stores{Commands: [][][]byte{words("DEL", p.Destination)}}
+		return Stores{Commands: []resp.Args{words("DEL", p.Destination)}}
 	}
-	return Stores{Commands: [][][]byte{words("SET", p.Destination, result)}}
+	return Stores{Commands: []resp.Args{words("SET", p.Destination, result)}}
 }
 
 // StoreOnShard finishes the formula on the destination's shard, with only the
@@ -56,7 +58,7 @@ func (p *Bitop) StoreOnShard(values map[*Combine][][]byte, temporary func() []by
 }
 
 type recipe struct {
-	commands    [][][]byte
+	commands    []resp.Args
 	temporaries [][]byte
 	temporary   func() []byte
 }

@@ -98,8 +98,15 @@ func storeLines(plan *Bitop) (lines []string) {
 		return fmt.Appendf(nil, "t%d", temporaries)
 	})
 	for _, args := range stores.Commands {
-		lines = append(lines, showCommand(args))
+		lines = append(lines, strings.Join(show(args), " "))
 	}
 	lines[stores.Answer] += "  (answers)"
 	return lines
+}
+
+func show(args [][]byte) (words []string) {
+	for _, arg := range args {
+		words = append(words, Show(arg))
+	}
+	return words
 }

@@ -1,5 +1,7 @@
 package planner
 
+import "github.com/bitspan/bitspan/internal/resp"
+
 // keySpec says where some of a command's keys are, as COMMAND describes it.
 type keySpec struct {
 	// The keys begin at start, or after a keyword that is looked for from there.
@@ -39,7 +41,7 @@ type span struct {
 
 // spans appends where the keys are. Like a node, it finds none in a command
 // whose count of keys is wrong, so that any node may give the error.
-func (c *Command) spans(args [][]byte, spans []span) []span {
+func (c *Command) spans(args resp.Args, spans []span) []span {
 	switch c.syntax {
 	case syntaxSort:
 		return withStore(spans, sortStore(args))
@@ -82,7 +84,7 @@ func (c *Command) spans(args [][]byte, spans []span) []span {
 	return spans
 }
 
-func (spec *keySpec) begin(args [][]byte) int {
+func (spec *keySpec) begin(args resp.Args) int {
 	if spec.keyword == "" {
 		return spec.start
 	}
@@ -91,7 +93,7 @@ func (spec *keySpec) begin(args [][]byte) int {
 		i, step = len(args)+i, -1
 	}
 	for ; i > 0 && i < len(args); i += step {
-		if Is(args[i], spec.keyword) {
+		if resp.Is(args[i], spec.keyword) {
 			return i + 1
 		}
 	}
@@ -124,14 +126,14 @@ func withStore(spans []span, store int) []span {
 	return spans
 }
 
-func sortStore(args [][]byte) (store int) {
+func sortStore(args resp.Args) (store int) {
 	for i := 2; i+1 < len(args); i++ {
 		switch {
-		case Is(args[i], "limit"):
+		case resp.Is(args[i], "limit"):
 			i += 2
-		case Is(args[i], "get"), Is(args[i], "by"):
+		case resp.Is(args[i], "get"), resp.Is(args[i], "by"):
 			i++
-		case Is(args[i], "store"):
+		case resp.Is(args[i], "store"):
 			i++
 			store = i
 		}
@@ -139,9 +141,9 @@ func sortStore(args [][]byte) (store int) {
 	return store
 }
 
-func georadiusStore(args [][]byte) (store int) {
+func georadiusStore(args resp.Args) (store int) {
 	for i := 5; i+1 < len(args); i++ {
-		if Is(args[i], "store") || Is(args[i], "storedist") {
+		if resp.Is(args[i], "store") || resp.Is(args[i], "storedist") {
 			i++
 			store = i
 		}
@@ -151,14 +153,14 @@ func georadiusStore(args [][]byte) (store int) {
 
 // streamOptions reads XREAD or XREADGROUP up to STREAMS, and returns the
 // position after it.
-func streamOptions(args [][]byte) (first int, blocks bool) {
+func streamOptions(args resp.Args) (first int, blocks bool) {
 	for i := 1; i < len(args); i++ {
 		switch {
-		case Is(args[i], "group"):
+		case resp.Is(args[i], "group"):
 			i += 2
-		case Is(args[i], "block"):
+		case resp.Is(args[i], "block"):
 			blocks = true
-		case Is(args[i], "streams"):
+		case resp.Is(args[i], "streams"):
 			return i + 1, blocks
 		}
 	}
@@ -188,7 +190,7 @@ type Key struct {
 
 // Keys returns the keys of a command that Lookup has accepted, in the order of
 // Route.Keys.
-func (c *Command) Keys(args [][]byte) []Key {
+func (c *Command) Keys(args resp.Args) []Key {
 	var keys []Key
 	for _, s := range c.spans(args, nil) {
 		for i := s.first; i <= s.last; i += s.step {
@@ -197,3 +199,23 @@ func (c *Command) Keys(args [][]byte) []Key {
 	}
 	return keys
 }
+
+// WrittenKeys returns those of a command's keys that it may change.
+func (c *Command) WrittenKeys(args resp.Args, keys [][]byte) (written [][]byte) {
+	switch {
+	case !c.Write || c.Class == ClassPubSub:
+		return nil
+	case len(c.keySpecs) == 1 && c.syntax != syntaxSort:
+		return keys
+	}
+	var room [4]span
+	for _, s := range c.spans(args, room[:0]) {
+		for i := s.first; s.written && i <= s.last; i += s.step {
+			written = append(written, args[i])
+		}
+	}
+	return written
+}
+
+// CountsKeys reports whether the argument before a command's keys is their number.
+func (c *Command) CountsKeys() bool { return c.keySpecs[0].counted }

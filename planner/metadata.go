@@ -48,6 +48,7 @@ func readCommand(fields []any) (*Command, error) {
 		Arity:    integer(fields[fieldArity]),
 		Write:    has(flags, "write"),
 		ReadOnly: has(flags, "readonly"),
+		DenyOOM:  has(flags, "denyoom"),
 		Blocking: has(flags, "blocking"),
 		NoAuth:   has(flags, "no_auth"),
 		NoMulti:  has(flags, "no_multi"),

@@ -3,6 +3,7 @@ package planner
 import (
 	"slices"
 
+	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -23,7 +24,7 @@ var (
 func (c *Command) correctModule() {
 	switch c.Name {
 	case "json.mget":
-		c.Class, c.merge, c.Unlisted = ClassIndependent, MergeArray, false
+		c.Class, c.merge, c.Unlisted, c.AsCaller = ClassIndependent, MergeArray, false, false
 	case "cf.compact": // flagged as a read
 		c.Write, c.ReadOnly = true, false
 	case "ts.read": // not flagged as blocking
@@ -40,8 +41,8 @@ func (c *Command) correctModule() {
 }
 
 // blockRefusal is not empty for a module's command that would block a link that other clients share.
-func (c *Command) blockRefusal(args [][]byte) string {
-	if c.syntax != syntaxMayBlock || !slices.ContainsFunc(args[min(2, len(args)):], func(arg []byte) bool { return Is(arg, "block") }) {
+func (c *Command) blockRefusal(args resp.Args) string {
+	if c.syntax != syntaxMayBlock || !slices.ContainsFunc(args[min(2, len(args)):], func(arg []byte) bool { return resp.Is(arg, "block") }) {
 		return ""
 	}
 	return "ERR bitspan does not run " + c.Title() + " with BLOCK: it would hold up other clients; poll without BLOCK"
@@ -49,7 +50,7 @@ func (c *Command) blockRefusal(args [][]byte) string {
 
 // splitByKey splits a command of keys that are followed by options. A node checks only the first key of a part, so each
 // key is a part.
-func splitByKey(c *Command, args [][]byte) Parts {
+func splitByKey(c *Command, args resp.Args) Parts {
 	route := c.Route(args, nil)
 	parts := make([]Part, len(route.Keys))
 	for i, key := range route.Keys {

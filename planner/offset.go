@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
+
+	"github.com/bitspan/bitspan/internal/resp"
 )
 
 // CheckBitOffset refuses a SETBIT or BITFIELD that would write a bit beyond
 // limit. It leaves malformed commands to Redis, and allocates only to refuse.
-func (c *Command) CheckBitOffset(args [][]byte, limit uint64) (refusal string) {
+func (c *Command) CheckBitOffset(args resp.Args, limit uint64) (refusal string) {
 	if c.syntax == syntaxSetbit {
 		if offset, ok := decimal(args[2]); ok && offset > limit {
 			return offsetRefusal(args[2], offset, limit)
@@ -19,11 +21,11 @@ func (c *Command) CheckBitOffset(args [][]byte, limit uint64) (refusal string) {
 	}
 	for rest := args[2:]; len(rest) >= 4; {
 		switch {
-		case Is(rest[0], "overflow"):
+		case resp.Is(rest[0], "overflow"):
 			rest = rest[2:]
-		case Is(rest[0], "get"):
+		case resp.Is(rest[0], "get"):
 			rest = rest[3:]
-		case Is(rest[0], "set"), Is(rest[0], "incrby"):
+		case resp.Is(rest[0], "set"), resp.Is(rest[0], "incrby"):
 			if last, ok := lastBit(rest[1], rest[2]); ok && last > limit {
 				return offsetRefusal(rest[2], last, limit)
 			}

@@ -8,8 +8,7 @@ import (
 	"github.com/bitspan/bitspan/slotmap"
 )
 
-// Plan is a node of a plan tree: data that the executor runs, and that
-// describes itself for BITSPAN.EXPLAIN.
+// Plan is something that describes itself for BITSPAN.EXPLAIN.
 type Plan interface {
 	Describe() Step
 }
@@ -75,4 +74,16 @@ func Size(bytes int64) string {
 		size, units = size/1024, units[1:]
 	}
 	return fmt.Sprintf("%.3g %s", size, units[0])
+}
+
+// Refusal is an error line without its leading '-'.
+type Refusal string
+
+const syntaxError = Refusal("ERR syntax error")
+
+// Describe implements Plan.
+func (r Refusal) Describe() Step { return Step{Text: "Refuse: " + string(r), Slot: NoSlot} }
+
+func keyStep(verb string, key []byte) Step {
+	return Step{Text: verb + " " + Show(key), Slot: slotmap.Slot(key)}
 }

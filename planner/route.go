@@ -2,8 +2,10 @@ package planner
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
+	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -14,9 +16,9 @@ const (
 	// Forward is safe on a shared link as it is: it does not block, leaves the
 	// connection's state alone, and has one reply.
 	Forward Kind = iota
-	// Split has independent keys in several slots. SplitBySlot gives its parts.
-	Split
-	// Planned needs more than forwarding, and goes to the executor.
+	// Scatter reads independent keys in several slots. SplitBySlot gives its parts.
+	Scatter
+	// Planned needs more than forwarding, and goes to its handler or its plan.
 	Planned
 	// Local is about the client's own connection.
 	Local
@@ -25,7 +27,7 @@ const (
 )
 
 func (k Kind) String() string {
-	return [...]string{"Forward", "Split", "Planned", "Local", "Refused"}[k]
+	return [...]string{"Forward", "Scatter", "Planned", "Local", "Refused"}[k]
 }
 
 // NoSlot is the slot of a command whose keys have none in common.
@@ -67,6 +69,7 @@ func (c *Command) Route(args, keys [][]byte) Route {
 	}
 	var room [4]span
 	for _, s := range c.spans(args, room[:0]) {
+		route.Keys = slices.Grow(route.Keys, max(s.last-s.first, 0)/s.step+1)
 		for i := s.first; i <= s.last; i += s.step {
 			route.Keys = append(route.Keys, args[i])
 		}
@@ -83,32 +86,32 @@ func (c *Command) Route(args, keys [][]byte) Route {
 	slot := slotmap.Slot(route.Keys[0])
 	for _, key := range route.Keys[1:] {
 		if slotmap.Slot(key) != slot {
-			return c.acrossSlots(route, args, key)
+			return c.acrossSlots(route, key)
 		}
 	}
 	route.Slot = slot
 	return route
 }
 
-func (c *Command) needsPlan(args [][]byte) bool {
+func (c *Command) needsPlan(args resp.Args) bool {
 	if c.syntax == syntaxStreams {
 		_, blocks := streamOptions(args)
 		return blocks
 	}
-	return c.lacksBitops && (Is(args[1], "diff") || Is(args[1], "diff1") || Is(args[1], "andor") || Is(args[1], "one"))
+	return c.lacksBitops && (resp.Is(args[1], "diff") || resp.Is(args[1], "diff1") || resp.Is(args[1], "andor") || resp.Is(args[1], "one"))
 }
 
 // acrossSlots finishes the route of a command whose key stray is not in the
 // slot of its first.
-func (c *Command) acrossSlots(route Route, args [][]byte, stray []byte) Route {
+func (c *Command) acrossSlots(route Route, stray []byte) Route {
 	switch {
 	case route.Kind == Local:
 	case c.Class == ClassOneSlot || c.Class == ClassScript:
 		route.Kind = Refused
 		route.Refusal = fmt.Sprintf("CROSSSLOT %s needs all its keys in one slot, but %s and %s are in two; give them one {tag}",
 			c.Title(), quoted(route.Keys[0]), quoted(stray))
-	case c.Class == ClassIndependent && (len(args)-1)%c.keySpecs[0].step == 0:
-		route.Kind = Split
+	case c.Class == ClassIndependent && !c.Write:
+		route.Kind = Scatter
 	default:
 		route.Kind = Planned
 	}

@@ -3,6 +3,7 @@ package planner
 import (
 	"sync"
 
+	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -17,8 +18,6 @@ const (
 	// MergeOK answers OK if every part did.
 	MergeOK
 )
-
-func (m Merge) String() string { return [...]string{"array", "sum", "ok"}[m] }
 
 // Parts is a command split by slot.
 type Parts struct {
@@ -41,8 +40,8 @@ type Part struct {
 // all zeros while in the pool.
 var partNumbers = sync.Pool{New: func() any { return new([slotmap.Slots]uint16) }}
 
-// SplitBySlot splits a command of ClassIndependent. The parts point into args.
-func SplitBySlot(c *Command, args [][]byte) Parts {
+// SplitBySlot splits a command whose arguments are all keys, or keys and their values. The parts point into args.
+func SplitBySlot(c *Command, args resp.Args) Parts {
 	if c.keySpecs[0].last < -1 {
 		return splitByKey(c, args)
 	}
@@ -82,4 +81,12 @@ func SplitBySlot(c *Command, args [][]byte) Parts {
 		numbers[parts[i].Slot] = 0
 	}
 	return Parts{Merge: c.merge, Keys: count, Parts: parts}
+}
+
+// CheckPairs gives Redis's refusal of a command that lacks the value of its last key, or "".
+func (c *Command) CheckPairs(args resp.Args) (refusal string) {
+	if (len(args)-1)%c.keySpecs[0].step != 0 {
+		return c.arityError
+	}
+	return ""
 }

@@ -8,6 +8,8 @@ import (
 	"math/bits"
 	"slices"
 	"strings"
+
+	"github.com/bitspan/bitspan/internal/resp"
 )
 
 // Command is what the proxy knows about one command or subcommand. It never
@@ -23,15 +25,12 @@ type Command struct {
 	// ReadOnly marks a keyed read, which tracking covers and, unless it is
 	// PrimaryOnly, a replica may serve.
 	ReadOnly bool
-	// PrimaryOnly marks a read whose meaning depends on the node that serves
-	// it, such as an HSCAN cursor or a key's idle time.
-	PrimaryOnly bool
+	// DenyOOM marks a write that a node refuses at maxmemory.
+	DenyOOM bool
 
 	Script, Blocking, NoAuth, NoMulti bool
 
-	Class Class
-	// Reason says why a command of ClassRefused is refused.
-	Reason string
+	Traits
 	// Unlisted marks a command that the proxy knows only from COMMAND, and
 	// cannot serve in full: it has no key to route by, or may have several.
 	Unlisted bool
@@ -41,7 +40,6 @@ type Command struct {
 	// its own, not even to be judged.
 	Unchecked bool
 
-	kind        Kind // when the keys share a slot
 	refusal     string
 	arityError  string
 	word        string // the last word of Name
@@ -49,8 +47,6 @@ type Command struct {
 
 	keySpecs []keySpec
 	onlyKey  int // the position of the key, if there is always exactly one
-	syntax   syntax
-	merge    Merge
 	// lacksBitops is set on BITOP when the engine has only AND, OR, XOR and NOT.
 	lacksBitops bool
 }
@@ -110,7 +106,7 @@ func (t *Table) Command(name string) *Command {
 // Lookup finds the command or subcommand that args, which must not be empty,
 // names in any case. The refusal is Redis's error for an unknown command or a
 // wrong number of arguments. cmd is nil only when the command is unknown.
-func (t *Table) Lookup(args [][]byte) (cmd *Command, refusal string) {
+func (t *Table) Lookup(args resp.Args) (cmd *Command, refusal string) {
 	cmd = t.top.find(args[0])
 	if cmd == nil {
 		return nil, unknownCommand(args)
@@ -131,7 +127,7 @@ func (t *Table) Lookup(args [][]byte) (cmd *Command, refusal string) {
 // excerptLimit is how many bytes of a client's text Redis repeats in an error.
 const excerptLimit = 128
 
-func unknownCommand(args [][]byte) string {
+func unknownCommand(args resp.Args) string {
 	text := "ERR unknown command '" + excerpt(args[0], excerptLimit) + "'"
 	if len(args) == 1 {
 		return text
@@ -181,24 +177,8 @@ func (x index) home(word []byte) int {
 
 func (x index) find(word []byte) *Command {
 	for i := x.home(word); ; i = (i + 1) & (len(x) - 1) {
-		if c := x[i]; c == nil || Is(word, c.word) {
+		if c := x[i]; c == nil || resp.Is(word, c.word) {
 			return c
 		}
 	}
-}
-
-// Is reports whether arg is the lower-case word, in any ASCII case.
-func Is(arg []byte, word string) bool {
-	if len(arg) != len(word) {
-		return false
-	}
-	for i, b := range arg {
-		if b-'A' <= 'Z'-'A' {
-			b += 'a' - 'A'
-		}
-		if b != word[i] {
-			return false
-		}
-	}
-	return true
 }

@@ -29,14 +29,20 @@ func tableOf(t testing.TB, server *harness.Node) *planner.Table {
 
 func words(line string) [][]byte { return bytes.Fields([]byte(line)) }
 
-func statement(t testing.TB, table *planner.Table, line string) planner.Statement {
+type routed struct {
+	Command *planner.Command
+	Args    resp.Args
+	Route   planner.Route
+}
+
+func statement(t testing.TB, table *planner.Table, line string) routed {
 	t.Helper()
 	args := words(line)
 	command, refusal := table.Lookup(args)
 	if refusal != "" {
 		t.Fatalf("%s: %s", line, refusal)
 	}
-	return planner.Statement{Command: command, Args: args, Route: command.Route(args, nil)}
+	return routed{Command: command, Args: args, Route: command.Route(args, nil)}
 }
 
 func TestLookupRefusesInRedissWords(t *testing.T) {
@@ -100,7 +106,7 @@ func TestKeysAreThoseThatTheServerFinds(t *testing.T) {
 func TestRoutes(t *testing.T) {
 	table := tableOf(t, harness.SharedOracle(t))
 	for line, want := range map[string]string{
-		"SETBIT a 1 1": "Forward a", "MGET {t}a {t}b": "Forward {t}a {t}b", "MGET a b": "Split a b", "MSET a 1 b": "Planned a b",
+		"SETBIT a 1 1": "Forward a", "MGET {t}a {t}b": "Forward {t}a {t}b", "MGET a b": "Scatter a b", "MSET a 1 b": "Planned a b",
 		"TIME": "Forward", "EVAL s 0": "Forward", "ZUNION 9 a b": "Forward", "SPUBLISH c m": "Forward c",
 		"XREAD STREAMS block 0": "Forward block", "XREAD BLOCK 0 STREAMS a 0": "Planned a", "XREAD BLOCK 0 STREAMS a 0 0": "Planned a",
 		"XREADGROUP GROUP streams block STREAMS a >": "Forward a", "XREADGROUP GROUP g streams BLOCK 1 STREAMS a >": "Planned a",
@@ -142,7 +148,7 @@ func TestACommandThatOnlyTheServerKnowsNeedsAKey(t *testing.T) {
 		t.Fatal(err)
 	}
 	for line, want := range map[string]planner.Kind{
-		"x.add a": planner.Forward, "x.add a b": planner.Refused, "x.wait a": planner.Planned, "x.config": planner.Refused,
+		"x.add a": planner.Forward, "x.add a b": planner.Refused, "x.wait a": planner.Refused, "x.config": planner.Refused,
 	} {
 		if got := statement(t, table, line).Route.Kind; got != want {
 			t.Errorf("%s: got %v, want %v", line, got, want)
@@ -153,7 +159,7 @@ func TestACommandThatOnlyTheServerKnowsNeedsAKey(t *testing.T) {
 	}
 }
 
-func TestNoArgumentsMakePlanningPanic(t *testing.T) {
+func TestNoArgumentsMakeRoutingPanic(t *testing.T) {
 	table := tableOf(t, harness.SharedOracle(t))
 	var commands []*planner.Command
 	for _, c := range table.Commands() {
@@ -163,7 +169,6 @@ func TestNoArgumentsMakePlanningPanic(t *testing.T) {
 	}
 	word := rapid.SampledFrom(append(strings.Fields("a b c {a}x 0 1 2 3 -1 2x +2 99999999999999999999 streams block group store limit by * nx left set u8 #1 diff"), ""))
 	rapid.Check(t, func(t *rapid.T) {
-		var statements []planner.Statement
 		for range 100 {
 			args := resp.Command(words(rapid.SampledFrom(commands).Draw(t, "command").Title()), rapid.SliceOfN(word, 0, 7).Draw(t, "args"))
 			c, refusal := table.Lookup(args)
@@ -171,15 +176,11 @@ func TestNoArgumentsMakePlanningPanic(t *testing.T) {
 				continue
 			}
 			c.CheckBitOffset(args, 1)
-			s := planner.Statement{Command: c, Args: args, Route: c.Route(args, nil)}
-			if len(c.Keys(args)) != len(s.Route.Keys) || len(planner.Explain(planner.Choose(s, true), threeShards)) == 0 {
-				t.Fatalf("%q has keys %v and %q", args, c.Keys(args), s.Route.Keys)
-			}
-			if s.Route.Kind != planner.Refused {
-				statements = append(statements, s)
+			keys := c.Route(args, nil).Keys
+			if len(c.Keys(args)) != len(keys) && !c.Unchecked || len(c.WrittenKeys(args, keys)) > len(keys) {
+				t.Fatalf("%q has keys %v and %q", args, c.Keys(args), keys)
 			}
 		}
-		planner.Explain(planner.PlanTransaction(statements, map[int]bool{slotmap.Slot("a"): true}, true), threeShards)
 	})
 }
 

@@ -12,7 +12,7 @@ import (
 const (
 	DefaultReadFrom     = Primary
 	DefaultMaxLag       = time.Second
-	DefaultTransactions = Refuse
+	DefaultTransactions = Atomic
 	DefaultMaxBitOffset = 1<<32 - 1
 
 	// LeastMaxLag leaves time to sample a shard more than once within maxLag.
@@ -81,9 +81,6 @@ func Compile(spec Spec) (*Policy, error) {
 func (p *Policy) note(s Settings, sets settingSet) {
 	if sets&setsFrom != 0 && s.From != Primary {
 		p.usesReplicas = true
-	}
-	if sets&setsTransactions != 0 && s.Transactions == Split {
-		p.splits = true
 	}
 	if sets&setsMaxLag != 0 {
 		p.shortestLag = min(p.shortestLag, s.MaxLag)
@@ -162,8 +159,8 @@ func compileOverride(path string, reads *Reads, crossSlot *CrossSlot, limits *Li
 	}
 	if crossSlot != nil && crossSlot.Transactions != nil {
 		t := *crossSlot.Transactions
-		if t != Refuse && t != Split {
-			return o, badField(path+"crossSlot.transactions", "%q is not Refuse or Split", t)
+		if t.laxity() < 0 {
+			return o, badField(path+"crossSlot.transactions", "%q is not Atomic, Split or Refuse", t)
 		}
 		o.values.Transactions = t
 		o.sets |= setsTransactions

@@ -69,8 +69,8 @@ func (e *Explanation) keepCautious(other Explanation) {
 	if next.MaxLag < have.MaxLag {
 		have.MaxLag, e.Sources.MaxLag = next.MaxLag, other.Sources.MaxLag
 	}
-	if next.Transactions == Refuse && have.Transactions != Refuse {
-		have.Transactions, e.Sources.Transactions = Refuse, other.Sources.Transactions
+	if next.Transactions.laxity() < have.Transactions.laxity() {
+		have.Transactions, e.Sources.Transactions = next.Transactions, other.Sources.Transactions
 	}
 	if next.MaxBitOffset < have.MaxBitOffset {
 		have.MaxBitOffset, e.Sources.MaxBitOffset = next.MaxBitOffset, other.Sources.MaxBitOffset

@@ -23,7 +23,6 @@ type Policy struct {
 
 	usesReplicas  bool
 	limitsOffsets bool
-	splits        bool
 	shortestLag   time.Duration
 }
 
@@ -32,9 +31,6 @@ func (p *Policy) UsesReplicas() bool { return p.usesReplicas }
 
 // LimitsOffsets reports whether any command has a maxBitOffset below Redis's own.
 func (p *Policy) LimitsOffsets() bool { return p.limitsOffsets }
-
-// Splits reports whether any all-or-nothing write may cross slots.
-func (p *Policy) Splits() bool { return p.splits }
 
 // ShortestLag is the least maxLag that any command can have.
 func (p *Policy) ShortestLag() time.Duration { return p.shortestLag }
@@ -175,4 +171,15 @@ func (r *rule) coversKey(key []byte) bool {
 		}
 	}
 	return r.keys == nil
+}
+
+// laxity orders the values from the strictest, and is negative for an unknown one.
+func (t Transactions) laxity() int { return slices.Index([]Transactions{Refuse, Atomic, Split}, t) }
+
+// Stricter returns the value that applies where some keys have t, and others have other.
+func (t Transactions) Stricter(other Transactions) Transactions {
+	if other.laxity() < t.laxity() {
+		return other
+	}
+	return t
 }

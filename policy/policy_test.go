@@ -45,18 +45,18 @@ func TestFirstRuleThatSetsASettingWinsAndSeveralKeysGetTheMostCautious(t *testin
 		keys          [][]byte
 		want          Settings
 	}{
-		{"app", "get", keys("other"), Settings{Nearest, time.Second, Refuse, 1000}},
+		{"app", "get", keys("other"), Settings{Nearest, time.Second, Atomic, 1000}},
 		{"app", "bitcount", keys("day:1"), Settings{PreferReplica, 5 * time.Second, Split, 9000}},
 		{"reports", "bitcount", keys("day:1"), Settings{Replica, 5 * time.Second, Split, 9000}},
-		{"reports", "bitcount", keys("lock:1"), Settings{Replica, time.Second, Refuse, 1000}},
-		{"reports", "xinfo|stream", keys("s"), Settings{Replica, time.Second, Refuse, 1000}},
-		{"reports", "object|freq", keys("s"), Settings{Replica, time.Second, Refuse, 1000}},
-		{"reports", "object|idletime", keys("s"), Settings{Nearest, time.Second, Refuse, 1000}},
+		{"reports", "bitcount", keys("lock:1"), Settings{Replica, time.Second, Atomic, 1000}},
+		{"reports", "xinfo|stream", keys("s"), Settings{Replica, time.Second, Atomic, 1000}},
+		{"reports", "object|freq", keys("s"), Settings{Replica, time.Second, Atomic, 1000}},
+		{"reports", "object|idletime", keys("s"), Settings{Nearest, time.Second, Atomic, 1000}},
 		{"app", "mget", keys("day:1", "week:1"), Settings{PreferReplica, 5 * time.Second, Split, 9000}},
-		{"app", "mget", keys("day:1", "other"), Settings{Nearest, time.Second, Refuse, 1000}},
-		{"app", "mget", keys("day:1", "lock:1", "week:1"), Settings{Primary, time.Second, Refuse, 1000}},
-		{"", "get", keys(""), Settings{Nearest, 100 * time.Millisecond, Refuse, 1000}},
-		{"", "dbsize", nil, Settings{Nearest, time.Second, Refuse, 1000}},
+		{"app", "mget", keys("day:1", "other"), Settings{Nearest, time.Second, Atomic, 1000}},
+		{"app", "mget", keys("day:1", "lock:1", "week:1"), Settings{Primary, time.Second, Atomic, 1000}},
+		{"", "get", keys(""), Settings{Nearest, 100 * time.Millisecond, Atomic, 1000}},
+		{"", "dbsize", nil, Settings{Nearest, time.Second, Atomic, 1000}},
 	} {
 		if got := p.Decide(c.user, c.command, c.keys); got != c.want {
 			t.Errorf("%s %s %q: got %v, want %v", c.user, c.command, c.keys, got, c.want)
@@ -68,7 +68,7 @@ func TestExplainNamesTheSourceOfEachSetting(t *testing.T) {
 	got := compile(t, example).Explain("default", "mget", keys("day:1", "lock:1")).Lines()
 	want := []string{
 		"reads.from=Primary (rules[1])", "reads.maxLag=100ms (rules[3])",
-		"crossSlot.transactions=Refuse (default)", "limits.maxBitOffset=1000 (spec)",
+		"crossSlot.transactions=Atomic (default)", "limits.maxBitOffset=1000 (spec)",
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
@@ -84,7 +84,7 @@ func TestDecideDoesNotAllocate(t *testing.T) {
 
 func TestPolicySaysWhatTheProxyMustBeReadyFor(t *testing.T) {
 	for _, p := range []*Policy{Default(), compile(t, Spec{}), compile(t, Spec{Rules: example.Rules[1:2]})} {
-		if p.UsesReplicas() || p.LimitsOffsets() || p.Base() != (Settings{Primary, time.Second, Refuse, 4294967295}) {
+		if p.UsesReplicas() || p.LimitsOffsets() || p.Base() != (Settings{Primary, time.Second, Atomic, 4294967295}) {
 			t.Errorf("%+v is not the default", p)
 		}
 	}

@@ -19,14 +19,16 @@ const (
 )
 
 // Transactions says what becomes of an all-or-nothing write to several slots.
-// +kubebuilder:validation:Enum=Refuse;Split
+// +kubebuilder:validation:Enum=Atomic;Split;Refuse
 type Transactions string
 
 const (
+	// Atomic has it take effect at one instant, for all clients of all proxies.
+	Atomic Transactions = "Atomic"
+	// Split runs it slot by slot if it has no WATCH and carries no value between slots.
+	Split Transactions = "Split"
 	// Refuse gives an error before anything is written.
 	Refuse Transactions = "Refuse"
-	// Split runs the write slot by slot, each slot atomically.
-	Split Transactions = "Split"
 )
 
 // The fields below have no CRD defaults: those would be filled into each rule
@@ -78,9 +80,10 @@ type Reads struct {
 // CrossSlot says what becomes of commands whose keys are in several slots.
 // +kubebuilder:object:generate=true
 type CrossSlot struct {
-	// Transactions covers all-or-nothing writes to several slots, such as a
-	// MULTI, RENAME or MSETNX. Refuse (the default) gives an error before any
-	// write. Split runs them slot by slot: each slot is atomic, the whole is not.
+	// Transactions covers writes to several slots. Atomic (the default) has each
+	// take effect at one instant. Split, for caches, runs MSET, DEL, UNLINK and
+	// a MULTI without WATCH slot by slot, which is faster and not atomic. Refuse
+	// gives an error for a MULTI, RENAME, MSETNX and the like, before any write.
 	// +optional
 	Transactions *Transactions `json:"transactions,omitempty"`
 }

@@ -2,53 +2,62 @@ package proxy
 
 import (
 	"context"
+	"slices"
 
-	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/command"
 	"github.com/bitspan/bitspan/proxy/command/blocking"
 	"github.com/bitspan/bitspan/proxy/command/connection"
 	"github.com/bitspan/bitspan/proxy/command/keyspace"
-	"github.com/bitspan/bitspan/proxy/command/login"
 	"github.com/bitspan/bitspan/proxy/command/pubsub"
 	"github.com/bitspan/bitspan/proxy/command/scripts"
 	"github.com/bitspan/bitspan/proxy/command/server"
 	"github.com/bitspan/bitspan/proxy/command/tracking"
+	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/engine/bitmap"
-	"github.com/bitspan/bitspan/proxy/engine/executor"
+	"github.com/bitspan/bitspan/proxy/engine/gather"
+	"github.com/bitspan/bitspan/proxy/engine/parked"
+	"github.com/bitspan/bitspan/proxy/hold"
 	"github.com/bitspan/bitspan/proxy/nodes/invalidation"
-	"github.com/bitspan/bitspan/proxy/nodes/scratch"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/proxy/session"
 )
 
-// wireHandlers says who runs each command that is more than forwarding.
-func (p *Proxy) wireHandlers(desk login.Desk, sessions *session.Config) {
-	turns := new(scratch.Turns)
-	exec := executor.New(executor.Config{Cluster: p.nodes, Turns: turns, Budget: p.budget})
-	sessions.Run = countingPlans(exec.Run)
-	p.whenReady(func(ctx context.Context) { exec.Recover(ctx, p.router.Policy) })
-	handle := func(handlers map[string]client.Handler) {
-		for name, handler := range handlers {
-			exec.Handle(name, handler)
-		}
-	}
-
-	handle(desk.Handlers())
-	exec.Handle("bitspan.status", p.status)
-	exec.Annotate(p.explainRouting)
-	p.whenReady(p.checkPolicies)
-	handle(session.Handlers())
-	bitmap.Register(exec, bitmap.Config{Cluster: p.nodes, Budget: p.budget, Router: p.router, Turns: turns})
+// wireCommands says who runs each command that is more than forwarding.
+func (p *Proxy) wireCommands(sessions *session.Config) {
+	commands := command.NewRegistry()
+	commands.Annotate = p.explainRouting
+	commands.Plan(gather.Planners())
+	commands.Plan(bitmap.Planners(bitmap.Config{Cluster: p.nodes, Budget: p.budget, Router: p.router}))
 
 	hub, keeper := invalidation.New(p.nodes, p.budget), scripts.New(p.nodes, p.config.Logger)
-	p.chores = append(p.chores, hub.Run, keeper.Run)
-	sessions.Substitute = keeper.Substitute
-	handle(keeper.Handlers())
-	handle(server.Handlers(p.nodes, &p.clients, p.config.MaxClients))
-	handle(connection.Handlers(p.nodes, &p.clients))
-	handle(keyspace.Handlers(p.nodes))
-	handle(pubsub.Handlers(p.nodes, p.budget))
-	handle(tracking.Handlers(p.nodes, hub, &p.clients))
-	ready := blocking.NewReadyLinks(p.nodes, p.budget)
-	p.whenReady(ready.Run)
-	sessions.ReadersAhead = ready.Arrivals.Ahead
-	handle(blocking.Handlers(p.nodes, hub, ready, exec.Move))
+	p.background = append(p.background, hub.Run, keeper.Run)
+	commands.Handle(map[string]engine.Handler{"bitspan.status": engine.OnGoroutine(p.status)})
+	commands.Handle(session.Handlers())
+	commands.Handle(p.catalog.Handlers())
+	commands.Handle(keeper.Handlers())
+	commands.Handle(server.Handlers(p.nodes, &p.clients, p.config.MaxClients))
+	commands.Handle(connection.Handlers(&p.clients))
+	commands.Handle(keyspace.Handlers(p.nodes))
+	commands.Handle(pubsub.Handlers(p.nodes, p.budget))
+	commands.Handle(tracking.Handlers(p.nodes, hub, &p.clients))
+	arrivals := new(blocking.Arrivals)
+	sessions.ReadersAhead = arrivals.Ahead
+	commands.Handle(blocking.Handlers(hub, arrivals, commands.Command))
+
+	p.whenReady(func(ctx context.Context) { parked.Recover(ctx, p.hosts[0].Engine().RunPlan) })
+
+	sessions.Run, sessions.Substitute = commands.Run, keeper.Substitute
+	sessions.Holds = hold.New(hold.Config{Resume: func(h *hold.Hold, rest []byte, _ int, done func(error)) {
+		p.engineOf(h).Start(engine.Job{
+			Hold: h, Caller: link.Own(resp.RESP2),
+			Plan: func(run *engine.Run) ([]byte, error) { return nil, commands.Resume(run, p.catalog.Table(), rest) },
+			Done: func(_ []byte, err error) { done(err) },
+		})
+	}})
+}
+
+// engineOf is the engine of a hold's loop.
+func (p *Proxy) engineOf(h *hold.Hold) *engine.Engine {
+	return p.hosts[slices.IndexFunc(p.hosts, func(host *session.Host) bool { return host.Engine().Gate == h.Gate() })].Engine()
 }

@@ -1,4 +1,4 @@
-// Package proxy puts the parts of the proxy together and runs them. It has no behaviour of its own towards a command.
+// Package proxy puts the parts of the proxy together and runs them.
 package proxy
 
 import (
@@ -16,10 +16,11 @@ import (
 	"github.com/bitspan/bitspan/internal/memory"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/command/login"
+	"github.com/bitspan/bitspan/proxy/command/connection"
 	"github.com/bitspan/bitspan/proxy/config/policyfile"
 	"github.com/bitspan/bitspan/proxy/metrics/admin"
 	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/proxy/nodes/replicas"
 	"github.com/bitspan/bitspan/proxy/session"
 	"github.com/bitspan/bitspan/slotmap/discovery"
@@ -33,7 +34,7 @@ type Config struct {
 	Pprof           bool
 
 	Seeds      []string
-	Nodes      nodes.Config
+	Nodes      link.Config
 	PolicyFile string
 	Zones      replicas.Zones
 
@@ -52,13 +53,13 @@ type Config struct {
 type Proxy struct {
 	config  Config
 	nodes   *nodes.Cluster
-	catalog *login.Catalog
+	catalog *connection.Catalog
 	router  *replicas.Router
 	budget  *memory.Budget
 	clients client.Registry
 	hosts   []*session.Host
-	// chores run in the background for as long as the proxy does.
-	chores []func(context.Context)
+	// background has what runs for as long as the proxy does.
+	background []func(context.Context)
 
 	ready    chan struct{}
 	draining atomic.Bool
@@ -73,14 +74,14 @@ func New(config Config) (*Proxy, error) {
 	p.router = replicas.New(replicas.Config{Map: topology.Map, Info: p.replicationInfo, Zones: config.Zones, Logger: config.Logger})
 	config.Nodes.Vouch = p.router.Vouch
 	p.nodes = nodes.New(topology, config.Nodes)
-	p.catalog = login.NewCatalog(p.nodes)
-	p.chores = append(p.chores, topology.Run, p.nodes.Run, p.router.Run, p.budget.Run, p.logTopology)
+	p.catalog = connection.NewCatalog(p.nodes)
+	p.background = append(p.background, topology.Run, p.nodes.Sweep, p.router.Run, p.budget.Run, p.logTopology)
 	if config.PolicyFile != "" {
 		file, err := policyfile.Open(config.PolicyFile, p.router.Apply, config.Logger)
 		if err != nil {
 			return nil, err
 		}
-		p.chores = append(p.chores, file.Run)
+		p.background = append(p.background, file.Run)
 	}
 	return p, nil
 }
@@ -98,23 +99,25 @@ func (p *Proxy) Run(ctx context.Context) error {
 	defer stop()
 	parts, life := errgroup.WithContext(life)
 
-	desk := login.Desk{Nodes: p.nodes, Catalog: p.catalog}
 	sessions := session.Config{
 		Nodes: p.nodes, Router: p.router, Memory: p.budget, Clients: &p.clients, MaxClients: p.config.MaxClients,
-		Logger: p.config.Logger, Table: p.catalog.Table, Admit: desk.Admit,
+		Logger: p.config.Logger, Table: p.catalog.Table, Admit: p.catalog.Admit, Loops: p.config.Loops,
 	}
-	p.wireHandlers(desk, &sessions)
+	p.wireCommands(&sessions)
+	p.whenReady(p.checkPolicies)
 	for range p.config.Loops {
 		host, err := session.NewHost(life, sessions)
 		if err != nil {
 			return err
 		}
 		p.hosts = append(p.hosts, host)
+	}
+	for _, host := range p.hosts {
 		parts.Go(host.Serve)
 	}
-	for _, chore := range p.chores {
+	for _, job := range p.background {
 		parts.Go(func() error {
-			chore(life)
+			job(life)
 			return nil
 		})
 	}
@@ -147,12 +150,7 @@ func (p *Proxy) readiness() error {
 }
 
 func (p *Proxy) replicationInfo(ctx context.Context, addr string) (string, error) {
-	conn, err := p.nodes.Borrow(ctx, addr, nodes.Own(resp.RESP2))
-	if err != nil {
-		return "", err
-	}
-	defer conn.Release()
-	replies, err := conn.Do(resp.Command("INFO", "replication"))
+	replies, err := p.nodes.Ask(ctx, nodes.Node(addr), resp.Command("INFO", "replication"))
 	if err != nil {
 		return "", err
 	}

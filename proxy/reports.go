@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/tidwall/redcon"
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
@@ -28,7 +27,7 @@ func (p *Proxy) collect(out chan<- prometheus.Metric) {
 	}
 	sum.Commands.Collect(out)
 	out <- metrics.Gauge(metrics.Links, float64(sum.Links), "shared")
-	out <- metrics.Gauge(metrics.Links, float64(p.nodes.PrivateLinks()), "private")
+	out <- metrics.Gauge(metrics.Links, float64(sum.PrivateLinks+p.nodes.Streams()), "private")
 
 	clients, _ := p.clients.Count()
 	out <- metrics.Gauge(metrics.Clients, float64(clients))
@@ -40,21 +39,6 @@ func (p *Proxy) collect(out chan<- prometheus.Metric) {
 	out <- metrics.Gauge(metrics.Memory, float64(usage.Plans), "plans")
 	out <- metrics.Gauge(metrics.Memory, float64(usage.Cache), "cache")
 	out <- metrics.Gauge(metrics.PlansWaiting, float64(usage.Waiting))
-}
-
-// countingPlans counts the commands with keys that run is given.
-func countingPlans(run client.Handler) client.Handler {
-	return func(ctx context.Context, call *client.Call) ([]byte, error) {
-		reply, err := run(ctx, call)
-		if call.Route.Kind == planner.Planned && len(call.Route.Keys) > 0 || len(call.Queued) > 0 {
-			result := "ok"
-			if err != nil || len(reply) > 0 && resp.Value(reply).Err() != nil {
-				result = "error"
-			}
-			metrics.Plans.WithLabelValues(result).Inc()
-		}
-		return reply, err
-	}
 }
 
 // checkPolicies warns of each misspelt command in a policy, since its rule would never match. It is no error, because
@@ -75,15 +59,12 @@ func (p *Proxy) checkPolicies(ctx context.Context) {
 	}
 }
 
-// status answers BITSPAN.STATUS. It shows what INFO replication would, and so needs the same right.
-func (p *Proxy) status(ctx context.Context, call *client.Call) ([]byte, error) {
-	if err := p.nodes.Permitted(ctx, call.Client.Login.Identity, resp.Command("INFO")); err != nil {
-		return nil, err
-	}
+// status answers BITSPAN.STATUS.
+func (p *Proxy) status(ctx context.Context, _ *client.Call) ([]byte, error) {
 	lines := p.router.Status(ctx)
-	reply := redcon.AppendArray(nil, len(lines))
+	reply := resp.AppendArray(nil, len(lines))
 	for _, line := range lines {
-		reply = redcon.AppendBulkString(reply, line)
+		reply = resp.AppendBulkString(reply, line)
 	}
 	return reply, nil
 }
@@ -93,7 +74,7 @@ func (p *Proxy) explainRouting(call *client.Call) []string {
 	if len(call.Route.Keys) == 0 || call.Route.Kind == planner.Local {
 		return nil
 	}
-	explanation := call.Policy.Explain(call.Client.Login.Identity.Name(), call.Command.Name, call.Route.Keys)
+	explanation := call.Policy.Explain(call.Login.Identity.Name(), call.Command.Name, call.Route.Keys)
 	var lines []string
 	for _, setting := range explanation.Lines() {
 		lines = append(lines, "policy "+setting)

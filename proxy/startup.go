@@ -9,6 +9,8 @@ import (
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/acl"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/slotmap/discovery"
 )
 
@@ -68,7 +70,7 @@ func (p *Proxy) findCluster(ctx context.Context) error {
 
 // fatalAdvice says what to do about an error that waiting will not cure, and is empty for any other.
 func fatalAdvice(err error) string {
-	_, refused := errors.AsType[*nodes.LoginError](err)
+	_, refused := errors.AsType[*link.LoginError](err)
 	switch {
 	case errors.Is(err, discovery.ErrNotCluster):
 		return "give --cluster a node with cluster-enabled yes, or try `bitspan dev`, which starts a cluster"
@@ -87,11 +89,11 @@ func fatalAdvice(err error) string {
 
 func (p *Proxy) checkOwnRights(ctx context.Context) error {
 	user, _ := p.config.Nodes.Credentials()
-	questions := make([][][]byte, len(neededRights))
+	questions := make([]resp.Args, len(neededRights))
 	for i, sample := range neededRights {
-		questions[i] = nodes.DryRun(nodes.Identity{User: user}, resp.Command(strings.Fields(sample)))
+		questions[i] = acl.DryRun(link.Identity{User: user}, resp.Command(strings.Fields(sample)))
 	}
-	replies, err := p.nodes.Any(ctx, nodes.Own(resp.RESP2), questions...)
+	replies, err := p.nodes.Ask(ctx, nodes.To(nodes.AnyNode), questions...)
 	for i, reply := range replies {
 		switch {
 		case reply.Kind() == resp.Bulk || reply.Code() == "NOPERM":
@@ -99,7 +101,7 @@ func (p *Proxy) checkOwnRights(ctx context.Context) error {
 		case reply.Err() == nil:
 		case strings.HasPrefix(reply.Text(), "ERR Command '"): // DRYRUN's words for one that it does not know
 			return fmt.Errorf("%w, as in %s: %s", errMissing, neededRights[i], reply.Text())
-		case nodes.ParseBounce(resp.Error(reply.Text()), "").Kind == nodes.Later:
+		case nodes.ParseRedirect(resp.Error(reply.Text()), "").Kind == nodes.Later:
 			return reply.Err()
 		default:
 			return fmt.Errorf("%w, ACL DRYRUN: %s", errMissing, reply.Text())
@@ -108,12 +110,12 @@ func (p *Proxy) checkOwnRights(ctx context.Context) error {
 	return err
 }
 
-// whenReady adds a chore that starts once the cluster has been found.
-func (p *Proxy) whenReady(chore func(context.Context)) {
-	p.chores = append(p.chores, func(ctx context.Context) {
+// whenReady adds a job that starts once the cluster has been found.
+func (p *Proxy) whenReady(job func(context.Context)) {
+	p.background = append(p.background, func(ctx context.Context) {
 		select {
 		case <-p.ready:
-			chore(ctx)
+			job(ctx)
 		case <-ctx.Done():
 		}
 	})

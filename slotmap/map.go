@@ -116,6 +116,14 @@ func (m *Map) All() []Shard { return m.all }
 // Owner returns the index in Shards of the slot's owner, or -1 if it has none.
 func (m *Map) Owner(slot int) int { return int(m.owners[slot]) }
 
+// Primary returns the address of the slot's primary, or "" if it has no owner.
+func (m *Map) Primary(slot int) string {
+	if owner := m.Owner(slot); owner != unowned {
+		return m.all[owner].Primary.Addr
+	}
+	return ""
+}
+
 // Complete reports whether every slot has an owner.
 func (m *Map) Complete() bool { return m.complete }
 

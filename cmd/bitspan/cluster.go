@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/bitspan/bitspan/proxy/config/certificates"
-	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 )
 
 // passwordVariable has no flag, since any user of the machine can read a command line.
@@ -31,7 +31,7 @@ type clusterFlags struct {
 	Timeout             time.Duration `default:"8s" help:"How long a command waits for a silent node, or for a failover."`
 }
 
-func (f clusterFlags) nodes(logger *slog.Logger) (seeds []string, config nodes.Config, err error) {
+func (f clusterFlags) nodes(logger *slog.Logger) (seeds []string, config link.Config, err error) {
 	if f.Timeout <= 0 {
 		return nil, config, errors.New("--timeout must be above zero")
 	}
@@ -48,7 +48,7 @@ func (f clusterFlags) nodes(logger *slog.Logger) (seeds []string, config nodes.C
 		user, password, secure = cmp.Or(user, seed.User.Username()), cmp.Or(password, inURL), secure || seed.Scheme == "rediss"
 	}
 
-	config = nodes.Config{Timeout: f.Timeout, Credentials: func() (string, string) { return user, password }}
+	config = link.Config{Timeout: f.Timeout, Credentials: func() (string, string) { return user, password }}
 	if f.ClusterPasswordFile != "" {
 		if _, err := readPassword(f.ClusterPasswordFile); err != nil {
 			return nil, config, err

@@ -15,7 +15,7 @@ import (
 
 	"github.com/bitspan/bitspan/internal/localcluster"
 	"github.com/bitspan/bitspan/proxy"
-	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 )
 
 // maxDevNodes keeps a mistyped number from filling the machine with servers.
@@ -64,7 +64,7 @@ func (c *devCommand) Run(ctx context.Context, logger *slog.Logger) error {
 	defer local.Stop()
 
 	config.Seeds = local.Addrs()
-	config.Nodes = nodes.Config{Timeout: nodes.DefaultTimeout, Credentials: func() (string, string) { return "", "" }}
+	config.Nodes = link.Config{Timeout: link.DefaultTimeout, Credentials: func() (string, string) { return "", "" }}
 	front, err := proxy.New(config)
 	if err != nil {
 		return err

@@ -2,8 +2,6 @@ package compat
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -211,16 +209,9 @@ func TestAPopOnThreeSlotsDeliversEachElementOnce(t *testing.T) {
 	})
 }
 
-func TestABlockingMoveCrossesSlotsOnlyUnderSplit(t *testing.T) {
+func TestABlockingMoveCrossesSlots(t *testing.T) {
 	s := harness.Shared(t, harness.Redis88)
-	expectError(t, s.Proxy.Dial(t).Do("BLMOVE", "a", "b", "LEFT", "LEFT", 0), "crossSlot.transactions")
-
-	file := filepath.Join(t.TempDir(), "policy.yaml")
-	const policy = "apiVersion: bitspan.dev/v1alpha1\nkind: RoutingPolicy\nspec: {crossSlot: {transactions: Split}}\n"
-	if err := os.WriteFile(file, []byte(policy), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	proxy := harness.StartProxy(t, s.Cluster, "--policy", file)
+	proxy := s.Proxy
 	c, mover, next := proxy.Dial(t), proxy.Dial(t), proxy.Dial(t)
 	c.Expect("*-1\r\n", "BLMOVE", "a", "b", "LEFT", "LEFT", 0.01)
 	mover.Send("BLMOVE", "a", "b", "LEFT", "LEFT", 0)

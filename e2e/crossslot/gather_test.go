@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/bitspan/bitspan/e2e/harness"
-	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/engine/gather"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -156,8 +156,8 @@ func TestACommandMayGatherUpToTheStatedLimit(t *testing.T) {
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
 		c := harness.Shared(t, engine).Proxy.Dial(t)
 		run(t, c, "SADD k5 x; SADD k7000 y")
-		c.Expect(harness.Int(2), "SUNIONSTORE", "d", numbered("k", planner.MaxGatherArgs-2))
-		if got := c.Do("SUNIONSTORE", "d", numbered("k", planner.MaxGatherArgs-1)); !got.HasError("ERR SUNIONSTORE takes at most") {
+		c.Expect(harness.Int(2), "SUNIONSTORE", "d", numbered("k", gather.MaxArgs-2))
+		if got := c.Do("SUNIONSTORE", "d", numbered("k", gather.MaxArgs-1)); !got.HasError("ERR SUNIONSTORE takes at most") {
 			t.Errorf("got %v", got)
 		}
 	})

@@ -15,9 +15,11 @@ import (
 func TestMain(m *testing.M) { harness.Main(m) }
 
 // splitPolicy returns the flags of a proxy that lets writes cross slots.
-func splitPolicy(t *testing.T) []string {
+func splitPolicy(t *testing.T) []string { return transactionsPolicy(t, "Split") }
+
+func transactionsPolicy(t *testing.T, value string) []string {
 	file := filepath.Join(t.TempDir(), "policy.yaml")
-	policy := "apiVersion: bitspan.dev/v1alpha1\nkind: RoutingPolicy\nmetadata: {name: split}\nspec:\n  crossSlot: {transactions: Split}\n"
+	policy := "apiVersion: bitspan.dev/v1alpha1\nkind: RoutingPolicy\nmetadata: {name: test}\nspec:\n  crossSlot: {transactions: " + value + "}\n"
 	if err := os.WriteFile(file, []byte(policy), 0o600); err != nil {
 		t.Fatal(err)
 	}

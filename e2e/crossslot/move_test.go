@@ -53,7 +53,7 @@ func TestEachElementGoesToOneMoverWhileSlotsMove(t *testing.T) {
 	awaitNoLitter(t, s.Cluster)
 }
 
-// Each step of a move, by some text that only its request has.
+// Each step of the last release's move, by some text that only its request has.
 const (
 	journaling = "HSET"
 	ticketing  = "open"
@@ -82,7 +82,7 @@ func (r relayed) keys(t *testing.T, name string) (source, destination string) {
 	return r.KeyOn(t, r.Nodes[0], name+":from"), r.KeyOn(t, r.Nodes[1], name+":to")
 }
 
-func TestAMoveSurvivesItsProxyBeingKilledAtAnyStep(t *testing.T) {
+func TestAValueThatTheLastReleaseLeftParkedIsNotStranded(t *testing.T) {
 	r := startRelayed(t)
 	type outcome struct{ read, source, destination string }
 	cases := []struct {
@@ -106,7 +106,8 @@ func TestAMoveSurvivesItsProxyBeingKilledAtAnyStep(t *testing.T) {
 		return strings.NewReplacer("$s", source, "$d", destination).Replace(text)
 	}
 	for _, test := range cases {
-		proxy, relay := r.proxy(t), r.relays[r.Nodes[0]]
+		relay := r.relays[r.Nodes[0]]
+		proxy := harness.StartProxyWith(t, harness.ProxyOptions{Binary: harness.ReleaseBinary(t), Seeds: relay.Addr, Flags: splitPolicy(t)})
 		if test.onDestination {
 			relay = r.relays[r.Nodes[1]]
 		}
@@ -140,26 +141,6 @@ func TestAMoveSurvivesItsProxyBeingKilledAtAnyStep(t *testing.T) {
 	}
 }
 
-func TestAMoveWhoseLinkBreaksHappensAtMostOnce(t *testing.T) {
-	r := startRelayed(t)
-	c := r.proxy(t).Dial(t)
-	source, destination := r.keys(t, "cut")
-	move := "LMOVE " + source + " " + destination + " LEFT RIGHT"
-	c.Must("RPUSH", source, "a", "b")
-
-	cut := r.relays[r.Nodes[1]].CutReply(delivering, 0)
-	expect(t, c, move, harness.Bulk("a"))
-	harness.Await(t, "the cut", cut)
-
-	cut = r.relays[r.Nodes[0]].CutReply(parking, 0)
-	expectError(t, c, move, "ERR")
-	harness.Await(t, "the cut", cut)
-
-	awaitNoLitter(t, r.Cluster)
-	expect(t, c, "LRANGE "+destination+" 0 -1", harness.Array(harness.Bulk("a")))
-	expect(t, c, "LRANGE "+source+" 0 -1", harness.Array(harness.Bulk("b")))
-}
-
 func TestAValueThatTheProxyCannotHoldStaysInItsSource(t *testing.T) {
 	s := harness.Shared(t, harness.Redis88)
 	s.Cluster.Each(t, "CONFIG", "SET", "rdbcompression", "no")
@@ -170,4 +151,19 @@ func TestAValueThatTheProxyCannotHoldStaysInItsSource(t *testing.T) {
 	expectError(t, c, "COPY big other", "ERR", "memory")
 	awaitNoLitter(t, s.Cluster)
 	expectKeys(t, s.Cluster, "big")
+}
+
+func TestAMoveWhoseLinkBreaksHappensOnce(t *testing.T) {
+	r := startRelayed(t)
+	c := r.proxy(t).Dial(t)
+	source, destination := r.keys(t, "cut")
+	c.Must("RPUSH", source, "a", "b", "c")
+	for node, marker := range []string{"LINDEX", "LPUSH"} {
+		cut := r.relays[r.Nodes[node]].CutReply(marker, 0)
+		c.Do("LMOVE", source, destination, "LEFT", "LEFT")
+		harness.Await(t, "the cut", cut)
+	}
+	awaitNoLitter(t, r.Cluster)
+	expect(t, c, "LRANGE "+destination+" 0 -1", harness.Array(harness.Bulk("b"), harness.Bulk("a")))
+	expect(t, c, "LRANGE "+source+" 0 -1", harness.Array(harness.Bulk("c")))
 }

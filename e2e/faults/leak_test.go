@@ -13,7 +13,7 @@ import (
 
 	"github.com/bitspan/bitspan/e2e/harness"
 	"github.com/bitspan/bitspan/proxy"
-	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -29,7 +29,7 @@ func TestProxyLeaksNoGoroutine(t *testing.T) {
 	must(t, err)
 	p, err := proxy.New(proxy.Config{
 		Listener: listener, Seeds: []string{options.Seeds}, Memory: 1024 * mib, MaxClients: 1000, Loops: 2,
-		Nodes:  nodes.Config{Timeout: nodes.DefaultTimeout, Credentials: func() (string, string) { return "", "" }},
+		Nodes:  link.Config{Timeout: link.DefaultTimeout, Credentials: func() (string, string) { return "", "" }},
 		Logger: slog.New(slog.DiscardHandler),
 	})
 	must(t, err)

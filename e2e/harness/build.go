@@ -38,6 +38,25 @@ func Build(t testing.TB, variant string, flags ...string) string {
 	return path
 }
 
+// lastRelease is the commit whose stored data and whose proxies today's code must get along with.
+const lastRelease = "8dc7bb1"
+
+// ReleaseBinary is the path of the last release's bitspan, which it builds from the project's history.
+func ReleaseBinary(t testing.TB) string {
+	t.Helper()
+	path := filepath.Join(Root(), "bin", "test", lastRelease, "bitspan")
+	if _, err := os.Stat(path); err == nil {
+		return path
+	}
+	const script = `git archive "$1" | tar -xC "$2" && go -C "$2" build -trimpath -buildvcs=false -o "$3.$$" ./cmd/bitspan && mv "$3.$$" "$3"`
+	cmd := exec.Command("sh", "-c", script, "sh", lastRelease, t.TempDir(), path)
+	cmd.Dir = Root()
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("build the last release, which needs a clone with its history: %v\n%s", err, output)
+	}
+	return path
+}
+
 // build lets test processes share one file, which Go links again only when it is stale.
 func build(path string, flags []string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {

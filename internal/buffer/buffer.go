@@ -76,11 +76,9 @@ func (q *Queue) Append(p []byte) {
 func (q *Queue) Attach(p []byte) {
 	if len(p) < copyBelow {
 		q.Append(p)
-		return
+	} else {
+		q.Borrow(p)
 	}
-	q.dropSpare()
-	q.link(&Chunk{B: p[:len(p):len(p)]})
-	q.size += len(p)
 }
 
 // Take moves all of from to the back.
@@ -192,4 +190,20 @@ func (q *Queue) Reset() {
 func (q *Queue) Release() {
 	q.Reset()
 	q.dropSpare()
+}
+
+// Borrow is Attach, but never copies.
+func (q *Queue) Borrow(p []byte) {
+	q.dropSpare()
+	q.link(&Chunk{B: p[:len(p):len(p)]})
+	q.size += len(p)
+}
+
+// Copy is the whole queue in a new slice.
+func (q *Queue) Copy() []byte {
+	whole := make([]byte, 0, q.size)
+	for chunk := q.head; chunk != nil; chunk = chunk.next {
+		whole = append(whole, chunk.B[chunk.read:]...)
+	}
+	return whole
 }

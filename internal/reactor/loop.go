@@ -70,11 +70,11 @@ type Loop struct {
 	received, plaintext []byte
 	pieces              [][]byte
 
-	// A byte on the pipe says that the inbox is no longer empty.
+	// A byte on the pipe wakes a loop that is asleep, so that it looks at its inbox.
 	wakeRead, wakeWrite int
 	mu                  sync.Mutex
 	inbox               []func()
-	ended               bool
+	asleep, ended       bool
 }
 
 // New makes a loop. Run starts it.
@@ -112,14 +112,24 @@ func (l *Loop) Post(f func()) bool {
 	if l.ended {
 		return false
 	}
-	if l.inbox = append(l.inbox, f); len(l.inbox) == 1 {
-		_, _ = unix.Write(l.wakeWrite, []byte{0}) // the pipe is open, and holds one byte at most
+	l.inbox = append(l.inbox, f)
+	if l.asleep {
+		l.asleep = false
+		_, _ = unix.Write(l.wakeWrite, []byte{0}) // the pipe is open, and holds a few bytes at most
 	}
 	return true
 }
 
 // After has the loop call f after a while.
 func (l *Loop) After(d time.Duration, f func()) { time.AfterFunc(d, func() { l.Post(f) }) }
+
+// Every has the loop call f again and again.
+func (l *Loop) Every(interval time.Duration, f func()) {
+	l.After(interval, func() {
+		f()
+		l.Every(interval, f)
+	})
+}
 
 // Schedule has the loop call w in this turn, before it writes.
 func (l *Loop) Schedule(w Worker) { l.workers = append(l.workers, w) }
@@ -137,27 +147,37 @@ func (l *Loop) Run() error {
 		if len(l.lingering) > 0 {
 			timeout = int(l.lingerUntil.Sub(l.Now)/time.Millisecond) + 1
 		}
+		if !l.fallAsleep() {
+			timeout = 0
+		}
 		var err error
 		if events, err = l.poller.wait(events[:0], timeout); err != nil && !errors.Is(err, unix.EINTR) {
 			return fmt.Errorf("waiting for sockets: %w", err)
 		}
 		l.Now, l.behind = time.Now(), len(events) >= maxEvents
-		posted := false
+		l.mu.Lock()
+		l.asleep = false
+		l.mu.Unlock()
 		for _, e := range events {
 			if e.fd == l.wakeRead {
-				posted = true
+				_, _ = unix.Read(l.wakeRead, l.received)
 			} else if socket := l.sockets[e.fd]; socket != nil {
 				socket.handle(e.ready)
 			}
 		}
 		// After the events, so that none of them can be taken for a new socket with an old descriptor.
-		if posted {
-			_, _ = unix.Read(l.wakeRead, l.received[:1])
-			l.callPosted(false)
-		}
+		l.callPosted(false)
 		l.finishTurn()
 	}
 	return nil
+}
+
+// fallAsleep reports whether the inbox is empty, and if so has the next Post wake the loop.
+func (l *Loop) fallAsleep() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.asleep = len(l.inbox) == 0
+	return l.asleep
 }
 
 func (l *Loop) callPosted(last bool) {

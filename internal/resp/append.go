@@ -2,6 +2,7 @@ package resp
 
 import (
 	"errors"
+	"slices"
 	"strconv"
 
 	"github.com/tidwall/redcon"
@@ -111,4 +112,56 @@ func Command(words ...any) [][]byte {
 		}
 	}
 	return args
+}
+
+// Args is a command: its name, and then its arguments.
+type Args = [][]byte
+
+// OK is the reply +OK. Nobody may change it.
+var OK = AppendString(nil, "OK")[:5:5]
+
+// AppendString appends a simple string.
+func AppendString(b []byte, text string) []byte { return redcon.AppendString(b, text) }
+
+// AppendInt appends an integer.
+func AppendInt(b []byte, n int64) []byte { return redcon.AppendInt(b, n) }
+
+// AppendBulk appends a bulk string.
+func AppendBulk(b, text []byte) []byte { return redcon.AppendBulk(b, text) }
+
+// AppendBulkString is AppendBulk for a string.
+func AppendBulkString(b []byte, text string) []byte { return redcon.AppendBulkString(b, text) }
+
+// AppendArray appends the header of an array.
+func AppendArray(b []byte, count int) []byte { return redcon.AppendArray(b, count) }
+
+// AppendElems appends an array of values that are encoded already.
+func AppendElems[V ~[]byte](b []byte, elems []V) []byte {
+	size := maxLengthLine
+	for _, elem := range elems {
+		size += len(elem)
+	}
+	b = AppendArray(slices.Grow(b, size), len(elems))
+	for _, elem := range elems {
+		b = append(b, elem...)
+	}
+	return b
+}
+
+// CommandSize is enough room for AppendCommand.
+func CommandSize(args Args) int {
+	const framing = len("$4294967296\r\n\r\n")
+	size := framing
+	for _, arg := range args {
+		size += framing + len(arg)
+	}
+	return size
+}
+
+// CommandsSize is the sum of CommandSize.
+func CommandsSize(commands []Args) (size int) {
+	for _, args := range commands {
+		size += CommandSize(args)
+	}
+	return size
 }

@@ -180,3 +180,19 @@ func ParseInt(text []byte) (int64, bool) {
 	}
 	return int64(n), n <= math.MaxInt64
 }
+
+// Is reports whether arg is the lower-case word, in any ASCII case.
+func Is(arg []byte, word string) bool {
+	if len(arg) != len(word) {
+		return false
+	}
+	for i, b := range arg {
+		if b-'A' <= 'Z'-'A' {
+			b += 'a' - 'A'
+		}
+		if b != word[i] {
+			return false
+		}
+	}
+	return true
+}

@@ -167,3 +167,15 @@ func (v Value) Decode() any {
 		return v.Text()
 	}
 }
+
+// Strings is the Bytes of each element.
+func (v Value) Strings() [][]byte {
+	count, body := v.Body()
+	texts := make([][]byte, count)
+	for i := range texts {
+		var s Scanner
+		size, _, _ := s.Scan(body)
+		texts[i], body = Value(body[:size:size]).Bytes(), body[size:]
+	}
+	return texts
+}

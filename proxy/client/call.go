@@ -3,23 +3,20 @@ package client
 import (
 	"context"
 
+	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/policy"
+	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 )
-
-// Handler runs a command that is more than forwarding, on a goroutine of its own. The client's earlier commands have
-// been answered, and its later ones wait. It returns the encoded reply, which is empty if it pushed its replies, or an
-// error, which [resp.AppendError] turns into one. ctx ends only when the proxy stops: a command that has been received
-// is finished even if its client has gone.
-//
-// The session has checked the arity and the login, but not the ACL.
-type Handler func(ctx context.Context, call *Call) ([]byte, error)
 
 // Call is one command of one client.
 type Call struct {
-	Client  *Client
+	Client *Client
+	// Login is the client's when the command arrived.
+	Login   link.Login
 	Command *planner.Command
-	Args    [][]byte
+	Args    resp.Args
 	Route   planner.Route
 	Table   *planner.Table
 	Policy  *policy.Policy
@@ -32,14 +29,13 @@ type Call struct {
 	// Gone ends when the client disconnects or is about to be closed. A command that waits for something must heed it,
 	// and return its cause.
 	Gone context.Context
-	// Grow counts memory that the handler holds against the proxy's limit, until it returns. It fails with an error
 	// for the client if there is no room. Any goroutine may call it.
 	Grow func(bytes int) error
 }
 
 // Settings is what the policy says about the command, with From set to Primary where no replica may serve it.
 func (c *Call) Settings() policy.Settings {
-	settings := c.Policy.Decide(c.Client.Login.Identity.Name(), c.Command.Name, c.Route.Keys)
+	settings := c.Policy.Decide(c.Login.Identity.Name(), c.Command.Name, c.Route.Keys)
 	if c.InTransaction || c.Client.BarsReplicas(c.Command, c.Route.Kind) != "" {
 		settings.From = policy.Primary
 	}
@@ -53,4 +49,43 @@ func (c *Call) Close(target *Client) {
 	} else {
 		target.Kill()
 	}
+}
+
+// UsesKeys reports whether the command names keys. A sharded channel is none.
+func (c *Call) UsesKeys() bool {
+	return len(c.Route.Keys) > 0 && c.Command.Class != planner.ClassPubSub
+}
+
+// All yields the call, or for EXEC the calls that it runs.
+func (c *Call) All(yield func(*Call) bool) {
+	if c.Command.Verb != planner.VerbExec {
+		yield(c)
+	}
+	for _, queued := range c.Queued {
+		if !yield(queued) {
+			return
+		}
+	}
+}
+
+// StandIns is the commands that the ACL must allow for the call to run.
+func (c *Call) StandIns() (commands []resp.Args) {
+	for call := range c.All {
+		if mode := call.Command.ACL; mode == planner.ACLFirst || mode == planner.ACLBeside || call.Route.Kind == planner.Forward {
+			commands = call.Command.AppendStandIns(commands, call.Args, call.Route.Keys)
+		}
+	}
+	return commands
+}
+
+// To is the request that gives the command to some nodes, as the proxy's own user.
+func (c *Call) To(scope nodes.Scope) nodes.Request {
+	return nodes.Request{Target: nodes.To(scope), Login: link.Own(c.Login.Proto), Args: c.Args}
+}
+
+// Change is To for a command that changes something.
+func (c *Call) Change(scope nodes.Scope) nodes.Request {
+	request := c.To(scope)
+	request.Write = true
+	return request
 }

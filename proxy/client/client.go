@@ -1,4 +1,4 @@
-// Package client is what a command's handler may know and change about the client that sent it. It does no I/O.
+// Package client is what a command's handler may know and change about the client that sent it. It talks to no node.
 package client
 
 import (
@@ -11,7 +11,7 @@ import (
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
-	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -48,7 +48,7 @@ type Client struct {
 	// These belong to the session, which lends them to the one handler that it is waiting for.
 
 	// Login is what the client's commands run under on a node.
-	Login nodes.Login
+	Login link.Login
 	// LoggedIn says that Redis has accepted that login.
 	LoggedIn bool
 	// Subscriptions counts channels, patterns and sharded channels. While it is above 0, the session allows a RESP2
@@ -126,18 +126,17 @@ func CheckName(name []byte) error { return CheckLabel("Client names", name) }
 func (c *Client) OnReset(cleanUp func()) { c.cleanUps = append(c.cleanUps, cleanUp) }
 
 // Dirty reports whether Reset has anything to do.
-func (c *Client) Dirty() bool { return len(c.cleanUps) > 0 || c.Watch != nil }
+func (c *Client) Dirty() bool { return len(c.cleanUps) > 0 }
 
-// Reset undoes what handlers have set up for the client.
+// Reset undoes what handlers have set up for the client, but for WATCH. It may wait.
 func (c *Client) Reset() {
-	c.Unwatch()
 	for _, cleanUp := range c.cleanUps {
 		cleanUp()
 	}
 	c.cleanUps, c.Subscriptions, c.Tracking = nil, 0, Tracking{}
 }
 
-// Unwatch releases the client's Watch, if it has one. That may wait for a node.
+// Unwatch releases the client's Watch, if it has one. Only its loop may call it.
 func (c *Client) Unwatch() {
 	if c.Watch != nil {
 		c.Watch.Release()

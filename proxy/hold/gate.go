@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/bitspan/bitspan/internal/reactor"
+	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -13,8 +14,10 @@ const sweepEvery = 20 * time.Millisecond
 
 // Gate admits the commands of one event loop.
 type Gate struct {
-	m    *Manager
-	loop *reactor.Loop
+	// Sender is the loop's.
+	Sender *nodes.Sender
+	m      *Manager
+	loop   *reactor.Loop
 	// inFlight counts, by slot, the commands between Enter and Leave.
 	inFlight [slotmap.Slots]atomic.Int32
 

@@ -13,6 +13,8 @@ import (
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/hold/table"
+	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 )
 
 // Mode is what the owner of a claim does with its keys.
@@ -145,8 +147,23 @@ func (h *Hold) Release() {
 
 // Commit runs a transaction under the hold. The replies are by part and command. The transaction's bytes must stay
 // unchanged until done is called.
-func (h *Hold) Commit(_ Transaction, _ time.Time, done func(replies [][]resp.Value, err error)) {
-	h.gate.loop.Post(func() { done(nil, resp.Error("ERR this proxy cannot commit a transaction that spans slots")) })
+func (h *Hold) Commit(t Transaction, deadline time.Time, done func(replies [][]resp.Value, err error)) {
+	batch := &nodes.Batch{Deadline: deadline}
+	for _, part := range t.Parts {
+		batch.Requests = append(batch.Requests, nodes.Request{Target: nodes.Slot(part.Slot), Login: link.Own(t.Proto), Multi: part.Commands, Write: part.Write})
+	}
+	batch.Done = func() {
+		replies := make([][]resp.Value, len(batch.Results))
+		for i, result := range batch.Results {
+			if err := result.Failure(); err != nil {
+				done(nil, nodes.UnknownOutcome(err))
+				return
+			}
+			replies[i] = result.Reply.Elems()
+		}
+		done(replies, nil)
+	}
+	h.gate.Sender.Send(batch)
 }
 
 // Gate is the gate that the hold belongs to.

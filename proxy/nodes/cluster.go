@@ -1,99 +1,93 @@
-// Package nodes lets a goroutine talk to the nodes and wait for their answers: it dials and logs in, lends private
-// links, follows redirects, and asks Redis what a caller may do. It never decides how a command is to be run.
+// Package nodes gets requests to the nodes and their replies back. It has the one rule for sending again (retry.go) and
+// the one Sender that applies it. It never decides how a command is to be run.
 //
 // An error reply is a [resp.Value] like any other. A Go error means that there was no answer to pass on.
 package nodes
 
 import (
 	"context"
-	"crypto/tls"
-	"net"
-	"sync/atomic"
-	"time"
+	"errors"
+	"slices"
+	"sync"
 
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/slotmap/discovery"
 )
 
-const (
-	// DefaultTimeout is how long a command waits for a silent node, or for its slot to be served again.
-	DefaultTimeout = 8 * time.Second
-	// RetryPause is the wait before asking again when a node said "later" or could not be reached.
-	RetryPause = 20 * time.Millisecond
-
-	dialTimeout   = 1500 * time.Millisecond
-	sweepInterval = 100 * time.Millisecond
-)
-
-// Config says how to reach the nodes.
-type Config struct {
-	// TLS gives the settings for a new connection to a host. It is nil for plain TCP.
-	TLS func(host string) *tls.Config
-	// Credentials gives the proxy's own user. It is called for each new connection.
-	Credentials func() (user, password string)
-	// Vouch is asked about each new link for reads from a replica, once it is open, and may refuse it.
-	Vouch   func(ctx context.Context, addr string) error
-	Timeout time.Duration
-}
-
-// Dial opens a connection to a node, with TLS if it is configured.
-func (c Config) Dial(ctx context.Context, addr string) (net.Conn, error) {
-	return c.dial(ctx, addr, func(conn *net.TCPConn) net.Conn { return conn })
-}
-
-func (c Config) dial(ctx context.Context, addr string, wrap func(*net.TCPConn) net.Conn) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: dialTimeout}
-	tcp, err := dialer.DialContext(ctx, "tcp", addr)
-	if err != nil {
-		return nil, err
-	}
-	conn := wrap(tcp.(*net.TCPConn))
-	if c.TLS == nil {
-		return conn, nil
-	}
-	host, _, _ := net.SplitHostPort(addr) // it has just been dialled
-	secure := tls.Client(conn, c.TLS(host))
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	if err := secure.HandshakeContext(ctx); err != nil {
-		_ = tcp.Close()
-		return nil, err
-	}
-	return secure, nil
-}
-
-// Cluster is the way to the nodes. Any goroutine may use it.
+// Cluster is the nodes, and the way to dial them. Any goroutine may use it.
 type Cluster struct {
 	*discovery.Follower
-	config  Config
-	pool    pool
-	deposed deposed
-	// lastAnswered is the shard that Any asks first.
-	lastAnswered atomic.Int64
+	*link.Dialer
+	// background is the sender that goroutines use.
+	background *Sender
 }
 
 // New makes a Cluster. It dials nothing yet.
-func New(topology *discovery.Follower, config Config) *Cluster {
-	return &Cluster{Follower: topology, config: config, pool: newPool()}
+func New(topology *discovery.Follower, config link.Config) *Cluster {
+	return &Cluster{Follower: topology, Dialer: link.NewDialer(topology, config)}
 }
 
-// Timeout is how long a command waits for a silent node, or for its slot to be served again.
-func (c *Cluster) Timeout() time.Duration { return c.config.Timeout }
+// ErrStopping is the outcome of whatever was under way when the proxy stopped.
+var ErrStopping = errors.New("the proxy is stopping")
 
-// Run closes links that have been idle for long or that lead to a deposed primary, and all the rest when ctx ends.
-func (c *Cluster) Run(ctx context.Context) {
-	ticker := time.NewTicker(sweepInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			c.pool.closeWhere(func(*Conn) bool { return true })
-			return
-		case now := <-ticker.C:
-			c.deposed.observe(c.Map(), now)
-			c.pool.closeWhere(func(conn *Conn) bool {
-				return !conn.idleSince.IsZero() && now.Sub(conn.idleSince) > idleLife ||
-					c.Deposed(conn.addr, conn.opened)
-			})
+// Send is [Sender.Send] for a goroutine that is no event loop. If ctx ends, the batch is cancelled.
+func (c *Cluster) Send(ctx context.Context, requests ...Request) []Result {
+	s, done := c.background, make(chan struct{})
+	// A stream may use the caller's memory, so none may run once Send has returned.
+	var streaming sync.RWMutex
+	defer streaming.Lock()
+	requests = slices.Clone(requests)
+	for i, request := range requests {
+		if request.Stream != nil {
+			requests[i].Stream = func(ctx context.Context, at Place) error {
+				if !streaming.TryRLock() {
+					return ErrStopping
+				}
+				defer streaming.RUnlock()
+				return request.Stream(ctx, at)
+			}
 		}
 	}
+	batch := &Batch{Requests: requests, Done: func() { close(done) }}
+	if s.Loop.Post(func() { s.Send(batch) }) {
+		defer context.AfterFunc(ctx, func() { s.Loop.Post(func() { batch.Cancel(context.Cause(ctx)) }) })()
+		select {
+		case <-done:
+			return batch.Results
+		case <-s.ctx.Done():
+		}
+	}
+	results := make([]Result, len(requests))
+	for i := range results {
+		results[i].Err = ErrStopping
+	}
+	return results
+}
+
+// Do is Send for one request to one node.
+func (c *Cluster) Do(ctx context.Context, request Request) (resp.Value, error) {
+	result := c.Send(ctx, request)[0]
+	return result.Reply, result.Err
+}
+
+// Broadcast is Send for one request to several nodes.
+func (c *Cluster) Broadcast(ctx context.Context, request Request) (Answers, error) {
+	result := c.Send(ctx, request)[0]
+	return result.Answers, result.Err
+}
+
+// Ask is Do for some commands of the proxy's own user that change nothing.
+func (c *Cluster) Ask(ctx context.Context, target Target, commands ...resp.Args) ([]resp.Value, error) {
+	if len(commands) == 0 {
+		return nil, nil
+	}
+	reply, err := c.Do(ctx, Request{Target: target, Login: link.Own(resp.RESP2), Pipeline: commands})
+	return reply.Elems(), err
+}
+
+// OnSlot is Do for a [Request.Stream] to a slot's owner.
+func (c *Cluster) OnSlot(ctx context.Context, slot int, stream func(context.Context, Place) error) error {
+	_, err := c.Do(ctx, Request{Target: Slot(slot), Stream: stream})
+	return err
 }

@@ -3,25 +3,30 @@ package nodes
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/metrics"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 )
 
-// LinkError is a link that could not be made, or that broke. OnSlot tries again after one, so whoever has sent a write
-// must turn it into UnknownOutcome first.
-type LinkError struct {
-	Addr string
-	// Sent is false if the commands cannot have reached the node.
-	Sent bool
-	Err  error
-}
+var (
+	// ErrNoOwner is the reason for waiting on a slot that no node has.
+	ErrNoOwner = Again(errors.New(noOwner))
+	// ErrStalled ends a read that has used up its batch's Patience.
+	ErrStalled = errors.New("a node does not answer")
+	// ErrKeysApart ends a Separable request.
+	ErrKeysApart = errors.New(keysApartMeaning)
 
-func (e *LinkError) Error() string { return fmt.Sprintf("node %s: %v", e.Addr, e.Err) }
-func (e *LinkError) Unwrap() error { return e.Err }
+	errStillSilent  = errors.New("it has not answered since an earlier command timed out")
+	errReplyDropped = Failure(NothingRan, nil, "the node closes the link each time that it has this reply; raise its client-output-buffer-limit for normal clients")
+)
 
-// ErrNoOwner is the reason for waiting on a slot that no node has.
-var ErrNoOwner = errors.New("no node owns it")
+// passingError is the outcome of a try that has changed nothing, and may succeed later.
+type passingError struct{ error }
+
+// Again marks the outcome of a try as one that may pass.
+func Again(cause error) error { return &passingError{cause} }
 
 // Outcome is what a command that failed has done.
 type Outcome uint8
@@ -29,6 +34,7 @@ type Outcome uint8
 // The outcomes.
 const (
 	NothingRan Outcome = iota
+	Ran
 	PartRan
 	Unknown
 )
@@ -56,15 +62,15 @@ func UnknownOutcome(cause error) error {
 	return Failure(Unknown, cause, "the command may or may not have run, and was not sent again (%v)", cause)
 }
 
-// Unserved is the reply to a command that changed nothing, and for which the time to try again is over.
-func Unserved(slot int, cause error) error {
+// TimedOut is the reply to a command that changed nothing, and for which the time to try again is over.
+func TimedOut(slot int, cause error) error {
 	metrics.Errors.WithLabelValues("unavailable").Inc()
 	what, why := "the cluster", fmt.Sprint(cause)
 	if slot >= 0 {
 		what = fmt.Sprintf("slot %d", slot)
 	}
 	if reply, ok := errors.AsType[resp.Error](cause); ok {
-		why = ParseBounce(reply, "").meaning(reply)
+		why = ParseRedirect(reply, "").meaning(reply)
 	}
 	return Failure(NothingRan, cause, "timed out waiting for %s, where nothing was changed (%s)", what, why)
 }
@@ -75,9 +81,9 @@ func MayHaveRun(err error) bool {
 	return ok && f.outcome == Unknown
 }
 
-// NotRun reports whether an error of Do or DoAll proves that the request changed nothing.
+// NotRun reports whether an error of a request proves that the request changed nothing.
 func NotRun(err error) bool {
-	_, refused := errors.AsType[*LoginError](err)
+	_, refused := errors.AsType[*link.LoginError](err)
 	f, ok := errors.AsType[*failure](err)
 	return refused || ok && f.outcome == NothingRan
 }
@@ -87,8 +93,25 @@ func SilentNode(err error) string {
 	if f, ok := errors.AsType[*failure](err); ok {
 		return f.node
 	}
-	if broken, ok := errors.AsType[*LinkError](err); ok {
+	if broken, ok := errors.AsType[*link.Error](err); ok {
 		return broken.Addr
 	}
 	return ""
+}
+
+// TurnedDown reports whether a request to OneNode has failed without running: its link was gone, or it was redirected.
+func TurnedDown(err error) bool {
+	_, broken := err.(*link.Error)    //nolint:errorlint // a write that may have run has it wrapped
+	_, redirected := err.(resp.Error) //nolint:errorlint // as above
+	return broken || redirected
+}
+
+const execAbort = "EXECABORT Transaction discarded because of: "
+
+// ExecAbort is the reply to an EXEC that fails as a whole.
+func ExecAbort(cause resp.Error) resp.Error { return execAbort + cause }
+
+// WithoutExecAbort gives the cause alone, for a client that sent no MULTI.
+func WithoutExecAbort(reply resp.Error) resp.Error {
+	return resp.Error(strings.TrimPrefix(string(reply), execAbort))
 }

@@ -8,8 +8,8 @@ import (
 
 // Counts is what hosts have to report.
 type Counts struct {
-	Commands metrics.Commands
-	Links    int
+	Commands            metrics.Commands
+	Links, PrivateLinks int
 	// Waiting counts the clients that have a request in flight.
 	Waiting int
 }
@@ -21,8 +21,9 @@ func (h *Host) AddCounts(sum *Counts) {
 	if h.loop.Post(func() {
 		defer close(done)
 		sum.Commands.Add(&h.commands)
+		sum.PrivateLinks += h.engine.Sender.Links.PrivateLinks()
 		sum.Waiting += h.loop.Waiting
-		for l := range h.links.All {
+		for l := range h.engine.Sender.Links.All {
 			sum.Links++
 			h.reportReads(l)
 		}

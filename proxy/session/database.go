@@ -3,9 +3,6 @@ package session
 import (
 	"fmt"
 	"math"
-	"slices"
-
-	"github.com/tidwall/redcon"
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
@@ -13,8 +10,8 @@ import (
 
 // checkDatabase notes a SELECT, and keeps a client that has asked for another database away from the data of database 0.
 // Clients send SELECT along with their first commands, and some ignore its error.
-func (s *Session) checkDatabase(command *planner.Command, route planner.Route, args [][]byte) error {
-	selects := command.Name == "select"
+func (s *Session) checkDatabase(command *planner.Command, route planner.Route, args resp.Args) error {
+	selects := command.Verb == planner.VerbSelect
 	if selects {
 		switch n, valid := resp.ParseInt(args[1]); {
 		case !valid || n < 0 || n > math.MaxInt32: // one Redis refuses these too, and stays where it is
@@ -36,20 +33,19 @@ func (s *Session) checkDatabase(command *planner.Command, route planner.Route, a
 
 // usesDatabase reports whether a command may read or change keys. Channels belong to no database.
 func usesDatabase(command *planner.Command, route planner.Route) bool {
-	return command.Class != planner.ClassPubSub && len(route.Keys) > 0 || command.Script ||
-		slices.Contains([]string{"dbsize", "flushall", "flushdb", "keys", "randomkey", "scan"}, command.Name)
+	return command.Class != planner.ClassPubSub && len(route.Keys) > 0 || command.Script || command.AllKeys
 }
 
 // selectDatabase answers a SELECT that checkDatabase has let through.
 func selectDatabase(number []byte) []byte {
 	switch n, valid := resp.ParseInt(number); {
 	case !valid:
-		return redcon.AppendError(nil, "ERR value is not an integer or out of range")
+		return resp.AppendError(nil, resp.Error("ERR value is not an integer or out of range"))
 	case n < math.MinInt32 || n > math.MaxInt32:
-		return redcon.AppendError(nil, "ERR value is out of range, value must between -2147483648 and 2147483647")
+		return resp.AppendError(nil, resp.Error("ERR value is out of range, value must between -2147483648 and 2147483647"))
 	case n != 0:
-		return redcon.AppendError(nil, "ERR DB index is out of range")
+		return resp.AppendError(nil, resp.Error("ERR DB index is out of range"))
 	default:
-		return okReply
+		return resp.OK
 	}
 }

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/bitspan/bitspan/planner"
@@ -16,16 +17,20 @@ const detourLife = 100 * time.Millisecond
 // dispatcher sends a session's requests in order.
 //
 // A link keeps the order of what is written to it. All requests in flight share one course, so those for one slot are
-// on one link. The exceptions, a read on a replica and a command that may get TRYAGAIN, are kept in hazards.
+// on one link. The exceptions are kept in hazards: a read on a replica, a command that may get TRYAGAIN, and a plan.
 type dispatcher struct {
 	inFlight int
 	course   course
 	hazards  hazards
 	// keyed counts the requests in flight that have keys.
 	keyed int
+	// plans counts the plans under way, which are not in flight.
+	plans int
 	// home picks the shard for commands without keys.
 	home   int
 	paused bool
+	// private has that link.
+	private *link.Private
 	recovery
 }
 
@@ -34,6 +39,8 @@ type course struct {
 	view   *slotmap.Map
 	rules  *policy.Policy
 	detour string
+	// alone is the request that has a link of its own, if any.
+	alone *request
 }
 
 // dispatch sends requests until one has to wait.
@@ -58,59 +65,74 @@ func (s *Session) send(r *request) bool {
 	if r.gates > 0 {
 		return false
 	}
-	if r.refusal != nil || r.wire == nil || r.split != nil || r.tx != nil {
+	if r.refusal != nil || r.wire == nil || r.scatter != nil {
 		if s.settled(r) {
 			return true
 		}
+		if r.plan != nil {
+			return s.startPlan(r)
+		}
 	}
 	if r.detour.Addr != "" && s.host.loop.Now.Sub(r.detoured) > detourLife {
-		r.detour = nodes.Target{}
+		r.detour = nodes.Place{}
 	}
-	now := course{s.host.Nodes.Map(), s.host.Router.Policy(), r.detour.Addr}
-	if s.inFlight == 0 {
-		s.course = now
-	} else if now != s.course || s.cautious || s.mustWait(r) {
+	now := course{view: s.host.Nodes.Map(), rules: s.host.Router.Policy(), detour: r.detour.Addr}
+	if r.Alone() {
+		now.alone = r
+	}
+	if s.plans > 0 {
+		s.guardEarlier(r)
+	}
+	if s.inFlight > 0 && (now != s.course || s.cautious) || s.inFlight+s.plans > 0 && s.mustWait(r) {
 		return false
 	}
-
+	s.course = now
+	if !r.admitted && !s.admit(r) {
+		return false
+	}
 	to := s.linkFor(r)
-	switch {
-	case to == nil:
+	if to == nil {
 		return r.state == done
-	case s.outage.silences(to.Addr()):
-		r.fail(s.outage.refusal(r.slot))
+	}
+	if refusal := s.outage.Refusal(to.Addr()); refusal != nil {
+		r.fail(nodes.TimedOut(planner.NoSlot, refusal))
 		return true
 	}
 	r.state, r.addr = sent, to.Addr()
-	if s.inFlight++; s.inFlight == 1 {
+	s.inFlight++
+	if s.inFlight == 1 {
 		s.host.loop.Waiting++
 	}
 	if r.slot != planner.NoSlot {
 		s.keyed++
 	}
-	if r.manyKeys || r.onReplica || r.write && now.rules.UsesReplicas() {
+	if r.manyKeys || r.onReplica || r.Write && now.rules.UsesReplicas() || s.plans > 0 {
 		s.hazards.add(r)
 	}
 	if r.command.ReadOnly {
 		to.Reads++
 	}
-	if r.command.Script && r.hops > 0 && !r.onReplica {
+	if r.command.Script && r.Hops > 0 && !r.onReplica {
 		s.precedeScript(r, to)
 	}
-	to.Send(r, r.wire, r.preludes, r.detour.Asking)
+	if how := (link.Sending{Waiter: r, Asking: r.detour.Asking}); r.tx != nil {
+		to.SendMulti(how, r.tx.commands())
+	} else {
+		to.Send(how, r.wire)
+	}
 	return true
 }
 
 // settled answers a request that is not to be sent after all, and reports whether this is one.
 func (s *Session) settled(r *request) bool {
-	if r.split != nil {
+	if r.scatter != nil {
 		if r.refusal != nil {
-			r.split.refusal = r.refusal
+			r.scatter.refusal = r.refusal
 		}
-		r.refusal = r.split.refusal
+		r.refusal = r.scatter.refusal
 	}
 	switch {
-	case r.wire == nil: // a QUEUED that waited for the ACL
+	case r.command == nil: // a QUEUED that waited for the ACL
 		if r.refusal != nil {
 			r.tx.doomed = true
 			r.fail(r.refusal)
@@ -130,13 +152,16 @@ func (s *Session) settled(r *request) bool {
 // mustWait reports whether a request has to wait for some that are in flight.
 func (s *Session) mustWait(r *request) bool {
 	// A PUBLISH usually announces the writes before it, which are on other links.
-	return r.slot == planner.NoSlot && r.write && s.keyed > 0 || s.hazards.block(r)
+	return r.slot == planner.NoSlot && r.Write && r.plan == nil && s.keyed+s.plans > 0 || s.hazards.block(r)
 }
 
 // linkFor is the link that a request takes. It is nil if the request has been failed or has to wait.
 func (s *Session) linkFor(r *request) *link.Link {
 	view := s.course.view
 	r.onReplica = false
+	if r.Alone() && view.Owner(max(r.slot, 0)) >= 0 {
+		return s.privateLink(cmp.Or(r.detour.Addr, view.Primary(max(r.slot, 0))))
+	}
 	if r.detour.Addr != "" {
 		return s.group().To(r.detour.Addr)
 	}
@@ -154,14 +179,27 @@ func (s *Session) linkFor(r *request) *link.Link {
 		}
 		return s.group().Primary(view, shard)
 	}
-	s.host.Nodes.Suspect()
-	s.retryLater(r, nodes.ErrNoOwner)
+	s.follow(r, s.next(r, nodes.ErrNoOwner))
 	return nil
+}
+
+// privateLink is nil while the session waits for one.
+func (s *Session) privateLink(addr string) *link.Link {
+	if s.private == nil {
+		s.private = s.host.engine.Sender.Links.Private(s.client.Login)
+	}
+	to := s.private.To(addr, func() bool {
+		s.paused = false
+		s.wake()
+		return !s.closed
+	})
+	s.paused = to == nil
+	return to
 }
 
 func (s *Session) group() *link.Group {
 	if !s.links.Current() {
-		s.links = s.host.links.Group(s.client.Login)
+		s.links = s.host.engine.Sender.Links.Group(s.client.Login)
 	}
 	return s.links
 }
@@ -182,8 +220,13 @@ func (s *Session) homeLink(view *slotmap.Map) *link.Link {
 
 // landed takes a request out of flight.
 func (s *Session) landed(r *request) {
-	if s.inFlight--; s.inFlight == 0 {
+	s.inFlight--
+	if s.inFlight == 0 {
 		s.host.loop.Waiting--
+	}
+	if s.private != nil {
+		s.private.Release()
+		s.private = nil
 	}
 	if r.slot != planner.NoSlot {
 		s.keyed--

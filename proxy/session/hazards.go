@@ -1,15 +1,17 @@
 package session
 
 // hazards is the requests in flight that a later one of the same session must not pass, by key. A request is fragile
-// if it can be turned down, or run late, while a later one on its key runs: it has several keys, or is on a replica.
+// if it can be turned down, or run late, while a later one on its key runs: it has several keys, is on a replica, or is a plan.
 type hazards struct {
 	keys map[uint64]hazard
 	// most is the largest size that keys has had, and so the size of its memory.
-	most                                int
-	fragile, replicaReads, opaqueWrites int
+	most int
+	// counted is the number of requests.
+	counted                                    int
+	fragile, replicaReads, opaqueWrites, plans int32
 }
 
-type hazard struct{ fragileReads, fragileWrites, writes int32 }
+type hazard struct{ fragileReads, fragileWrites, reads, writes int32 }
 
 func (h *hazards) add(r *request) {
 	if h.keys == nil {
@@ -25,24 +27,19 @@ func (h *hazards) remove(r *request) {
 	h.count(r, -1)
 }
 
-func (h *hazards) count(r *request, n int) {
-	var change hazard
-	if r.write {
-		change.writes = int32(n)
-	}
-	if r.manyKeys || r.onReplica {
-		h.fragile += n
-		change.fragileWrites, change.fragileReads = change.writes, int32(n)-change.writes
-	}
-	if r.onReplica {
-		h.replicaReads += n
-	}
-	if r.opaque {
-		h.opaqueWrites += n
-	}
-	for _, hash := range r.keyHashes() {
-		on := h.keys[hash]
-		on = hazard{on.fragileReads + change.fragileReads, on.fragileWrites + change.fragileWrites, on.writes + change.writes}
+func (h *hazards) count(r *request, n int32) {
+	fragile := r.manyKeys || r.onReplica || r.plan != nil
+	h.counted += int(n)
+	h.fragile += when(fragile, n)
+	h.replicaReads += when(r.onReplica, n)
+	h.opaqueWrites += when(r.opaque, n)
+	h.plans += when(r.plan != nil, n)
+	for i, hash := range r.keyHashes() {
+		on, write := h.keys[hash], r.writes(i)
+		on.writes += when(write, n)
+		on.reads += when(!write, n)
+		on.fragileWrites += when(fragile && write, n)
+		on.fragileReads += when(fragile && !write, n)
 		if on == (hazard{}) {
 			delete(h.keys, hash)
 		} else {
@@ -51,16 +48,31 @@ func (h *hazards) count(r *request, n int) {
 	}
 }
 
-// block reports whether r must wait for a fragile request.
-func (h *hazards) block(r *request) bool {
-	if h.fragile == 0 {
-		return false
+func when(condition bool, n int32) int32 {
+	if condition {
+		return n
 	}
-	if r.opaque && h.replicaReads > 0 {
+	return 0
+}
+
+// writes reports whether the request may change the key that its i-th hash stands for.
+func (r *request) writes(i int) bool { return r.Write && i >= r.onlyRead }
+
+// block reports whether r must wait: for a fragile request or, if it is a plan and so takes other links, for any.
+func (h *hazards) block(r *request) bool {
+	plan := r.plan != nil
+	switch {
+	case h.fragile == 0 && !plan:
+		return false
+	case r.opaque && h.replicaReads+h.plans > 0, plan && h.opaqueWrites > 0:
 		return true
 	}
-	for _, hash := range r.keyHashes() {
-		if on := h.keys[hash]; on.fragileWrites > 0 || r.write && on.fragileReads > 0 {
+	for i, hash := range r.keyHashes() {
+		on := h.keys[hash]
+		if plan {
+			on.fragileReads, on.fragileWrites = on.reads, on.writes
+		}
+		if on.fragileWrites > 0 || r.writes(i) && on.fragileReads > 0 {
 			return true
 		}
 	}

@@ -1,5 +1,5 @@
 // Package session serves clients from an event loop. It forwards what it can over shared links, keeps each client's
-// commands and replies in order, and hands every other command to a handler. It never blocks its loop.
+// commands and replies in order, and has the engine run every other command. It never blocks its loop.
 //
 // A command is framed (input.go), interpreted (interpret.go), queued as a request (request.go), sent when the order
 // allows (dispatch.go), sent again if a node turned it down (recovery.go), and answered (reply.go).
@@ -16,20 +16,22 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/engine"
+	"github.com/bitspan/bitspan/proxy/hold"
 	"github.com/bitspan/bitspan/proxy/metrics"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/proxy/nodes/replicas"
 )
 
-const (
-	linkCheckInterval    = 50 * time.Millisecond
-	sessionCheckInterval = 500 * time.Millisecond
-)
+const sessionCheckInterval = 500 * time.Millisecond
 
 // Config is what all sessions share.
 type Config struct {
-	Nodes      *nodes.Cluster
+	Nodes *nodes.Cluster
+	Holds *hold.Manager
+	// Loops is the number of hosts.
+	Loops      int
 	Router     *replicas.Router
 	Memory     *memory.Budget
 	Clients    *client.Registry
@@ -39,13 +41,13 @@ type Config struct {
 	// Table gives the command table, or nil while it is not known.
 	Table func() *planner.Table
 	// Admit waits for the table, and logs in a client that has sent no AUTH, if Redis allows that.
-	Admit func(context.Context, *client.Client) error
+	Admit func(*engine.Run, *client.Client) error
 	// Run runs every command that a session does not.
-	Run client.Handler
-	// ReadersAhead gives the way to wait for blocking reads of some keys that have yet to take their place, or nil.
-	ReadersAhead func(keys [][]byte) (wait func())
+	Run engine.Handler
 	// Substitute is told of each command that runs a script. It gives another to run in its place, or nil.
-	Substitute func(nodes.Identity, *planner.Command, [][]byte) [][]byte
+	Substitute func(link.Identity, *planner.Command, [][]byte) [][]byte
+	// ReadersAhead gives the way to wait for the blocking reads of some keys that have yet to take their place, or nil.
+	ReadersAhead func(keys [][]byte) (wait func())
 }
 
 // Host is one event loop, with its sessions and its shared links. Its exported methods are for other goroutines.
@@ -53,7 +55,7 @@ type Host struct {
 	Config
 	ctx      context.Context
 	loop     *reactor.Loop
-	links    *link.Pool
+	engine   *engine.Engine
 	sessions map[*Session]struct{}
 	// helpers are the goroutines that work for sessions.
 	helpers sync.WaitGroup
@@ -72,24 +74,22 @@ func NewHost(ctx context.Context, config Config) (*Host, error) {
 		return nil, err
 	}
 	h := &Host{Config: config, ctx: ctx, loop: loop, sessions: map[*Session]struct{}{}}
-	h.links = link.NewPool(ctx, loop, config.Nodes, h.linkEnded, h.recheckLogin)
+	sender := config.Nodes.NewSender(ctx, loop, config.Loops, link.Events{Ended: h.linkEnded, Unpinned: h.recheckLogin})
+	h.engine = engine.New(ctx, sender, config.Holds.Gate(loop), config.Memory)
+	h.engine.Gate.Sender = sender
 	return h, nil
 }
+
+// Engine is the host's. Only its loop may use it, but for RunPlan.
+func (h *Host) Engine() *engine.Engine { return h.engine }
 
 // Serve turns the loop. When the host's context ends it closes every client, and waits for their handlers.
 func (h *Host) Serve() error {
 	defer h.helpers.Wait()
+	defer h.engine.Close()
 	defer context.AfterFunc(h.ctx, func() { h.loop.Post(h.stop) })()
-	h.every(linkCheckInterval, h.links.Check)
-	h.every(sessionCheckInterval, h.checkSessions)
+	h.loop.Every(sessionCheckInterval, h.checkSessions)
 	return h.loop.Run()
-}
-
-func (h *Host) every(interval time.Duration, f func()) {
-	h.loop.After(interval, func() {
-		f()
-		h.every(interval, f)
-	})
 }
 
 func (h *Host) checkSessions() {

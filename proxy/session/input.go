@@ -1,8 +1,8 @@
 package session
 
 import (
-	"bytes"
 	"errors"
+	"slices"
 
 	"github.com/bitspan/bitspan/internal/buffer"
 	"github.com/bitspan/bitspan/internal/resp"
@@ -81,7 +81,7 @@ func (s *Session) parse(data []byte) int {
 	case err != nil && !s.client.LoggedIn && s.refused == nil:
 		// It may have broken only the limits of a guest, and need no password.
 		s.framer = resp.Framer{}
-		s.admit()
+		s.logInGuest()
 		return 0
 	case err != nil:
 		if !s.client.LoggedIn && !errors.Is(s.refused, client.ErrNoAuth) {
@@ -145,13 +145,17 @@ func (in *input) lend(wire []byte) *buffer.Chunk {
 	return in.front
 }
 
-// own is the command being interpreted, in memory that the garbage collector looks after.
-func (in *input) own(frame resp.Request) resp.Request {
-	wire := frame.Wire
-	if in.lend(wire) == nil {
-		wire = bytes.Clone(wire)
+// own gives the arguments of the command being interpreted, in memory that the garbage collector looks after.
+func (in *input) own(frame resp.Request) resp.Args {
+	if in.lend(frame.Wire) != nil {
+		return slices.Clone(frame.Args)
 	}
-	return reframe(new(resp.Framer), wire)
+	args, all := make(resp.Args, len(frame.Args)), make([]byte, 0, len(frame.Wire))
+	for i, arg := range frame.Args {
+		all = append(all, arg...)
+		args[i] = all[len(all)-len(arg) : len(all) : len(all)]
+	}
+	return args
 }
 
 // reframe finds the arguments in a request that has been accepted before.

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/policy"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/metrics"
+	"github.com/bitspan/bitspan/proxy/nodes"
 )
 
 // interpret acts on one command, whose bytes are valid only during the call. It reports false if the command has to be
@@ -24,7 +24,7 @@ func (s *Session) interpret(frame resp.Request) bool {
 	}
 	command, refusal := table.Lookup(frame.Args)
 	switch {
-	case command == nil && (planner.Is(frame.Args[0], "post") || planner.Is(frame.Args[0], "host:")):
+	case command == nil && (resp.Is(frame.Args[0], "post") || resp.Is(frame.Args[0], "host:")):
 		// A web page can make a browser send HTTP here, and the lines of its body would run as commands.
 		s.host.Logger.Warn("closing a client that speaks HTTP", "addr", s.client.Addr)
 		s.closing = true
@@ -32,7 +32,7 @@ func (s *Session) interpret(frame resp.Request) bool {
 		s.refuse(command, resp.Error(refusal))
 	case !s.client.LoggedIn && !command.NoAuth:
 		return s.turnAway(command, frame.Args)
-	case s.client.Subscriptions > 0 && s.client.Login.Proto == resp.RESP2 && !forSubscribers(command):
+	case s.client.Subscriptions > 0 && s.client.Login.Proto == resp.RESP2 && !command.ForSubscribers:
 		s.refuse(command, resp.Error(fmt.Sprintf("ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / "+
 			"PING / QUIT / RESET are allowed in this context", command.Name)))
 	default:
@@ -44,14 +44,10 @@ func (s *Session) interpret(frame resp.Request) bool {
 	return true
 }
 
-func forSubscribers(command *planner.Command) bool {
-	return strings.HasSuffix(command.Name, "subscribe") || command.Name == "ping" || command.Name == "quit" || command.Name == "reset"
-}
-
 // turnAway deals with a command from a client that is not logged in.
-func (s *Session) turnAway(command *planner.Command, args [][]byte) bool {
+func (s *Session) turnAway(command *planner.Command, args resp.Args) bool {
 	if s.refused == nil {
-		s.admit()
+		s.logInGuest()
 		return false
 	}
 	s.refuse(command, s.refused)
@@ -63,10 +59,10 @@ func (s *Session) turnAway(command *planner.Command, args [][]byte) bool {
 }
 
 // governsLaterCommands reports whether the commands behind this one would do harm if they ran without it.
-func governsLaterCommands(args [][]byte) bool {
-	is := func(name string) bool { return planner.Is(args[0], name) }
+func governsLaterCommands(args resp.Args) bool {
+	is := func(name string) bool { return resp.Is(args[0], name) }
 	return is("multi") || is("watch") || is("select") || is("auth") ||
-		is("hello") && slices.ContainsFunc(args, func(arg []byte) bool { return planner.Is(arg, "auth") })
+		is("hello") && slices.ContainsFunc(args, func(arg []byte) bool { return resp.Is(arg, "auth") })
 }
 
 func (s *Session) route(table *planner.Table, command *planner.Command, frame resp.Request) bool {
@@ -103,7 +99,7 @@ func (s *Session) route(table *planner.Table, command *planner.Command, frame re
 	switch {
 	case s.tx != nil && command.NoMulti:
 		s.refuse(command, resp.Error("ERR Command not allowed inside a transaction"))
-	case s.tx != nil && (command.Name == "auth" || command.Name == "hello"):
+	case s.tx != nil && command.Verb == planner.VerbLogin:
 		// The commands after it would have to run under another login, in the same MULTI.
 		s.refuse(command, fmt.Errorf("bitspan does not run %s inside a transaction; send it before MULTI", command.Title()))
 	case s.tx != nil && !endsQueueing(command):
@@ -114,12 +110,14 @@ func (s *Session) route(table *planner.Table, command *planner.Command, frame re
 		return false
 	case route.Kind == planner.Forward:
 		s.forward(command, route, frame, rules)
-	case route.Kind == planner.Split:
-		s.splitUp(command, route, frame, rules)
+	case route.Kind == planner.Scatter:
+		s.scatter(command, route, frame, rules)
 	case route.Kind == planner.Local:
 		return s.local(table, command, frame)
+	case !s.room(len(frame.Wire) + argCost*len(frame.Args)):
+		s.replyError(errNoRoom)
 	default:
-		s.hand(s.newCall(table, command, frame))
+		s.hand(s.newCall(table, command, frame), nil)
 	}
 	return true
 }
@@ -127,7 +125,7 @@ func (s *Session) route(table *planner.Table, command *planner.Command, frame re
 // forward is the fast path.
 func (s *Session) forward(command *planner.Command, route planner.Route, frame resp.Request, rules *policy.Policy) {
 	r := s.enqueue(command)
-	r.slot, r.write, r.opaque = route.Slot, command.Write, command.Script && command.Write
+	r.slot, r.Write, r.opaque = route.Slot, command.Write, command.Script && command.Write
 	r.keep(frame.Wire)
 	s.followReaders(r, command, route.Keys)
 	if len(route.Keys) > 1 || rules.UsesReplicas() {
@@ -155,9 +153,9 @@ func (s *Session) followReaders(r *request, command *planner.Command, keys [][]b
 
 // refuse answers a command that will not run. As on Redis, that dooms the transaction that it was meant for.
 func (s *Session) refuse(command *planner.Command, err error) {
-	if command != nil && command.Name == "exec" {
+	if command != nil && command.Verb == planner.VerbExec {
 		reason := bytes.TrimPrefix(resp.Value(resp.AppendError(nil, err)).Bytes(), []byte("ERR "))
-		s.discard(resp.AppendError(nil, resp.Error("EXECABORT Transaction discarded because of: "+string(reason))))
+		s.discard(resp.AppendError(nil, nodes.ExecAbort(resp.Error(reason))))
 		return
 	}
 	if s.tx != nil {

@@ -1,12 +1,13 @@
 package session
 
 import (
-	"context"
 	"slices"
+	"sync/atomic"
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -55,18 +56,18 @@ func (news invalidation) match(hashes []uint64) (some, all bool) {
 // place needs no copy ahead of a first reply that shows nothing but the invalidation's own keys.
 func (s *Session) place(news invalidation) {
 	ahead, first := true, true
-	var followed *split // whose parts have one reply
+	var followed *scatter // whose parts have one reply
 	for r := s.head; r != nil; r = r.next {
 		if r.command == nil || r.slot == planner.NoSlot {
 			continue
 		}
 		some, all := news.match(r.keyHashes())
-		if some && (r.split == nil || r.split != followed) {
-			followed = r.split
+		if some && (r.scatter == nil || r.scatter != followed) {
+			followed = r.scatter
 			r.trailer = append(r.trailer, news.frame...)
 			s.heldBytes += len(news.frame)
 		}
-		if first && some && all && r.split == nil {
+		if first && some && all && r.scatter == nil {
 			ahead = false
 		}
 		first = false
@@ -110,11 +111,8 @@ func (s *Session) finishInOrder(r *request) {
 	})
 }
 
-// keyspaceReads show writes although they have no keys.
-var keyspaceReads = []string{"dbsize", "keys", "randomkey", "scan"}
-
-// awaitInvalidations is finishInOrder for a handler, on its goroutine.
-func (s *Session) awaitInvalidations(ctx context.Context, call *client.Call) {
+// awaitInvalidations is finishInOrder for a task.
+func (s *Session) awaitInvalidations(run *engine.Run, call *client.Call) {
 	if !s.ordersInvalidations() {
 		return
 	}
@@ -125,20 +123,21 @@ func (s *Session) awaitInvalidations(ctx context.Context, call *client.Call) {
 			read[owner] = true
 		}
 	}
-	all := slices.ContainsFunc(append([]*client.Call{call}, call.Queued...), func(c *client.Call) bool {
-		return slices.Contains(keyspaceReads, c.Command.Name)
+	all := call.Command.AllKeys || slices.ContainsFunc(call.Queued, func(c *client.Call) bool { return c.Command.AllKeys })
+	_ = run.Await(func(wake func()) { // it fails only when the proxy stops
+		var left atomic.Int64
+		synced := func() {
+			if left.Add(-1) == 0 {
+				wake()
+			}
+		}
+		left.Add(1)
+		for i, shard := range m.Shards() {
+			if all || read[i] {
+				left.Add(1)
+				s.client.Tracking.Tracker.Sync(shard.Primary.Addr, synced)
+			}
+		}
+		synced()
 	})
-	synced, count := make(chan struct{}, len(read)), 0
-	for i, shard := range m.Shards() {
-		if all || read[i] {
-			count++
-			s.client.Tracking.Tracker.Sync(shard.Primary.Addr, func() { synced <- struct{}{} })
-		}
-	}
-	for range count {
-		select {
-		case <-synced:
-		case <-ctx.Done():
-		}
-	}
 }

@@ -1,18 +1,14 @@
 package session
 
 import (
-	"context"
 	"errors"
 	"strings"
-
-	"github.com/tidwall/redcon"
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/engine"
 )
-
-var okReply = redcon.AppendOK(nil)
 
 // modes is how the client has asked for its next commands to be treated.
 type modes struct {
@@ -29,40 +25,40 @@ type modes struct {
 	database int64
 }
 
-// local runs a command about the connection itself, and reports what interpret does.
+// local runs a command about the connection itself, and reports false if it has to be offered again.
 func (s *Session) local(table *planner.Table, command *planner.Command, frame resp.Request) bool {
-	switch command.Name {
-	case "ping", "echo", "select":
+	switch command.Verb {
+	case planner.VerbPing, planner.VerbEcho, planner.VerbSelect:
 		s.replyWith(answer(&s.client, command, frame.Args))
-	case "quit":
-		s.replyWith(okReply)
+	case planner.VerbQuit:
+		s.replyWith(resp.OK)
 		s.closing = true
-	case "client|reply":
+	case planner.VerbReply:
 		s.setReplyMode(frame.Args[2])
-	case "client|caching":
+	case planner.VerbCaching:
 		s.setCaching(frame.Args[2])
-	case "multi":
+	case planner.VerbMulti:
 		return s.multi()
-	case "exec":
+	case planner.VerbExec:
 		s.exec(table, command, frame)
-	case "discard":
+	case planner.VerbDiscard:
 		if s.tx == nil {
 			s.replyError(errors.New("DISCARD without MULTI"))
 		} else {
-			s.discard(okReply)
+			s.discard(resp.OK)
 		}
-	case "watch":
+	case planner.VerbWatch:
 		if s.tx != nil {
 			s.replyError(errors.New("WATCH inside MULTI is not allowed"))
 		} else {
-			s.hand(s.newCall(table, command, frame))
+			s.hand(s.newCall(table, command, frame), nil)
 		}
-	case "reset":
+	case planner.VerbReset:
 		s.endTransaction()
 		s.modes = modes{}
-		s.hand(s.newCall(table, command, frame))
+		s.hand(s.newCall(table, command, frame), nil)
 	default:
-		s.hand(s.newCall(table, command, frame))
+		s.hand(s.newCall(table, command, frame), nil)
 	}
 	return true
 }
@@ -73,7 +69,7 @@ func (s *Session) endCommand(command *planner.Command) {
 	if s.client.LastCommand.Load() != command {
 		s.client.LastCommand.Store(command)
 	}
-	if s.skipReply && (command == nil || command.Name != "client|reply") {
+	if s.skipReply && (command == nil || command.Verb != planner.VerbReply) {
 		s.skipReply = false
 	}
 	if s.caching && s.tx == nil && (command == nil || !strings.HasPrefix(command.Name, "client|")) {
@@ -83,39 +79,39 @@ func (s *Session) endCommand(command *planner.Command) {
 
 // Handlers gives, by name, the handlers of the commands that a session answers itself, for when they are part of a
 // transaction.
-func Handlers() map[string]client.Handler {
-	handler := func(_ context.Context, call *client.Call) ([]byte, error) {
+func Handlers() map[string]engine.Handler {
+	handler := func(_ *engine.Run, call *client.Call) ([]byte, error) {
 		return answer(call.Client, call.Command, call.Args), nil
 	}
-	return map[string]client.Handler{"ping": handler, "echo": handler, "select": handler}
+	return map[string]engine.Handler{"ping": handler, "echo": handler, "select": handler}
 }
 
-func answer(c *client.Client, command *planner.Command, args [][]byte) []byte {
+func answer(c *client.Client, command *planner.Command, args resp.Args) []byte {
 	switch {
-	case command.Name == "select":
+	case command.Verb == planner.VerbSelect:
 		return selectDatabase(args[1])
 	case len(args) > 2:
-		return redcon.AppendError(nil, "ERR wrong number of arguments for 'ping' command")
-	case command.Name == "ping" && c.Subscriptions > 0 && c.Login.Proto == resp.RESP2:
+		return resp.AppendError(nil, resp.Error("ERR wrong number of arguments for 'ping' command"))
+	case command.Verb == planner.VerbPing && c.Subscriptions > 0 && c.Login.Proto == resp.RESP2:
 		return resp.AppendCommand(nil, append(resp.Command("pong", args[1:]), nil)[:2])
 	case len(args) == 2:
-		return redcon.AppendBulk(nil, args[1])
+		return resp.AppendBulk(nil, args[1])
 	default:
 		return pongReply
 	}
 }
 
-var pongReply = redcon.AppendString(nil, "PONG")
+var pongReply = resp.AppendString(nil, "PONG")
 
 func (s *Session) setReplyMode(mode []byte) {
 	s.skipReply = false
 	switch {
-	case planner.Is(mode, "on"):
+	case resp.Is(mode, "on"):
 		s.repliesOff, s.silent = false, false
-		s.replyWith(okReply)
-	case planner.Is(mode, "off"):
+		s.replyWith(resp.OK)
+	case resp.Is(mode, "off"):
 		s.repliesOff = true
-	case planner.Is(mode, "skip"):
+	case resp.Is(mode, "skip"):
 		s.skipReply = true
 	default:
 		s.replyError(client.ErrSyntax)

@@ -1,10 +1,13 @@
 package session
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/metrics"
 	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 )
 
 const errOvertaken = resp.Error("ERR the command did not run: it had to be sent again, " +
@@ -19,59 +22,71 @@ type recovery struct {
 	// cautious allows one request in flight at a time, until one is answered. When a node starts to serve again in the
 	// middle of a pipeline, the later commands overtake the earlier ones.
 	cautious bool
-	outage   *outage
+	outage   *nodes.Outage
 }
 
-// bounce reports whether a request's reply, which is an error, says to send it again, and if so arranges that.
-func (s *Session) bounce(r *request, early resp.Error) bool {
-	failure := nodes.Blame(early, resp.Error(resp.Value(r.reply.Bytes()).Bytes()))
-	bounce := nodes.ParseBounce(failure, r.addr)
-	if bounce.Kind == nodes.NoBounce {
+// turnedDown reports whether a request's reply, which is an error, says to send it again, and if so arranges that.
+func (s *Session) turnedDown(r *request, early resp.Error) bool {
+	refusal := nodes.FirstError(early, resp.Error(resp.Value(r.reply.Bytes()).Bytes()))
+	redirect := nodes.ParseRedirect(refusal, r.addr)
+	if redirect.Kind == nodes.NoRedirect {
+		metrics.CountNodeError(string(refusal))
 		if early != "" {
-			r.setReply(resp.AppendError(nil, failure))
+			r.setReply(resp.AppendError(nil, refusal))
 		}
 		return false
 	}
-	if r.command.Script && !r.onReplica && !r.turnedDown {
-		s.checkScriptBounce(r, func() { s.follow(r, bounce, failure) })
-	} else {
-		s.follow(r, bounce, failure)
+	follow := func() {
+		s.landed(r)
+		s.follow(r, s.next(r, refusal))
+	}
+	switch {
+	case r.onReplica:
+		s.landed(r)
+		s.replicaRefused(r, redirect.Kind)
+	case r.command.Script && !r.turnedDown:
+		s.checkScriptRefusal(r, follow)
+	default:
+		follow()
 	}
 	return true
 }
 
-// follow arranges the next try of a request that a node has turned down.
-func (s *Session) follow(r *request, bounce nodes.Bounce, failure resp.Error) {
-	s.landed(r)
-	if r.onReplica {
-		s.replicaRefused(r, bounce.Kind)
+// next asks the retry rule about a request that is not in flight.
+func (s *Session) next(r *request, outcome error) nodes.Verdict {
+	r.Late = s.host.loop.Now.Sub(r.arrived) >= s.host.Nodes.Timeout() || s.outage.At(r.addr)
+	return nodes.Next(&r.Attempt, r.addr, outcome)
+}
+
+// follow does what the retry rule says.
+func (s *Session) follow(r *request, verdict nodes.Verdict) {
+	detour := s.host.Nodes.Follow(verdict, r.command.Script)
+	if verdict.Action < nodes.Fail {
+		s.retry(r, verdict.Cause)
+		r.detour, r.detoured = detour, s.host.loop.Now
+		if verdict.Action == nodes.ResendLater {
+			s.backOff, s.cautious = true, true
+		}
 		return
 	}
-	detour := s.host.Nodes.Follow(bounce, r.command.Script)
-	if r.hops++; bounce.Kind == nodes.Later || r.hops > nodes.EagerHops {
-		s.retryLater(r, failure)
-	} else {
-		s.retry(r, failure)
+	if r.Late {
+		s.noteOutage(r.addr, verdict.Cause)
 	}
-	r.detour, r.detoured = detour, s.host.loop.Now
+	r.ran = verdict.Action == nodes.FailUnknown
+	err := verdict.Err(r.slot)
+	if refused, ok := errors.AsType[*link.LoginError](err); ok {
+		// Redis closes the connections of a user that is gone. The client can log in afresh.
+		err, s.closing = refused.Reply, true
+	}
+	r.fail(err)
 }
 
 // retry has a request that is not in flight sent again.
 func (s *Session) retry(r *request, cause error) {
 	r.setReply(nil)
-	r.state, r.bounced, r.detour = waiting, cause, nodes.Target{}
+	r.state, r.bounced, r.detour = waiting, cause, nodes.Place{}
 	s.recovering = true
 	s.wake()
-}
-
-// retryLater is retry after a pause, if the request has time left.
-func (s *Session) retryLater(r *request, cause error) {
-	if s.expired(r, cause) {
-		r.fail(nodes.Unserved(r.slot, cause))
-		return
-	}
-	s.retry(r, cause)
-	s.backOff, s.cautious = true, true
 }
 
 // recover starts the next round.
@@ -100,8 +115,8 @@ func (s *Session) failOvertaken() {
 		for _, hash := range r.keyHashes() {
 			written, touched := wrote[hash]
 			if r.ran {
-				wrote[hash] = written || r.write
-			} else if written || touched && r.write {
+				wrote[hash] = written || r.Write
+			} else if written || touched && r.Write {
 				r.fail(errOvertaken)
 				break
 			}

@@ -64,7 +64,7 @@ func (s *Session) linkForRead(r *request, shard int) *link.Link {
 }
 
 // replicaLogin is login for a link that carries r, or a question about it, to a replica.
-func replicaLogin(login nodes.Login, r *request) nodes.Login {
+func replicaLogin(login link.Login, r *request) link.Login {
 	login.Replica, login.Patient = true, r.settings.From == policy.Replica
 	return login
 }
@@ -72,7 +72,7 @@ func replicaLogin(login nodes.Login, r *request) nodes.Login {
 // replicaGroup is group for a read from a replica.
 func (s *Session) replicaGroup(r *request) *link.Group {
 	if login := replicaLogin(s.client.Login, r); !s.replicaLinks.Current() || s.replicaLinks.Login() != login {
-		s.replicaLinks = s.host.links.Group(login)
+		s.replicaLinks = s.host.engine.Sender.Links.Group(login)
 	}
 	return s.replicaLinks
 }
@@ -84,15 +84,15 @@ func (s *Session) checkReplicaReply(r *request) {
 		s.answered(r, r.reply.Len())
 		return
 	}
-	if r.command.Name == "get" && resp.Value(r.reply.Bytes()).IsNull() {
+	if !r.manyKeys && r.command.NullIsMiss && resp.Value(r.reply.Bytes()).IsNull() {
 		s.landed(r)
 		s.usePrimary(r, metrics.FallbackMiss)
 		return
 	}
-	keys := r.command.Route(reframe(&s.host.reframer, r.wire).Args, nil).Keys
+	keys := r.command.Route(r.args(), nil).Keys
 	want := int64(len(keys))
 	// The caller may have no right to EXISTS.
-	to := s.host.links.Group(replicaLogin(nodes.Own(resp.RESP2), r)).To(r.addr)
+	to := s.host.engine.Sender.Links.Group(replicaLogin(link.Own(resp.RESP2), r)).To(r.addr)
 	ask(to, resp.AppendCommand(nil, resp.Command("EXISTS", keys)), func(reply resp.Value) {
 		switch {
 		case s.closed:
@@ -122,7 +122,7 @@ func showsKey(start []byte) bool {
 }
 
 // replicaRefused deals with a replica's redirect or its "later". Its view of the cluster may be old, so it teaches nothing.
-func (s *Session) replicaRefused(r *request, kind nodes.BounceKind) {
+func (s *Session) replicaRefused(r *request, kind nodes.RedirectKind) {
 	s.host.Nodes.Suspect()
 	// After MOVED it may be following another primary. If it came back before the next sample, it would miss keys
 	// until its resync, and then confirm that it has them.
@@ -139,11 +139,11 @@ func (s *Session) replicaRefused(r *request, kind nodes.BounceKind) {
 // replicaLost has the router choose again, unless it is this client's login that replicas refuse.
 func (s *Session) replicaLost(r *request, loginRefused bool) {
 	s.rights.noReplicas = s.rights.noReplicas || loginRefused
-	r.hops, r.since = r.hops+1, time.Time{}
+	r.Hops, r.since = r.Hops+1, time.Time{}
 	switch strict := r.settings.From == policy.Replica; {
-	case loginRefused, !strict && r.hops > 1:
+	case loginRefused, !strict && r.Hops > 1:
 		s.usePrimary(r, metrics.FallbackReplicaError)
-	case strict && r.hops > nodes.EagerHops:
+	case strict && r.Hops > nodes.EagerHops:
 		metrics.Errors.WithLabelValues("no_fresh_replica").Inc()
 		r.fail(replicas.ErrUnavailable)
 	default:

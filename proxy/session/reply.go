@@ -7,11 +7,12 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 )
 
 const (
-	// maxBounce is a size that no redirect exceeds.
-	maxBounce = 1 << 10
+	// maxRedirect is a size that no redirect exceeds.
+	maxRedirect = 1 << 10
 	// flushAt is the size from which replies are written without waiting for the rest of their batch.
 	flushAt = 32 << 10
 )
@@ -23,17 +24,18 @@ func (r *request) Receive(piece []byte, last bool, early resp.Error) {
 	if s.closed {
 		if last {
 			r.stamp(s.host.Router.Wrote)
+			r.leave()
 		}
 		return
 	}
 	whole := last && r.reply.Len() == 0 && r.dropped == 0
-	if whole && r == s.head && resp.Kind(piece[0]) != resp.SimpleError && r.split == nil && !r.onReplica && !r.silent && !s.ordersInvalidations() {
+	if whole && r == s.head && resp.Kind(piece[0]) != resp.SimpleError && r.scatter == nil && !r.onReplica && !r.silent && !s.ordersInvalidations() {
 		s.socket.Out.Append(piece)
 		s.answered(r, len(piece))
 		return
 	}
 
-	if r.dropped > 0 || len(piece) > maxBounce && !s.room(len(piece)) {
+	if r.dropped > 0 || len(piece) > maxRedirect && !s.room(len(piece)) {
 		r.dropped += r.reply.Len() + len(piece)
 		r.setReply(nil)
 	} else {
@@ -44,7 +46,7 @@ func (r *request) Receive(piece []byte, last bool, early resp.Error) {
 	case !last:
 	case r.dropped > 0:
 		s.droppedReply(r)
-	case resp.Kind(r.reply.Front()[0]) == resp.SimpleError && r.reply.Len() <= maxBounce && s.bounce(r, early):
+	case resp.Kind(r.reply.Front()[0]) == resp.SimpleError && r.reply.Len() <= maxRedirect && s.turnedDown(r, early):
 	case r.onReplica:
 		s.checkReplicaReply(r)
 	default:
@@ -55,6 +57,7 @@ func (r *request) Receive(piece []byte, last bool, early resp.Error) {
 func (s *Session) answered(r *request, size int) {
 	s.landed(r)
 	r.stamp(s.host.Router.Wrote)
+	r.leave()
 	r.ran, s.cautious = true, false
 	s.finishInOrder(r)
 	s.adaptWindow(size)
@@ -65,25 +68,24 @@ func (s *Session) droppedReply(r *request) {
 	size := r.dropped
 	r.dropped = 0
 	err := fmt.Errorf("its reply of %d bytes does not fit in the proxy's memory; see --memory", size)
-	if r.write || int64(size) > s.host.Memory.Capacity() {
+	if r.Write || int64(size) > s.host.Memory.Capacity() {
 		r.setReply(resp.AppendError(nil, fmt.Errorf("the command ran, but %w", err)))
 		s.answered(r, size)
 		return
 	}
 	s.landed(r)
 	s.adaptWindow(size)
-	s.retryLater(r, err)
+	s.follow(r, s.next(r, nodes.Again(err)))
 }
 
 // Lost deals with a request whose link has failed.
 func (r *request) Lost(err error) {
 	s := r.session
-	broken, _ := errors.AsType[*nodes.LinkError](err)
-	unknown := broken != nil && broken.Sent && r.write
-	if unknown {
+	if broken, ok := errors.AsType[*link.Error](err); ok && broken.Sent {
 		r.stamp(s.host.Router.MayHaveWritten)
 	}
 	if s.closed {
+		r.leave()
 		return
 	}
 	s.landed(r)
@@ -91,34 +93,26 @@ func (r *request) Lost(err error) {
 	if r.slot == planner.NoSlot && s.inFlight == s.keyed {
 		s.home++
 	}
-	switch refused, _ := errors.AsType[*nodes.LoginError](err); {
-	case r.onReplica:
-		s.replicaLost(r, refused != nil)
-	case refused != nil:
-		// Redis closes the connections of a user that is gone. The client can log in afresh.
-		r.fail(refused.Reply)
-		s.closing = true
-	case unknown:
-		r.ran = true
-		s.expired(r, err)
-		r.fail(nodes.UnknownOutcome(err))
-	default:
-		s.retryLater(r, err)
+	if r.onReplica {
+		_, refused := errors.AsType[*link.LoginError](err)
+		s.replicaLost(r, refused)
+	} else {
+		s.follow(r, s.next(r, err))
 	}
 }
 
 // deliver moves the replies that are due to the socket.
 func (s *Session) deliver() {
 	for r := s.head; r != nil && r.state == done; r = s.head {
-		if r.split != nil && r.split.left > 0 {
+		if r.scatter != nil && r.scatter.left > 0 {
 			return
 		}
 		s.delivered = r.arrived
 		if r.command != nil {
 			s.host.commands.Answered(r.command.Class, s.host.loop.Now.Sub(r.arrived))
 		}
-		if r.split != nil {
-			s.merge(r.split)
+		if r.scatter != nil {
+			s.merge(r.scatter)
 			continue
 		}
 		s.heldBytes -= r.reply.Len()

@@ -8,6 +8,7 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/policy"
+	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/replicas"
 )
@@ -21,7 +22,8 @@ const (
 )
 
 // request is a place in the order of a session's replies, and usually something to send to one node for it: a command,
-// one slot's part of a command, or a whole transaction.
+// one slot's part of a command, or a whole transaction. It may also be a plan that needs no more of its client than
+// its keys.
 type request struct {
 	session *Session
 	next    *request
@@ -31,31 +33,35 @@ type request struct {
 	reply   buffer.Queue
 	trailer []byte // invalidations that follow its reply
 
-	command  *planner.Command
-	slot     int
-	wire     []byte
-	chunk    *buffer.Chunk // holds wire, unless the garbage collector does
-	preludes int
-	write    bool
+	command *planner.Command
+	slot    int
+	wire    []byte
+	chunk   *buffer.Chunk // holds wire, unless the garbage collector does
+	// plan takes the place of wire, and so do the commands of tx. size is the bytes of any of them.
+	plan *client.Call
+	size int
 	// opaque marks a write by a script, which may touch any key of its slot.
 	opaque bool
-	// hashes stand for its keys. Use keyHashes.
-	hashes []uint64
+	// hashes stand for its keys, and the first onlyRead of them for those that a write leaves unchanged. Use keyHashes.
+	hashes   []uint64
+	onlyRead int
 	// manyKeys marks one that can get TRYAGAIN while a later one on one of its keys runs.
 	manyKeys bool
-	split    *split
+	scatter  *scatter
 	tx       *transaction
 
 	// gates counts the questions to be answered before it is sent, and refusal is the first "no".
 	gates   int
 	refusal error
 
+	admission
 	attempt
 	reading
 }
 
 // attempt is what is known of a request's way to its node.
 type attempt struct {
+	nodes.Attempt
 	addr string
 	// guarded says that it is counted among the session's hazards.
 	guarded bool
@@ -66,9 +72,8 @@ type attempt struct {
 
 	// bounced is why it has to be sent again, and detour is where to, if not to the slot's owner.
 	bounced  error
-	detour   nodes.Target
+	detour   nodes.Place
 	detoured time.Time
-	hops     int
 	// turnedDown says that the node turned down the empty script that went just before it.
 	turnedDown bool
 }
@@ -122,7 +127,7 @@ func (s *Session) pop() {
 	}
 	s.requests--
 	s.commands--
-	s.wireBytes -= len(r.wire)
+	s.wireBytes -= r.size
 	if r.trailer != nil {
 		s.heldBytes -= len(r.trailer)
 		s.socket.Out.Append(r.trailer)
@@ -141,7 +146,7 @@ func (s *Session) pop() {
 	requests.Put(r)
 }
 
-// space is an empty slice with room for size bytes, for carry.
+// space is an empty slice with room for size bytes, for setWire.
 func (r *request) space(size int) []byte {
 	if r.chunk == nil || cap(r.chunk.B) < size {
 		r.chunk.Free()
@@ -150,10 +155,15 @@ func (r *request) space(size int) []byte {
 	return r.chunk.B[:0]
 }
 
-// carry says what to send.
-func (r *request) carry(wire []byte) {
+// setWire gives the request the bytes to send.
+func (r *request) setWire(wire []byte) {
 	r.wire = wire
-	r.session.wireBytes += len(wire)
+	r.setSize(len(wire))
+}
+
+func (r *request) setSize(size int) {
+	r.size = size
+	r.session.wireBytes += size
 }
 
 // keep says to send the command that is being interpreted.
@@ -161,21 +171,33 @@ func (r *request) keep(wire []byte) {
 	if lent := r.session.lend(wire); lent != nil {
 		r.chunk.Free()
 		r.chunk = lent
-		r.carry(wire)
+		r.setWire(wire)
 	} else {
-		r.carry(append(r.space(len(wire)), wire...))
+		r.setWire(append(r.space(len(wire)), wire...))
 	}
 }
 
-// keyHashes stands for the request's keys. Most requests never need them, so a lone command's are found late.
+// keyHashes stands for the request's keys. Most requests never need them, so they are found late.
 func (r *request) keyHashes() []uint64 {
-	if len(r.hashes) == 0 && r.slot != planner.NoSlot {
-		host := r.session.host
+	switch {
+	case len(r.hashes) > 0:
+	case r.plan != nil:
+		for call := range r.plan.All {
+			r.hashes = appendHashes(r.hashes, call.Route.Keys)
+		}
+		r.onlyRead = len(r.hashes)
+		for call := range r.plan.All {
+			r.hashes = appendHashes(r.hashes, call.Command.WrittenKeys(call.Args, call.Route.Keys))
+		}
+	case r.slot != planner.NoSlot:
 		var room [1][]byte
-		r.hashKeys(r.command.Route(reframe(&host.reframer, r.wire).Args, room[:0]).Keys)
+		r.hashKeys(r.command.Route(r.args(), room[:0]).Keys)
 	}
 	return r.hashes
 }
+
+// args are those of a request that has wire. They are valid until the next call for any request.
+func (r *request) args() resp.Args { return reframe(&r.session.host.reframer, r.wire).Args }
 
 func (r *request) hashKeys(keys [][]byte) {
 	r.hashes = appendHashes(r.hashes, keys)
@@ -198,17 +220,15 @@ func (r *request) setReply(reply []byte) {
 
 // fail makes an error the request's reply.
 func (r *request) fail(err error) {
-	if r.split != nil && nodes.MayHaveRun(err) {
-		r.split.unknown = err
-	}
 	r.setReply(resp.AppendError(nil, err))
 	r.finish()
 }
 
 func (r *request) finish() {
+	r.leave()
 	r.state, r.bounced = done, nil
-	if r.split != nil {
-		r.split.left--
+	if r.scatter != nil {
+		r.scatter.left--
 	}
 }
 

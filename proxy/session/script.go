@@ -14,12 +14,12 @@ const emptyScript = "#!lua\nreturn"
 
 // tryEmptyScript tells done whether the node turns down an empty script in r's place. err says that the link failed.
 func (s *Session) tryEmptyScript(r *request, to *link.Link, done func(turnedDown bool, err error)) {
-	keys := r.command.Route(reframe(&s.host.reframer, r.wire).Args, nil).Keys
+	keys := r.command.Route(r.args(), nil).Keys
 	p := &probe{}
 	p.done = func(reply resp.Value) {
-		done(reply.Err() != nil && nodes.ParseBounce(resp.Error(reply.Bytes()), to.Addr()).Kind != nodes.NoBounce, p.lost)
+		done(reply.Err() != nil && nodes.ParseRedirect(resp.Error(reply.Bytes()), to.Addr()).Kind != nodes.NoRedirect, p.lost)
 	}
-	to.Send(p, resp.AppendCommand(nil, resp.Command("EVAL", emptyScript, len(keys), keys)), 0, r.detour.Asking)
+	to.SendCommand(link.Sending{Waiter: p, Asking: r.detour.Asking, Copy: true}, resp.Command("EVAL", emptyScript, len(keys), keys))
 }
 
 // precedeScript goes just before a script that is sent again. What it waits for may end at any instant, and asking
@@ -28,15 +28,16 @@ func (s *Session) precedeScript(r *request, to *link.Link) {
 	s.tryEmptyScript(r, to, func(turnedDown bool, _ error) { r.turnedDown = turnedDown })
 }
 
-// checkScriptBounce calls follow if it was the node that turned r down. Otherwise r has its reply.
-func (s *Session) checkScriptBounce(r *request, follow func()) {
+// checkScriptRefusal calls follow if it was the node that turned r down. Otherwise r has its reply.
+func (s *Session) checkScriptRefusal(r *request, follow func()) {
 	// The caller may have no right to EVAL.
-	s.tryEmptyScript(r, s.host.links.Group(nodes.Own(resp.RESP2)).To(r.addr), func(turnedDown bool, err error) {
+	s.tryEmptyScript(r, s.host.engine.Sender.Links.Group(link.Own(resp.RESP2)).To(r.addr), func(turnedDown bool, err error) {
 		switch {
 		case s.closed:
 			r.stamp(s.host.Router.Wrote)
+			r.leave()
 		case err != nil:
-			r.Lost(&nodes.LinkError{Addr: r.addr, Sent: true, Err: err})
+			r.Lost(&link.Error{Addr: r.addr, Sent: true, Err: err})
 		case turnedDown:
 			follow()
 		default:

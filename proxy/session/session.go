@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/bitspan/bitspan/internal/panics"
 	"github.com/bitspan/bitspan/internal/reactor"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
@@ -24,8 +25,8 @@ type Session struct {
 	client client.Client
 	// links is the shared links of the client's login, and replicaLinks those that its last replica read used.
 	links, replicaLinks *link.Group
-	// held is the links that are kept open for its login. Unlike the client's own fields, no handler changes it.
-	held    *link.Group
+	// pinned is the links that are kept open for its login. Unlike the client's own fields, no handler changes it.
+	pinned  *link.Group
 	recheck *recheck
 	revoked bool // its login no longer holds
 
@@ -70,6 +71,7 @@ func (h *Host) start(socket *reactor.Socket, addr, localAddr string) {
 
 // Received takes bytes from the client. Whole commands are interpreted where they lie, without being buffered.
 func (s *Session) Received(data []byte) {
+	defer s.contain()
 	if s.closing {
 		return
 	}
@@ -125,6 +127,7 @@ func (s *Session) wake() {
 
 // Work does all that the session can do without waiting.
 func (s *Session) Work() {
+	defer s.contain()
 	for more := true; more && !s.closed; more = s.parseBuffered() {
 		s.dispatch()
 		s.deliver()
@@ -139,6 +142,13 @@ func (s *Session) Work() {
 	s.socket.Pause(!s.wantsInput())
 	if s.head == nil && s.task == nil {
 		s.idle()
+	}
+}
+
+// contain keeps a fault in one session from ending the others. It must be deferred directly.
+func (s *Session) contain() {
+	if cause := recover(); cause != nil {
+		s.evict(panics.Report(cause).Error())
 	}
 }
 
@@ -207,14 +217,18 @@ func (s *Session) close() {
 	s.input, s.tx = input{}, nil
 	for r := s.head; r != nil; r = r.next {
 		r.reply.Reset()
+		if r.state != sent || !r.Write {
+			r.leave()
+		}
 	}
+	s.private.Release()
 	s.host.Memory.Refund(s.charged)
 	s.charged = 0
 	delete(s.host.sessions, s)
 	s.host.Clients.Remove(&s.client)
 	// A running handler has the client, and cleans up after itself.
-	if (s.task == nil || !s.task.running) && s.client.Dirty() {
-		s.host.helpers.Go(s.client.Reset)
+	if s.task == nil || !s.task.running {
+		s.resetClient()
 	}
 }
 

@@ -1,31 +1,32 @@
 package session
 
 import (
+	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/replicas"
 )
 
-// stamp tells the router of a write, so that no replica serves its keys before it has it.
+// stamp tells the router of a request's writes, so that no replica serves their keys before it has them.
 func (r *request) stamp(wrote func(hashes []uint64)) {
-	host := r.session.host
-	if !r.write || !host.Router.Policy().UsesReplicas() {
-		return
-	}
 	switch {
-	case r.command.Class == planner.ClassPubSub:
-	case r.opaque && r.slot != planner.NoSlot:
-		wrote([]uint64{replicas.HashSlot(r.slot)})
-	case r.command.Class == planner.ClassGather:
-		stampDestinations(r.command, reframe(&host.reframer, r.wire).Args, wrote)
-	default:
+	case !r.Write || !r.session.host.Router.Policy().UsesReplicas():
+	case r.tx != nil:
+		for _, call := range r.tx.calls {
+			stamp(wrote, call.Command, call.Args, call.Route)
+		}
+	case r.command.Class == planner.ClassOneSlot:
 		wrote(r.keyHashes())
+	default:
+		args := r.args()
+		stamp(wrote, r.command, args, r.command.Route(args, nil))
 	}
 }
 
-// stampCall tells the router of what a handler may have written.
-func stampCall(router *replicas.Router, call *client.Call, err error) {
+// stampCall is stamp for a command that the engine has run.
+func (s *Session) stampCall(outer *client.Call, err error) {
+	router := s.host.Router
 	if !router.Policy().UsesReplicas() {
 		return
 	}
@@ -33,24 +34,20 @@ func stampCall(router *replicas.Router, call *client.Call, err error) {
 	if nodes.MayHaveRun(err) {
 		wrote = router.MayHaveWritten
 	}
-	for _, c := range append([]*client.Call{call}, call.Queued...) {
-		switch {
-		case !c.Command.Write || c.Command.Class == planner.ClassPubSub:
-		case c.Command.Script && c.Route.Slot != planner.NoSlot:
-			wrote([]uint64{replicas.HashSlot(c.Route.Slot)})
-		case c.Command.Class == planner.ClassGather:
-			stampDestinations(c.Command, c.Args, wrote)
-		default:
-			wrote(appendHashes(nil, c.Route.Keys))
-		}
+	for call := range outer.All {
+		stamp(wrote, call.Command, call.Args, call.Route)
 	}
 }
 
-// stampDestinations leaves out the sources, or a BITOP in a loop would keep quiet bitmaps off the replicas.
-func stampDestinations(command *planner.Command, args [][]byte, wrote func(hashes []uint64)) {
-	for _, key := range command.Keys(args) {
-		if key.Written {
-			wrote([]uint64{replicas.Hash(args[key.Position])})
-		}
+// stamp leaves out a command's sources, or a BITOP in a loop would keep quiet bitmaps off the replicas.
+func stamp(wrote func(hashes []uint64), command *planner.Command, args resp.Args, route planner.Route) {
+	switch written := command.WrittenKeys(args, route.Keys); {
+	case !command.Write || command.Class == planner.ClassPubSub:
+	case len(route.Keys) == 0:
+		wrote(nil)
+	case command.Script:
+		wrote([]uint64{replicas.HashSlot(route.Slot)})
+	case len(written) > 0:
+		wrote(appendHashes(nil, written))
 	}
 }

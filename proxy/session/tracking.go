@@ -2,20 +2,20 @@ package session
 
 import (
 	"bytes"
-	"context"
 	"errors"
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/engine"
 )
 
 func (s *Session) setCaching(word []byte) {
-	mode, yes := s.client.Tracking.Mode, planner.Is(word, "yes")
+	mode, yes := s.client.Tracking.Mode, resp.Is(word, "yes")
 	switch {
 	case mode == client.TrackingOff:
 		s.replyError(errors.New("CLIENT CACHING can be called only when the client is in tracking mode with OPTIN or OPTOUT mode enabled"))
-	case !yes && !planner.Is(word, "no"):
+	case !yes && !resp.Is(word, "no"):
 		s.replyError(client.ErrSyntax)
 	case yes && mode != client.TrackOptIn:
 		s.replyError(errCachingYes)
@@ -23,7 +23,7 @@ func (s *Session) setCaching(word []byte) {
 		s.replyError(errCachingNo)
 	default:
 		s.caching = true
-		s.replyWith(okReply)
+		s.replyWith(resp.OK)
 	}
 }
 
@@ -57,56 +57,70 @@ func (s *Session) track(r *request, command *planner.Command, args, keys [][]byt
 		tracker.Arm(keys, armed)
 		return
 	}
-	kept := make([][]byte, len(keys))
-	for i, key := range keys {
-		kept[i] = bytes.Clone(key)
-	}
+	kept := cloneArgs(keys)
 	s.unjudged++
-	s.dryRun(func(refusal error) {
+	s.check(func(refusal error) {
 		if s.unjudged--; refusal != nil {
 			open(refusal)
 		} else {
 			tracker.Arm(kept, armed)
 		}
-	}, r.slot, args)
+	}, command.AppendStandIns(nil, cloneArgs(args), kept)...)
 }
 
 // mayTrackAnything reports whether keys can be watched before the ACL has allowed their read. Any other user would be
 // told when a forbidden key changes.
 func (s *Session) mayTrackAnything() bool { return s.rights.unrestricted && !s.rightsAreOld() }
 
-// trackCall is track for a command that goes to a handler. Its result must be called before the handler.
-func (s *Session) trackCall(call *client.Call) (arm func(context.Context) error) {
+// trackCall is track for a command that goes to the engine. Its result must be called before the handler.
+func (s *Session) trackCall(call *client.Call) (arm func(*engine.Run) error) {
 	tracker := s.client.Tracking.Tracker
-	var read, written [][]byte
-	var unjudged [][][]byte
-	for _, c := range append([]*client.Call{call}, call.Queued...) {
+	if tracker == nil {
+		return func(*engine.Run) error { return nil }
+	}
+	var (
+		read, written [][]byte
+		unjudged      []resp.Args
+	)
+	for c := range call.All {
 		if s.tracks(c.Command) {
-			if read = append(read, c.Route.Keys...); !s.mayTrackAnything() {
-				unjudged = append(unjudged, c.Command.StandIns(c.Args, c.Route.Keys)...)
+			read = append(read, c.Route.Keys...)
+			if !s.mayTrackAnything() {
+				unjudged = c.Command.AppendStandIns(unjudged, c.Args, c.Route.Keys)
 			}
 		}
-		if tracker != nil && c.Command.Write && !c.Command.Blocking {
+		if c.Command.Write && !c.Command.Blocking {
 			written = append(written, c.Route.Keys...)
 		}
 	}
-	return func(ctx context.Context) error {
+	return func(run *engine.Run) error {
 		if len(written) > 0 {
 			tracker.Writing(written, false)
 		}
 		if len(read) == 0 {
 			return nil
 		}
-		if err := s.host.Nodes.Permitted(ctx, call.Client.Login.Identity, unjudged...); err != nil {
+		if err := run.Check(unjudged...); err != nil {
 			return err
 		}
 		armed := make(chan error, 1)
-		tracker.Arm(read, func(err error) { armed <- err })
-		select {
-		case err := <-armed:
+		err := run.Await(func(wake func()) {
+			tracker.Arm(read, func(err error) {
+				armed <- err
+				wake()
+			})
+		})
+		if err != nil {
 			return err
-		case <-ctx.Done():
-			return context.Cause(ctx)
 		}
+		return <-armed
 	}
+}
+
+func cloneArgs(args resp.Args) resp.Args {
+	kept := make(resp.Args, len(args))
+	for i, arg := range args {
+		kept[i] = bytes.Clone(arg)
+	}
+	return kept
 }

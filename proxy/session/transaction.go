@@ -1,18 +1,16 @@
 package session
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/tidwall/redcon"
-
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/engine"
+	"github.com/bitspan/bitspan/proxy/nodes/acl"
 )
 
 const (
@@ -25,11 +23,7 @@ const (
 	callOverhead = 384
 )
 
-var (
-	queuedReply = redcon.AppendString(nil, "QUEUED")
-	multiWire   = resp.AppendCommand(nil, resp.Command("MULTI"))
-	execWire    = resp.AppendCommand(nil, resp.Command("EXEC"))
-)
+var queuedReply = resp.AppendString(nil, "QUEUED")
 
 // transaction is the commands since MULTI. They stay in the proxy until EXEC, when it is known where they go.
 type transaction struct {
@@ -55,7 +49,20 @@ type rights struct {
 }
 
 func endsQueueing(command *planner.Command) bool {
-	return slices.Contains([]string{"exec", "discard", "multi", "watch", "quit", "reset"}, command.Name)
+	switch command.Verb {
+	case planner.VerbExec, planner.VerbDiscard, planner.VerbMulti, planner.VerbWatch, planner.VerbQuit, planner.VerbReset:
+		return true
+	default:
+		return false
+	}
+}
+
+func (tx *transaction) commands() []resp.Args {
+	commands := make([]resp.Args, len(tx.calls))
+	for i, call := range tx.calls {
+		commands[i] = call.Args
+	}
+	return commands
 }
 
 // multi opens a transaction unless the ACL is known to forbid it: any other failure would let the commands behind it run
@@ -73,12 +80,12 @@ func (s *Session) multi() bool {
 	default:
 		s.tx = &transaction{}
 		s.client.Queued.Store(0)
-		s.replyWith(okReply)
+		s.replyWith(resp.OK)
 		if s.rights.unknown {
 			// A node that refused MULTI would run the commands one by one too, so EXEC waits for the ACL's answer.
 			r := s.enqueue(nil)
 			r.tx, r.silent = s.tx, true
-			s.dryRun(r.gate(), planner.NoSlot, resp.Command("MULTI"))
+			s.check(r.gate(), resp.Command("MULTI"))
 		}
 	}
 	return true
@@ -87,24 +94,30 @@ func (s *Session) multi() bool {
 func (s *Session) rightsAreOld() bool { return s.host.loop.Now.Sub(s.rights.checked) > rightsLife }
 
 func (s *Session) checkRights() {
-	cluster := s.host.Nodes
-	var found rights
-	s.prepare(func(ctx context.Context) {
-		ctx, cancel := context.WithTimeout(ctx, rightsPatience)
-		defer cancel()
-		caller := s.client.Login.Identity
-		var err error
-		if found.unrestricted, err = cluster.Unrestricted(ctx, caller); !found.unrestricted && err == nil {
-			err = cluster.Permitted(ctx, caller, resp.Command("MULTI"))
-		}
-		if refusal, _ := errors.AsType[resp.Error](err); refusal.Code() == "NOPERM" {
-			found.noMulti = err
-		} else {
-			found.unknown = err != nil
-		}
+	found, caller := rights{unknown: true}, s.client.Login
+	s.prepare(func(run *engine.Run) {
+		_ = run.Await(func(wake func()) { // it fails only when the proxy stops
+			impatience := time.AfterFunc(rightsPatience, wake)
+			conclude := func(err error) {
+				refusal, _ := errors.AsType[resp.Error](err)
+				if found.unknown = err != nil && refusal.Code() != "NOPERM"; !found.unknown {
+					found.noMulti = err
+				}
+				impatience.Stop()
+				wake()
+			}
+			s.check(func(err error) {
+				found.unrestricted = err == nil
+				if errors.Is(err, acl.ErrRestricted) {
+					s.host.engine.ACL.Check(caller, []resp.Args{resp.Command("MULTI")}, nil, conclude)
+				} else {
+					conclude(err)
+				}
+			})
+		})
 	}, func() {
-		found.checked = s.host.loop.Now
 		s.rights = found
+		s.rights.checked = s.host.loop.Now
 	})
 }
 
@@ -126,20 +139,19 @@ func (s *Session) queueCall(table *planner.Table, command *planner.Command, fram
 	s.tx.bytes += size
 	s.wireBytes += size
 	s.client.Queued.Add(1)
-	if s.rights.unrestricted || command.NoAuth || command.IsOwn() {
+	if s.rights.unrestricted || command.NoAuth || command.IsOwn() && command.ACL == planner.ACLByHandler {
 		s.replyWith(queuedReply)
 		return
 	}
 	r := s.enqueue(nil)
 	r.tx = s.tx
 	r.setReply(queuedReply)
-	s.dryRun(r.gate(), call.Route.Slot, call.Args)
+	s.check(r.gate(), command.AppendStandIns(nil, call.Args, call.Route.Keys)...)
 }
 
-// dryRun consults the ACL about one of the client's commands.
-func (s *Session) dryRun(open func(error), slot int, args [][]byte) {
-	question := resp.AppendCommand(nil, nodes.DryRun(s.client.Login.Identity, args))
-	s.consult(open, nodes.Own(resp.RESP2), slot, question, nodes.DryRunVerdict)
+// check asks the ACL about some of the client's commands, as [acl.Checker.Check] does.
+func (s *Session) check(done func(error), commands ...resp.Args) {
+	s.host.engine.ACL.Check(s.client.Login, commands, s.outage, done)
 }
 
 func (s *Session) endTransaction() *transaction {
@@ -155,14 +167,8 @@ func (s *Session) endTransaction() *transaction {
 // discard ends the transaction and any WATCH, and answers with reply.
 func (s *Session) discard(reply []byte) {
 	s.endTransaction()
-	if s.client.Watch == nil {
-		s.replyWith(reply)
-		return
-	}
-	s.await(&task{run: func(context.Context) ([]byte, error) {
-		s.client.Unwatch()
-		return reply, nil
-	}})
+	s.client.Unwatch()
+	s.replyWith(reply)
 }
 
 func (s *Session) exec(table *planner.Table, command *planner.Command, frame resp.Request) {
@@ -179,14 +185,7 @@ func (s *Session) exec(table *planner.Table, command *planner.Command, frame res
 	}
 	call := s.newCall(table, command, frame)
 	call.Queued = tx.calls
-	run := s.handler(call)
-	s.await(&task{call: call, bytes: tx.bytes, run: func(ctx context.Context) ([]byte, error) {
-		defer s.client.Unwatch()
-		if tx.doomed { // final only now, when every QUEUED has been judged
-			return nil, errExecAbort
-		}
-		return run(ctx)
-	}})
+	s.hand(call, tx)
 }
 
 // oneSlot reports whether a node can run the transaction as it is, on a shared link.
@@ -205,22 +204,15 @@ func (tx *transaction) oneSlot() (slot int, one bool) {
 // forwardTransaction sends MULTI, the commands and EXEC as one request, so that no other client's come between.
 func (s *Session) forwardTransaction(exec *planner.Command, tx *transaction, slot int) {
 	r := s.enqueue(exec)
-	r.tx, r.slot, r.preludes = tx, slot, 1+len(tx.calls)
-	size := len(multiWire) + len(execWire)
+	r.tx, r.slot = tx, slot
+	r.setSize(tx.bytes)
 	for _, call := range tx.calls {
-		size += wireSize(call.Args)
-	}
-	wire := append(r.space(size), multiWire...)
-	for _, call := range tx.calls {
-		wire = resp.AppendCommand(wire, call.Args)
-		r.write = r.write || call.Command.Write
+		r.Write = r.Write || call.Command.Write
 		r.opaque = r.opaque || call.Command.Write && call.Command.Script
 		r.hashKeys(call.Route.Keys)
 		s.track(r, call.Command, call.Args, call.Route.Keys)
 		s.followReaders(r, call.Command, call.Route.Keys)
 	}
-	r.carry(append(wire, execWire...))
-	tx.calls = nil
 	// One key, however often it is named, cannot get TRYAGAIN.
 	r.manyKeys = slices.ContainsFunc(r.hashes, func(hash uint64) bool { return hash != r.hashes[0] })
 }

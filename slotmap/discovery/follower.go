@@ -22,9 +22,10 @@ const (
 	// leastInterval keeps a storm of redirects from becoming a storm of refreshes.
 	leastInterval = 20 * time.Millisecond
 
-	// Redis's defaults for proto-max-bulk-len and client-query-buffer-limit.
+	// Redis's defaults for proto-max-bulk-len, client-query-buffer-limit and maxclients.
 	defaultBulkLimit    = 512 << 20
 	defaultRequestLimit = 1 << 30
+	defaultClientLimit  = 10_000
 )
 
 // Refresh wraps one of these errors. The first and last may pass with time.
@@ -48,8 +49,8 @@ type Config struct {
 }
 
 // Limits are the largest argument and the largest request, in bytes, that
-// every node accepts.
-type Limits = struct{ Bulk, Request int64 }
+// every node accepts, and the most clients that it takes.
+type Limits = struct{ Bulk, Request, Clients int64 }
 
 // Follower keeps the current map of one cluster. Any goroutine may use it.
 type Follower struct {

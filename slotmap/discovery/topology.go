@@ -91,9 +91,10 @@ func (t *topology) limits() Limits {
 		if m.limits != (Limits{}) {
 			least.Bulk = min(cmp.Or(least.Bulk, m.limits.Bulk), m.limits.Bulk)
 			least.Request = min(cmp.Or(least.Request, m.limits.Request), m.limits.Request)
+			least.Clients = min(cmp.Or(least.Clients, m.limits.Clients), m.limits.Clients)
 		}
 	}
-	return cmp.Or(least, Limits{defaultBulkLimit, defaultRequestLimit})
+	return cmp.Or(least, Limits{defaultBulkLimit, defaultRequestLimit, defaultClientLimit})
 }
 
 func (t *topology) moved(slot int, addr string) {

@@ -4,32 +4,36 @@
 package blocking
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/engine"
+	"github.com/bitspan/bitspan/proxy/hold"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/invalidation"
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 type blocker struct {
-	cluster *nodes.Cluster
-	lines   lines
-	ready   *ReadyLinks
-	move    client.Handler
+	arrivals *Arrivals
+	lines    lines
+	move     engine.Handler
 }
 
 // Handlers gives the package's handlers, by command. move tries a move between two slots once.
-func Handlers(c *nodes.Cluster, hub *invalidation.Hub, ready *ReadyLinks, move client.Handler) map[string]client.Handler {
-	b := &blocker{cluster: c, lines: lines{hub: hub, byID: map[lineID]*line{}}, ready: ready, move: move}
-	handlers := map[string]client.Handler{}
+func Handlers(hub *invalidation.Hub, arrivals *Arrivals, move engine.Handler) map[string]engine.Handler {
+	b := &blocker{lines: lines{hub: hub, byID: map[lineID]*line{}}, arrivals: arrivals, move: move}
+	handlers := map[string]engine.Handler{}
 	for name, plan := range map[string]func(attempt) (wait, error){
 		"blpop": planPop, "brpop": planPop, "blmpop": planPop, "bzpopmin": planPop, "bzpopmax": planPop, "bzmpop": planPop,
 		"blmove": planMove, "brpoplpush": planMove, "xread": planStreams, "xreadgroup": planStreams,
 	} {
-		handlers[name] = func(ctx context.Context, call *client.Call) ([]byte, error) { return b.run(ctx, call, plan) }
+		handlers[name] = func(run *engine.Run, call *client.Call) ([]byte, error) { return b.run(run, call, plan) }
 	}
 	return handlers
 }
@@ -58,25 +62,23 @@ type wait struct {
 // attempt is what a command's tries need.
 type attempt struct {
 	*blocker
+	run  *engine.Run
 	call *client.Call
-	// life bounds a try that has been sent, and waiting says whether to send one.
-	life, waiting context.Context
+	// waiting says whether to send a try.
+	waiting context.Context
 }
 
-func (b *blocker) run(ctx context.Context, call *client.Call, plan func(attempt) (wait, error)) ([]byte, error) {
+func (b *blocker) run(run *engine.Run, call *client.Call, plan func(attempt) (wait, error)) ([]byte, error) {
 	began := time.Now()
 	waiting, stop := context.WithCancelCause(call.Gone)
 	defer stop(nil)
 	// The plan comes first, since it takes a reader's place in its streams.
-	w, err := plan(attempt{b, call, ctx, waiting})
-	if refusal := b.cluster.Permitted(ctx, call.Client.Login.Identity, call.Args); refusal != nil {
-		return nil, refusal
-	}
+	w, err := plan(attempt{b, run, call, waiting})
 	if err != nil {
 		return nil, err
 	}
 	reply, err := w.first()
-	if err != nil || !reply.IsNull() || !w.blocks || call.InTransaction {
+	if err != nil || !reply.IsNull() || !w.blocks || call.InTransaction || run.Explaining() {
 		return reply, err
 	}
 
@@ -84,7 +86,7 @@ func (b *blocker) run(ctx context.Context, call *client.Call, plan func(attempt)
 	for _, key := range w.keys {
 		size += 2 * (len(key) + invalidation.KeyOverhead)
 	}
-	if err := call.Grow(size); err != nil {
+	if err := run.Memory.Grow(size); err != nil {
 		return nil, err
 	}
 	if w.timeout > 0 {
@@ -97,39 +99,51 @@ func (b *blocker) run(ctx context.Context, call *client.Call, plan func(attempt)
 	defer end()
 	defer context.AfterFunc(blocked, func() { stop(context.Cause(blocked)) })()
 
-	if reply, err = b.await(waiting, call, w, waiter); !errors.Is(err, client.ErrTimedOut) {
+	if reply, err = b.await(run, waiting, call, w, waiter); !errors.Is(err, client.ErrTimedOut) {
 		return reply, err
 	}
 	if w.last != nil {
+		run.Renew()
 		if reply, err := w.last(); err == nil && reply.Err() == nil && !reply.IsNull() {
-			return reply, b.cluster.Permitted(ctx, call.Client.Login.Identity, call.Args)
+			return reply, run.Check(call.Args)
 		}
 	}
-	return call.Client.Login.Proto.AppendNullArray(nil), nil
+	return call.Login.Proto.AppendNullArray(nil), nil
 }
 
-func (b *blocker) await(waiting context.Context, call *client.Call, w wait, waiter *waiter) (resp.Value, error) {
+func (b *blocker) await(run *engine.Run, waiting context.Context, call *client.Call, w wait, waiter *waiter) (resp.Value, error) {
 	var polls <-chan time.Time
 	if w.poll > 0 {
 		polls = time.Tick(w.poll)
 	}
-	for {
-		select {
-		case <-waiting.Done():
-			return nil, context.Cause(waiting)
-		case <-polls:
+	for held := run.Memory.Held(); ; run.Memory.ShrinkTo(held) {
+		polled := false
+		err := run.Work(func(context.Context) error {
+			select {
+			case <-waiting.Done():
+				return context.Cause(waiting)
+			case <-polls:
+				polled = true
+			case <-waiter.woken:
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+		run.Renew()
+		if polled {
 			if w.answers() {
 				waiter.putBack(upTo(len(w.keys)))
 			}
 			continue
-		case <-waiter.woken:
 		}
 		keys, err := waiter.take()
 		if err == nil && len(keys) == 0 {
 			continue
 		}
 		if err == nil { // a right may have been withdrawn during the wait
-			err = b.cluster.Permitted(waiting, call.Client.Login.Identity, call.Args)
+			err = run.Check(call.Args)
 		}
 		var reply resp.Value
 		if err == nil {
@@ -139,7 +153,9 @@ func (b *blocker) await(waiting context.Context, call *client.Call, w wait, wait
 		}
 		waiter.putBack(keys)
 		if refusedForNow(err) || refusedForNow(reply.Err()) {
-			time.Sleep(refusalPause)
+			if err := run.Sleep(refusalPause); err != nil {
+				return nil, err
+			}
 		} else if !unserved(err) {
 			return reply, err
 		}
@@ -155,49 +171,40 @@ func upTo(n int) []int {
 }
 
 // request runs a command in a transaction, where Redis checks and answers it as usual but never blocks.
-func (a attempt) request(slot int, args [][]byte) nodes.Request {
-	return nodes.Request{
-		Slot: max(slot, 0), Login: nodes.Own(a.call.Client.Login.Proto), Multi: [][][]byte{args},
-		Write: a.call.Command.Write, Grow: a.grow,
-	}
+func (a attempt) request(slot int, args resp.Args) nodes.Request {
+	return nodes.Request{Target: nodes.Slot(max(slot, 0)), Login: a.run.Own(), Multi: []resp.Args{args}, Write: a.call.Command.Write}
 }
 
-// grow leaves out small replies, or the empty ones of a long wait would add up.
-func (a attempt) grow(n int) error {
-	const uncounted = 256
-	if n <= uncounted {
-		return nil
+// send sends tries so that they see no part of a transaction.
+func (a attempt) send(requests ...nodes.Request) []nodes.Result {
+	claims := make([]hold.Claim, len(a.call.Route.Keys))
+	for i, key := range a.call.Route.Keys {
+		claims[i] = hold.Claim{Key: key, Slot: slotmap.Slot(key), Mode: hold.Get}
+		if a.call.Command.Write {
+			claims[i].Mode = hold.Put
+		}
 	}
-	return a.call.Grow(n)
+	var err error
+	if !a.run.Holding() {
+		err = a.run.Acquire(claims)
+		defer a.run.Release()
+	}
+	if err = cmp.Or(err, context.Cause(a.waiting)); err != nil {
+		return slices.Repeat([]nodes.Result{{Err: err}}, len(requests))
+	}
+	return a.run.SendUntil(a.waiting, requests...)
 }
 
-// errApart is a slot whose migration has the keys on two nodes, or on none.
-var errApart = errors.New("the keys cannot be read together")
-
-// once tries a command on one slot. If separable, it gives errApart rather than wait for a migration to end.
-func (a attempt) once(slot int, args [][]byte, separable bool) (reply resp.Value, err error) {
+// once tries a command on one slot. If separable, it gives [nodes.ErrKeysApart] rather than wait for a migration to end.
+func (a attempt) once(slot int, args resp.Args, separable bool) (resp.Value, error) {
 	request := a.request(slot, args)
-	err = a.cluster.OnSlot(a.waiting, request.Slot, func(target nodes.Target) error {
-		conn, err := a.cluster.Borrow(a.life, target.Addr, request.Login)
-		if err != nil {
-			return err
-		}
-		defer conn.Release()
-		if a.waiting.Err() != nil {
-			return context.Cause(a.waiting)
-		}
-		reply, err = conn.Try(request, target.Asking)
-		if reply = unwrap(reply); reply.Code() == "OOM" {
-			alone := request
-			alone.Args = briefly(args)
-			reply, err = conn.Try(alone, target.Asking)
-		}
-		if bounce, _ := errors.AsType[resp.Error](err); separable && bounce.Code() == "TRYAGAIN" {
-			return errApart
-		}
-		return err
-	})
-	return reply, err
+	request.Separable = separable
+	result := a.send(request)[0]
+	if result.Reply = unwrap(result.Reply); result.Reply.Code() == "OOM" {
+		request.Args, request.Multi, request.Alone = briefly(args), nil, true
+		result = a.send(request)[0]
+	}
+	return result.Reply, result.Err
 }
 
 func wrongType(reply resp.Value) bool { return reply.Code() == "WRONGTYPE" }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/invalidation"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 )
 
 // lines holds who waits for what. Only the first in a line is woken, so that one element costs one try however many
@@ -180,6 +181,6 @@ func (l *line) arm() {
 
 // unserved reports whether err is a slot that has been down for the proxy's timeout. A blocked command outlasts that.
 func unserved(err error) bool {
-	_, refused := errors.AsType[*nodes.LoginError](err)
+	_, refused := errors.AsType[*link.LoginError](err)
 	return err != nil && !refused && nodes.NotRun(err)
 }

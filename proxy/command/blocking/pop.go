@@ -8,6 +8,7 @@ import (
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -45,11 +46,11 @@ func planPop(a attempt) (wait, error) {
 				return reply, err
 			}
 		}
-		return a.call.Client.Login.Proto.AppendNullArray(nil), nil
+		return a.call.Login.Proto.AppendNullArray(nil), nil
 	}
 	w.first = func() (resp.Value, error) {
 		if !a.call.Route.CrossSlot() {
-			if reply, err := a.once(a.call.Route.Slot, args, true); !errors.Is(err, errApart) {
+			if reply, err := a.once(a.call.Route.Slot, args, true); !errors.Is(err, nodes.ErrKeysApart) {
 				return reply, err
 			}
 		}
@@ -69,13 +70,13 @@ func planMove(a attempt) (wait, error) {
 		case a.waiting.Err() != nil:
 			return nil, context.Cause(a.waiting)
 		}
-		return a.move(a.life, a.call)
+		return a.move(a.run, a.call)
 	}
 	w.again = func([]int) (resp.Value, error) {
 		// A move would fail on a source of another type, and could not even look at one in a migrating slot.
 		kind, err := a.once(slotmap.Slot(args[1]), resp.Command("TYPE", args[1]), false)
 		if err != nil || kind.Text() != "list" {
-			return a.call.Client.Login.Proto.AppendNull(nil), err
+			return a.call.Login.Proto.AppendNull(nil), err
 		}
 		return w.first()
 	}

@@ -7,11 +7,10 @@ import (
 	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/nodes"
 )
 
 const (
-	execAborted = "EXECABORT Transaction discarded because of: "
 	// refusalPause is the wait after a node has refused a try for now.
 	refusalPause = 100 * time.Millisecond
 )
@@ -30,14 +29,14 @@ func unwrap(reply resp.Value) resp.Value {
 		return elems[0]
 	}
 	if reply.Code() == "EXECABORT" {
-		return resp.AppendError(nil, resp.Error(strings.TrimPrefix(reply.Text(), execAborted)))
+		return resp.AppendError(nil, nodes.WithoutExecAbort(resp.Error(reply.Bytes())))
 	}
 	return reply
 }
 
 // briefly makes a command fit to be sent outside a transaction, where it would block. At maxmemory, Redis 7.2 queues
 // no command at all.
-func briefly(args [][]byte) [][]byte {
+func briefly(args resp.Args) [][]byte {
 	const instant = "0.001"
 	args = slices.Clone(args)
 	switch name := strings.ToLower(string(args[0])); name {
@@ -46,10 +45,10 @@ func briefly(args [][]byte) [][]byte {
 	case "blpop", "brpop", "bzpopmin", "bzpopmax", "blmove", "brpoplpush":
 		args[len(args)-1] = []byte(instant)
 	case "xread", "xreadgroup":
-		for i := 1; i+1 < len(args) && !planner.Is(args[i], "streams"); i++ {
-			if planner.Is(args[i], "group") {
+		for i := 1; i+1 < len(args) && !resp.Is(args[i], "streams"); i++ {
+			if resp.Is(args[i], "group") {
 				i += 2
-			} else if timeout, valid := resp.ParseInt(args[i+1]); planner.Is(args[i], "block") && valid && timeout >= 0 {
+			} else if timeout, valid := resp.ParseInt(args[i+1]); resp.Is(args[i], "block") && valid && timeout >= 0 {
 				args = slices.Delete(args, i, i+2)
 				i--
 			}

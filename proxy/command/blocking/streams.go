@@ -45,14 +45,14 @@ func planStreams(a attempt) (wait, error) {
 	w := wait{keys: keys}
 	for i := 1; i < first-2; i++ {
 		switch {
-		case planner.Is(args[i], "group"):
+		case resp.Is(args[i], "group"):
 			s.group, w.rivals = args[i+1], groupName(args[i+1])
 			if i += 2; w.poll == 0 {
 				w.poll = groupPoll
 			}
-		case planner.Is(args[i], "claim"):
+		case resp.Is(args[i], "claim"):
 			w.poll = claimPoll
-		case planner.Is(args[i], "block"):
+		case resp.Is(args[i], "block"):
 			milliseconds, _ := resp.ParseInt(args[i+1]) // the first try refuses a bad one
 			w.blocks, w.timeout = true, planner.Milliseconds(milliseconds)
 		}
@@ -91,22 +91,18 @@ func planStreams(a attempt) (wait, error) {
 
 // look runs a read on each of some streams.
 func (s *streams) look(indexes []int, command func(key []byte) [][]byte) []nodes.Result {
-	return s.cluster.DoAll(s.life, s.looks(indexes, command))
-}
-
-func (s *streams) looks(indexes []int, command func(key []byte) [][]byte) []nodes.Request {
 	requests := make([]nodes.Request, len(indexes))
 	for n, i := range indexes {
-		requests[n] = nodes.Request{Slot: slotmap.Slot(s.keys[i]), Login: nodes.Own(resp.RESP2), Args: command(s.keys[i]), Grow: s.grow}
+		requests[n] = nodes.Request{Target: nodes.Key(s.keys[i]), Login: s.run.Own(), Args: command(s.keys[i])}
 	}
-	return requests
+	return s.run.Send(requests...)
 }
 
 // resolveEnds turns each $ into the ID that it stands for now, which later tries must keep to.
 func (s *streams) resolveEnds() error {
+	defer s.arrivals.arrive(s.keys)()
 	ends := slices.DeleteFunc(upTo(len(s.ids)), func(i int) bool { return string(s.ids[i]) != "$" })
-	looks := s.looks(ends, func(key []byte) [][]byte { return resp.Command("XREVRANGE", key, "+", "-", "COUNT", 1) })
-	for n, result := range s.ready.doAll(s.life, looks) {
+	for n, result := range s.look(ends, func(key []byte) [][]byte { return resp.Command("XREVRANGE", key, "+", "-", "COUNT", 1) }) {
 		if result.Err != nil {
 			return result.Err
 		}
@@ -150,7 +146,7 @@ func (s *streams) checkGroups() error {
 func (s *streams) read(indexes []int, anyType bool) (resp.Value, error) {
 	if !s.call.Route.CrossSlot() {
 		reply, err := s.once(s.call.Route.Slot, resp.Command(s.options, s.keys, s.ids), true)
-		if !errors.Is(err, errApart) && (!anyType || !wrongType(reply)) {
+		if !errors.Is(err, nodes.ErrKeysApart) && (!anyType || !wrongType(reply)) {
 			return reply, err
 		}
 	}
@@ -163,10 +159,10 @@ func (s *streams) read(indexes []int, anyType bool) (resp.Value, error) {
 		bodies  []byte
 		failure error
 	)
-	for n, result := range s.cluster.DoAll(s.life, requests) {
+	for n, result := range s.send(requests...) {
 		reply, err := unwrap(result.Reply), result.Err
 		if reply.Code() == "OOM" {
-			reply, err = s.once(requests[n].Slot, requests[n].Multi[0], false)
+			reply, err = s.once(requests[n].Target.Slot, requests[n].Multi[0], false)
 		}
 		if err == nil && (!anyType || !wrongType(reply)) {
 			err = reply.Err()
@@ -177,7 +173,7 @@ func (s *streams) read(indexes []int, anyType bool) (resp.Value, error) {
 			failure = err
 		}
 	}
-	proto := s.call.Client.Login.Proto
+	proto := s.call.Login.Proto
 	switch {
 	case failure != nil && (found == 0 || s.group == nil): // what a group has delivered must reach the client
 		return nil, failure

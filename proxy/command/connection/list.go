@@ -2,17 +2,15 @@ package connection
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/tidwall/redcon"
-
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/engine"
+	"github.com/bitspan/bitspan/proxy/nodes/acl"
 )
 
 // describe is a client's line in CLIENT LIST. The proxy has no figures for Redis's buffers; clients expect those
@@ -48,8 +46,8 @@ func describe(c *client.Client) string {
 
 func age(c *client.Client) int64 { return int64(time.Since(c.Created).Seconds()) }
 
-func info(_ context.Context, call *client.Call) ([]byte, error) {
-	return call.Client.Login.Proto.AppendVerbatim(nil, describe(call.Client)), nil
+func info(_ *engine.Run, call *client.Call) ([]byte, error) {
+	return call.Login.Proto.AppendVerbatim(nil, describe(call.Client)), nil
 }
 
 type filter func(*client.Client) bool
@@ -70,18 +68,18 @@ func ofType(name []byte) (filter, error) {
 	return nil, resp.Error(fmt.Sprintf("ERR Unknown client type '%.128s'", name))
 }
 
-func (all connections) list(_ context.Context, call *client.Call) ([]byte, error) {
+func (all connections) list(run *engine.Run, call *client.Call) ([]byte, error) {
 	var listed []*client.Client
 	switch options := call.Args[2:]; {
 	case len(options) == 0:
 		listed = all.clients.All()
-	case len(options) == 2 && planner.Is(options[0], "type"):
+	case len(options) == 2 && resp.Is(options[0], "type"):
 		passes, err := ofType(options[1])
 		if err != nil {
 			return nil, err
 		}
 		listed = all.matching(passes)
-	case len(options) > 1 && planner.Is(options[0], "id"):
+	case len(options) > 1 && resp.Is(options[0], "id"):
 		for _, arg := range options[1:] {
 			id, ok := resp.ParseInt(arg)
 			if !ok {
@@ -97,15 +95,15 @@ func (all connections) list(_ context.Context, call *client.Call) ([]byte, error
 	var text strings.Builder
 	for _, c := range listed {
 		line := describe(c)
-		if err := call.Grow(2 * len(line)); err != nil {
+		if err := run.Memory.Grow(2 * len(line)); err != nil {
 			return nil, err
 		}
 		text.WriteString(line)
 	}
-	return call.Client.Login.Proto.AppendVerbatim(nil, text.String()), nil
+	return call.Login.Proto.AppendVerbatim(nil, text.String()), nil
 }
 
-func (all connections) kill(ctx context.Context, call *client.Call) ([]byte, error) {
+func (all connections) kill(run *engine.Run, call *client.Call) ([]byte, error) {
 	options, byAddress := call.Args[2:], len(call.Args) == 3
 	if byAddress {
 		options = resp.Command("ADDR", options[0], "SKIPME", "no")
@@ -116,14 +114,14 @@ func (all connections) kill(ctx context.Context, call *client.Call) ([]byte, err
 		switch {
 		case len(pair) < 2:
 			return nil, client.ErrSyntax
-		case !planner.Is(pair[0], "skipme"):
-			passes, err := all.killFilter(ctx, strings.ToLower(string(pair[0])), pair[1])
+		case !resp.Is(pair[0], "skipme"):
+			passes, err := all.killFilter(run, strings.ToLower(string(pair[0])), pair[1])
 			if err != nil {
 				return nil, err
 			}
 			filters = append(filters, passes)
-		case planner.Is(pair[1], "yes"), planner.Is(pair[1], "no"):
-			skipMe = planner.Is(pair[1], "yes")
+		case resp.Is(pair[1], "yes"), resp.Is(pair[1], "no"):
+			skipMe = resp.Is(pair[1], "yes")
 		default:
 			return nil, client.ErrSyntax
 		}
@@ -135,14 +133,14 @@ func (all connections) kill(ctx context.Context, call *client.Call) ([]byte, err
 	}
 	switch {
 	case !byAddress:
-		return redcon.AppendInt(nil, int64(len(doomed))), nil
+		return resp.AppendInt(nil, int64(len(doomed))), nil
 	case len(doomed) == 0:
 		return nil, resp.Error("ERR No such client")
 	}
-	return redcon.AppendOK(nil), nil
+	return resp.OK, nil
 }
 
-func (all connections) killFilter(ctx context.Context, option string, value []byte) (filter, error) {
+func (all connections) killFilter(run *engine.Run, option string, value []byte) (filter, error) {
 	text := string(value)
 	number, isNumber := resp.ParseInt(value)
 	switch option {
@@ -166,7 +164,7 @@ func (all connections) killFilter(ctx context.Context, option string, value []by
 		}
 		return func(c *client.Client) bool { return age(c) >= number }, nil
 	case "user":
-		user, err := all.cluster.User(ctx, text)
+		user, err := run.Do(acl.GetUser(text, resp.RESP2))
 		if user.IsNull() {
 			return nil, resp.Error(fmt.Sprintf("ERR No such user '%.128s'", value))
 		}

@@ -5,7 +5,7 @@ import (
 	"hash/fnv"
 	"slices"
 
-	"github.com/bitspan/bitspan/proxy/fanout"
+	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -63,20 +63,20 @@ func (c cursor) encode() uint64 {
 
 // node is what a scan needs to know of a server.
 type node struct {
-	fanout.Self
+	nodes.Self
 	// run differs for each process, as the order of its hash tables does.
 	run string
 	// bySlot says that it has a table for each slot, and the slot in the low bits of its own cursors.
 	bySlot bool
 }
 
-func readNode(info, nodes string) *node {
+func readNode(info, table string) *node {
 	atLeast := func(field string, version ...int) bool {
-		return slices.Compare(fanout.Version(fanout.InfoField(info, field)), version) >= 0
+		return slices.Compare(nodes.Version(nodes.InfoField(info, field)), version) >= 0
 	}
 	return &node{
-		Self:   fanout.ReadSelf(nodes),
-		run:    fanout.InfoField(info, "run_id"),
+		Self:   nodes.ReadSelf(table),
+		run:    nodes.InfoField(info, "run_id"),
 		bySlot: atLeast("redis_version", 7, 4) || atLeast("valkey_version", 8),
 	}
 }

@@ -2,16 +2,15 @@
 package keyspace
 
 import (
-	"context"
 	"math/rand/v2"
 	"slices"
 	"sync"
 
-	"github.com/tidwall/redcon"
-
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/fanout"
+	"github.com/bitspan/bitspan/proxy/engine"
+	"github.com/bitspan/bitspan/proxy/engine/txn"
+	"github.com/bitspan/bitspan/proxy/hold"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/scratch"
 	"github.com/bitspan/bitspan/slotmap"
@@ -27,43 +26,49 @@ type keyspace struct {
 }
 
 // Handlers gives the package's handlers, by command.
-func Handlers(c *nodes.Cluster) map[string]client.Handler {
+func Handlers(c *nodes.Cluster) map[string]engine.Handler {
 	k := &keyspace{cluster: c}
-	return fanout.Guard(c, map[string]client.Handler{
+	return map[string]engine.Handler{
 		"dbsize": k.size, "flushall": k.flush, "flushdb": k.flush, "randomkey": k.randomKey,
-		"scan": k.scan, "keys": k.keys, "wait": k.wait, "waitaof": k.wait,
-	})
+		"scan": k.scan, "keys": k.keys, "wait": engine.OnGoroutine(k.wait), "waitaof": engine.OnGoroutine(k.wait),
+	}
 }
 
-func (k *keyspace) size(ctx context.Context, call *client.Call) ([]byte, error) {
-	answers, err := fanout.Primaries(ctx, k.cluster, fanout.For(call))
+func (k *keyspace) size(run *engine.Run, call *client.Call) ([]byte, error) {
+	if err := txn.HoldAll(run, hold.Get); err != nil {
+		return nil, err
+	}
+	answers, err := run.Broadcast(call.To(nodes.AllPrimaries))
 	if err != nil {
 		return nil, err
 	}
-	return redcon.AppendInt(nil, answers.Sum()), answers.Err()
+	return resp.AppendInt(nil, answers.Sum()), answers.Err()
 }
 
-func (k *keyspace) flush(ctx context.Context, call *client.Call) ([]byte, error) {
-	request := fanout.Change(call)
-	request.Commands = append(request.Commands, resp.Command("CLUSTER", "NODES"))
-	answers, err := fanout.Primaries(ctx, k.cluster, request)
-	// A migration may have carried keys from a node that was not yet flushed to one that was.
-	if err == nil && slices.ContainsFunc(answers, func(a fanout.Answer) bool {
-		return len(fanout.ReadSelf(a.Replies[1].Text()).Migrating) > 0
-	}) {
-		answers, err = fanout.Primaries(ctx, k.cluster, request)
+func (k *keyspace) flush(run *engine.Run, call *client.Call) ([]byte, error) {
+	if err := txn.HoldAll(run, hold.Put); err != nil {
+		return nil, err
 	}
-	return fanout.Agreed(answers, err)
+	request := call.Change(nodes.AllPrimaries)
+	request.Args, request.Pipeline = nil, []resp.Args{call.Args, resp.Command("CLUSTER", "NODES")}
+	answers, err := run.Broadcast(request)
+	// A migration may have carried keys from a node that was not yet flushed to one that was.
+	if err == nil && slices.ContainsFunc(answers, func(a nodes.Answer) bool {
+		return len(nodes.ReadSelf(a.Replies[1].Text()).Migrating) > 0
+	}) {
+		answers, err = run.Broadcast(request)
+	}
+	return nodes.Agreed(answers, err)
 }
 
 // randomKey weighs each shard's draw by its number of keys.
-func (k *keyspace) randomKey(ctx context.Context, call *client.Call) ([]byte, error) {
+func (k *keyspace) randomKey(run *engine.Run, call *client.Call) ([]byte, error) {
 	const draws = 16
-	request := fanout.For(call)
-	request.Commands = append(request.Commands, resp.Command("DBSIZE"))
+	request := call.To(nodes.AllPrimaries)
+	request.Args, request.Pipeline = nil, []resp.Args{call.Args, resp.Command("DBSIZE")}
 	for range draws {
-		answers, err := fanout.Primaries(ctx, k.cluster, request)
-		if _, err := fanout.Agreed(answers, err); err != nil {
+		answers, err := run.Broadcast(request)
+		if _, err := nodes.Agreed(answers, err); err != nil {
 			return nil, err
 		}
 		var (
@@ -88,5 +93,5 @@ func (k *keyspace) randomKey(ctx context.Context, call *client.Call) ([]byte, er
 			break
 		}
 	}
-	return call.Client.Login.Proto.AppendNull(nil), nil
+	return call.Login.Proto.AppendNull(nil), nil
 }

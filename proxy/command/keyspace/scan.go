@@ -2,18 +2,16 @@ package keyspace
 
 import (
 	"bytes"
-	"context"
+	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 
-	"github.com/tidwall/redcon"
-
+	"github.com/bitspan/bitspan/internal/memory"
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/fanout"
+	"github.com/bitspan/bitspan/proxy/engine"
+	"github.com/bitspan/bitspan/proxy/engine/txn"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/scratch"
 	"github.com/bitspan/bitspan/slotmap"
@@ -38,14 +36,14 @@ type page struct {
 	left, restarted bool
 }
 
-func (k *keyspace) scan(ctx context.Context, call *client.Call) ([]byte, error) {
+func (k *keyspace) scan(run *engine.Run, call *client.Call) ([]byte, error) {
 	number, err := strconv.ParseUint(string(call.Args[1]), 10, 64)
 	if err != nil {
 		return nil, resp.Error("ERR invalid cursor")
 	}
 	options, count := call.Args[2:], int64(defaultCount)
 	for i := 0; i+1 < len(options); i += 2 {
-		if planner.Is(options[i], "count") {
+		if resp.Is(options[i], "count") {
 			count, _ = resp.ParseInt(options[i+1]) // the node refuses a bad one
 		}
 	}
@@ -53,7 +51,7 @@ func (k *keyspace) scan(ctx context.Context, call *client.Call) ([]byte, error) 
 	var keys [][]byte
 	at := decodeCursor(number)
 	for range stretchesPerScan {
-		p, err := k.stride(ctx, at, options, count, call.Grow)
+		p, err := k.stride(run, at, options, count)
 		if err != nil {
 			return nil, err
 		}
@@ -61,15 +59,15 @@ func (k *keyspace) scan(ctx context.Context, call *client.Call) ([]byte, error) 
 			break
 		}
 	}
-	return appendKeys(redcon.AppendBulkString(redcon.AppendArray(nil, 2), strconv.FormatUint(at.encode(), 10)), keys), nil
+	return appendKeys(resp.AppendBulkString(resp.AppendArray(nil, 2), strconv.FormatUint(at.encode(), 10)), keys), nil
 }
 
 // keys scans, because KEYS on each shard would miss the keys that move meanwhile, and would stall the nodes.
-func (k *keyspace) keys(ctx context.Context, call *client.Call) ([]byte, error) {
+func (k *keyspace) keys(run *engine.Run, call *client.Call) ([]byte, error) {
 	var keys [][]byte
 	options, restarts := resp.Command("MATCH", call.Args[1], "COUNT", keysPerStep), 0
 	for at := (cursor{}); !at.done(); {
-		p, err := k.step(ctx, at, options, call.Grow)
+		p, err := k.step(run, at, options)
 		if err != nil {
 			return nil, err
 		}
@@ -94,92 +92,75 @@ func appendKeys(b []byte, keys [][]byte) []byte {
 }
 
 // step runs one SCAN on the node that has the cursor's slot.
-func (k *keyspace) step(ctx context.Context, at cursor, options [][]byte, grow func(int) error) (p page, err error) {
-	err = k.cluster.OnSlot(ctx, at.slot, func(owner nodes.Target) error {
-		if at.atTarget {
-			addr, err := k.migrationTarget(ctx, owner.Addr, at.slot)
-			if err != nil {
-				return err
-			}
-			if addr != "" {
-				p, err = k.stepOn(ctx, addr, at, options, grow)
-				return err
-			}
-			at = cursor{slot: at.slot} // the migration is over, and the owner has all the keys
+func (k *keyspace) step(run *engine.Run, at cursor, options [][]byte) (page, error) {
+	for {
+		p, err := k.stepOnOwner(run, at, options)
+		switch {
+		case err == nil:
+			run.Renew()
+			return p, nil
+		case !errors.Is(err, errElsewhere):
+			return p, err
+		case run.Late():
+			return p, nodes.TimedOut(at.slot, err)
 		}
-		p, err = k.stepOn(ctx, owner.Addr, at, options, grow)
-		return err
-	})
-	return p, err
+		k.cluster.Suspect()
+		if err := run.Sleep(nodes.RetryPause); err != nil {
+			return p, err
+		}
+	}
 }
 
-// migrationTarget is the address of the node to which a slot is migrating, or "" if it is not.
-func (k *keyspace) migrationTarget(ctx context.Context, owner string, slot int) (string, error) {
-	replies, err := k.cluster.Ask(ctx, owner, nodes.Own(resp.RESP2), resp.Command("CLUSTER", "NODES"))
-	if err != nil {
-		return "", err
-	}
-	id := fanout.ReadSelf(replies[0].Text()).Migrating[slot]
-	if id == "" {
-		return "", replies[0].Err()
-	}
-	for _, shard := range k.cluster.Map().All() {
-		if shard.Primary.ID == id {
-			return shard.Primary.Addr, nil
+var errElsewhere = errors.New("its node is not the one that the slot map has")
+
+func (k *keyspace) stepOnOwner(run *engine.Run, at cursor, options [][]byte) (page, error) {
+	target := nodes.Slot(at.slot)
+	if at.atTarget {
+		reply, err := run.Do(nodes.Request{Target: target, Login: run.Own(), Args: resp.Command("CLUSTER", "NODES")})
+		if err = cmp.Or(err, reply.Err()); err != nil {
+			return page{}, err
+		}
+		id, shards := nodes.ReadSelf(reply.Text()).Migrating[at.slot], run.Map().All()
+		switch i := slices.IndexFunc(shards, func(shard slotmap.Shard) bool { return shard.Primary.ID == id }); {
+		case id == "":
+			at = cursor{slot: at.slot} // the migration is over, and the owner has all the keys
+		case i < 0:
+			return page{}, errElsewhere
+		default:
+			target.Addr = shards[i].Primary.Addr
 		}
 	}
-	return "", &nodes.LinkError{Addr: owner, Err: fmt.Errorf("slot %d is migrating to %s, which is no primary", slot, id)}
+	return k.stepOn(run, target, at, options)
 }
 
 // stepOn words the SCAN from what was last seen of the node, and looks at the node again in the same transaction. The
 // result counts only if the node was as expected.
-func (k *keyspace) stepOn(ctx context.Context, addr string, at cursor, options [][]byte, grow func(int) error) (page, error) {
-	conn, err := k.cluster.Borrow(ctx, addr, nodes.Own(resp.RESP2))
-	if err != nil {
-		return page{}, err
-	}
-	defer conn.Release()
-	for expected := k.lastSeen(addr); ; {
-		request := nodes.Request{Multi: [][][]byte{resp.Command("INFO", "server"), resp.Command("CLUSTER", "NODES")}}
+func (k *keyspace) stepOn(run *engine.Run, target nodes.Target, at cursor, options [][]byte) (page, error) {
+	for expected := k.lastSeen(cmp.Or(target.Addr, run.Map().Primary(at.slot))); ; {
+		request := nodes.Request{Target: target, Login: run.Own(), Multi: []resp.Args{resp.Command("INFO", "server"), resp.Command("CLUSTER", "NODES")}}
 		planned, scanning := expected.stretchAt(at)
 		if scanning {
 			request.Multi = append(request.Multi, resp.Command("SCAN", planned.nodeCursor(at), options))
 		}
-		request.Grow = aboveFirst(1<<20, grow)
-		reply, err := conn.Try(request, false)
-		if err != nil {
+		result := run.Send(request)[0]
+		run.Memory.Shrink(len(result.Reply)) // only its keys are kept
+		replies := result.Reply.Elems()
+		if err := cmp.Or(result.Failure(), txn.FirstError(replies).Err()); err != nil {
 			return page{}, err
 		}
-		replies := reply.Elems()
-		for _, part := range append(replies, reply) {
-			if part.Err() != nil {
-				return page{}, part.Err()
-			}
-		}
-
 		expected = readNode(replies[0].Text(), replies[1].Text())
-		k.remember(addr, expected)
+		k.remember(result.From.Addr, expected)
 		actual, ok := expected.stretchAt(at)
 		if !ok {
-			return page{}, &nodes.LinkError{Addr: addr, Err: fmt.Errorf("it does not have slot %d", at.slot)}
+			return page{}, errElsewhere
 		}
 		if scanning && actual == planned {
-			return readPage(replies[2], actual, at, grow)
+			return readPage(replies[2], actual, at, run.Memory)
 		}
 	}
 }
 
-// aboveFirst counts only the memory beyond some that is soon garbage, or a long scan would add up all its replies.
-func aboveFirst(free int, grow func(int) error) func(int) error {
-	return func(n int) error {
-		if free -= n; free >= 0 {
-			return nil
-		}
-		return grow(min(n, -free))
-	}
-}
-
-func readPage(reply resp.Value, s stretch, at cursor, grow func(int) error) (page, error) {
+func readPage(reply resp.Value, s stretch, at cursor, account *memory.Account) (page, error) {
 	parts := reply.Elems()
 	nodeCursor, err := strconv.ParseUint(parts[0].Text(), 10, 64)
 	if err != nil {
@@ -194,7 +175,7 @@ func readPage(reply resp.Value, s stretch, at cursor, grow func(int) error) (pag
 			held += 2*len(key) + keyOverhead // once more in the reply
 		}
 	}
-	return p, grow(held)
+	return p, account.Grow(held)
 }
 
 func (k *keyspace) lastSeen(addr string) *node {

@@ -1,21 +1,21 @@
 package keyspace
 
 import (
-	"context"
 	"slices"
 
 	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/engine"
 )
 
 // stride is step for a client, whose cursor has no room for an exact place in a large table. It goes on until the
 // rounded cursor has moved, and leaves the keys beyond that cursor to the next page, so that none comes twice.
-func (k *keyspace) stride(ctx context.Context, at cursor, options [][]byte, count int64, grow func(int) error) (page, error) {
-	p, err := k.step(ctx, at, options, grow)
+func (k *keyspace) stride(run *engine.Run, at cursor, options [][]byte, count int64) (page, error) {
+	p, err := k.step(run, at, options)
 	for err == nil && !p.left && p.next != p.next.rounded() && p.next.rounded().samePlace(at) {
 		before := p.keys
 		count *= 2
 		options = resp.Command(options, "COUNT", count) // the last COUNT wins
-		p, err = k.step(ctx, p.next, options, grow)
+		p, err = k.step(run, p.next, options)
 		p.keys = append(before, p.keys...)
 	}
 	if err != nil || p.next == p.next.rounded() {
@@ -23,7 +23,7 @@ func (k *keyspace) stride(ctx context.Context, at cursor, options [][]byte, coun
 	}
 
 	// The last step has passed the rounded cursor, so one of its size from there covers all that it found beyond.
-	ahead, err := k.step(ctx, p.next.rounded(), options, grow)
+	ahead, err := k.step(run, p.next.rounded(), options)
 	if err != nil {
 		return page{}, err
 	}

@@ -8,13 +8,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tidwall/redcon"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/proxy/nodes/scratch"
 	"github.com/bitspan/bitspan/slotmap"
 )
@@ -31,7 +31,7 @@ func (k *keyspace) wait(ctx context.Context, call *client.Call) ([]byte, error) 
 	last := len(call.Args) - 1
 	milliseconds, valid := resp.ParseInt(call.Args[last])
 	if !valid || milliseconds < 0 || milliseconds > math.MaxInt64-time.Now().UnixMilli() {
-		replies, err := k.cluster.Any(ctx, nodes.Own(resp.RESP2), call.Args) // for the node's own words
+		replies, err := k.cluster.Ask(ctx, nodes.To(nodes.AnyNode), call.Args) // for the node's own words
 		if err != nil {
 			return nil, err
 		}
@@ -82,9 +82,9 @@ func (k *keyspace) wait(ctx context.Context, call *client.Call) ([]byte, error) 
 		call.Client.WroteUnder = nil
 	}
 	if len(least) == 1 {
-		return redcon.AppendInt(nil, least[0]), nil
+		return resp.AppendInt(nil, least[0]), nil
 	}
-	return redcon.AppendInt(redcon.AppendInt(redcon.AppendArray(nil, 2), least[0]), least[1]), nil
+	return resp.AppendInt(resp.AppendInt(resp.AppendArray(nil, 2), least[0]), least[1]), nil
 }
 
 // waitOn keeps counts at the latest that the shard has given. command lacks its timeout.
@@ -97,8 +97,8 @@ func (k *keyspace) waitOn(ctx context.Context, shard slotmap.Shard, command [][]
 		}
 		return true
 	}
-	return k.cluster.OnSlot(ctx, shard.Ranges[0].First, func(target nodes.Target) error {
-		conn, err := k.cluster.Borrow(ctx, target.Addr, nodes.Own(resp.RESP2))
+	return k.cluster.OnSlot(ctx, shard.Ranges[0].First, func(ctx context.Context, target nodes.Place) error {
+		conn, err := k.cluster.Borrow(ctx, target.Addr, link.Own(resp.RESP2))
 		if err != nil {
 			return err
 		}
@@ -117,7 +117,7 @@ func (k *keyspace) waitOn(ctx context.Context, shard slotmap.Shard, command [][]
 		}
 		for {
 			ask := max(min(time.Until(deadline), longestAsk, k.cluster.Timeout()/2).Milliseconds(), 1)
-			reply, err := conn.Try(nodes.Request{Args: resp.Command(command, ask)}, false)
+			reply, err := nodes.Exchange(conn, nodes.Request{Args: resp.Command(command, ask)}, false)
 			if err != nil {
 				return err
 			}
@@ -144,12 +144,12 @@ func lacksReplicas(err error) bool {
 }
 
 // mark writes to some slot of the shard. A redirect must not be followed, since it may lead to another shard.
-func mark(conn *nodes.Conn, shard slotmap.Shard) error {
+func mark(conn *link.Stream, shard slotmap.Shard) error {
 	r := shard.Ranges[rand.IntN(len(shard.Ranges))]
 	key := scratch.Key(r.First + rand.IntN(r.Last-r.First+1))
-	reply, err := conn.Try(nodes.Request{Args: resp.Command("EVAL", markScript, 1, key)}, false)
+	reply, err := nodes.Exchange(conn, nodes.Request{Args: resp.Command("EVAL", markScript, 1, key)}, false)
 	if _, bounced := errors.AsType[resp.Error](err); bounced {
-		return &nodes.LinkError{Addr: conn.Addr(), Err: errors.New("its slots are moving")}
+		return nodes.Again(errors.New("its slots are moving"))
 	}
 	if err != nil {
 		return err

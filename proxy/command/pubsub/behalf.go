@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/proxy/feed"
-	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/acl"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 )
 
 // permitEvery is how often the ACL is asked about subscriptions that no node holds under their user's name.
@@ -15,15 +15,15 @@ const permitEvery = 250 * time.Millisecond
 
 // open makes a link as the subscriber's user. A client whose password has been changed since it logged in carries on, as
 // on Redis: its link is the proxy's own user's, and it is closed when it loses the right to a topic.
-func (s *subscriber) open(ctx context.Context, id linkID) (*feed.Link, error) {
-	opened, refusal := feed.Open(ctx, s.cluster, id.addr, id.identity)
-	if _, refused := errors.AsType[*nodes.LoginError](refusal); !refused {
+func (s *subscriber) open(ctx context.Context, id linkID) (*link.Push, error) {
+	opened, refusal := s.cluster.OpenPush(ctx, id.addr, id.identity)
+	if _, refused := errors.AsType[*link.LoginError](refusal); !refused {
 		return opened, refusal
 	}
 	if s.permitted(ctx, id.identity) != nil {
 		return nil, refusal
 	}
-	opened, err := feed.Open(ctx, s.cluster, id.addr, nodes.Own(resp.RESP3).Identity)
+	opened, err := s.cluster.OpenPush(ctx, id.addr, link.Own(resp.RESP3).Identity)
 	if err != nil {
 		return nil, err
 	}
@@ -43,12 +43,12 @@ func (s *subscriber) open(ctx context.Context, id linkID) (*feed.Link, error) {
 	return opened, nil
 }
 
-func (s *subscriber) permitted(ctx context.Context, caller nodes.Identity) error {
-	var commands [][][]byte
+func (s *subscriber) permitted(ctx context.Context, caller link.Identity) error {
+	var commands []resp.Args
 	s.mu.Lock()
 	for t := range s.topics {
 		commands = append(commands, t.command("subscribe"))
 	}
 	s.mu.Unlock()
-	return s.cluster.Permitted(ctx, caller, commands...)
+	return acl.Check(ctx, s.cluster, caller, commands...)
 }

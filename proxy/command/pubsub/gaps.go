@@ -4,7 +4,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -18,7 +18,7 @@ func (s *subscriber) rely(m *slotmap.Map, topics []topic) error {
 			switch l := s.links[linkID{addr, s.identity}]; {
 			case !owner || !s.wanted(t):
 			case l == nil || !l.topics[t]:
-				return &nodes.LinkError{Addr: addr, Err: errors.New("a new subscription has ended")}
+				return &link.Error{Addr: addr, Err: errors.New("a new subscription has ended")}
 			default:
 				l.relied[t] = true
 			}
@@ -31,7 +31,7 @@ func (s *subscriber) rely(m *slotmap.Map, topics []topic) error {
 func (s *subscriber) wanted(t topic) bool { return s.topics[t] == joining || s.topics[t] == active }
 
 // lose notes that a link no longer brings a topic's messages. It needs mu.
-func (s *subscriber) lose(l *link, t topic) {
+func (s *subscriber) lose(l *feed, t topic) {
 	if l.relied[t] && s.wanted(t) {
 		s.client.Kill()
 	}
@@ -41,7 +41,7 @@ func (s *subscriber) lose(l *link, t topic) {
 // relieve stops relying on the nodes that topics have left, once they are placed under m. Such a node has brought all
 // that came before the new subscription, unless it has failed or is silent.
 func (s *subscriber) relieve(m *slotmap.Map) {
-	left := map[*link][]topic{}
+	left := map[*feed][]topic{}
 	s.mu.Lock()
 	for _, l := range s.links {
 		for t := range l.relied {

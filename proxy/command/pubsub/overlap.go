@@ -35,18 +35,18 @@ type overlap struct {
 }
 
 type copies struct {
-	byLink map[*link]int
+	byLink map[*feed]int
 	last   time.Time
 }
 
-func (o *overlap) of(seen sighting) map[*link]int {
+func (o *overlap) of(seen sighting) map[*feed]int {
 	if seen.at.Sub(o.swept) > countLife {
 		o.swept = seen.at
 		maps.DeleteFunc(o.messages, func(_ messageID, c *copies) bool { return seen.at.Sub(c.last) > countLife })
 	}
 	c := o.messages[seen.messageID]
 	if c == nil {
-		c = &copies{byLink: map[*link]int{}}
+		c = &copies{byLink: map[*feed]int{}}
 		o.messages[seen.messageID] = c
 	}
 	if seen.at.After(c.last) {
@@ -56,7 +56,7 @@ func (o *overlap) of(seen sighting) map[*link]int {
 }
 
 // firstCopy reports whether no other link has brought the message as often as this one. It needs mu.
-func (s *subscriber) firstCopy(l *link, t topic, message []byte) bool {
+func (s *subscriber) firstCopy(l *feed, t topic, message []byte) bool {
 	seen := sighting{messageID{t, maphash.Bytes(overlapSeed, message)}, time.Now()}
 	l.recent[l.heard%recentMessages] = seen
 	l.heard++
@@ -75,7 +75,7 @@ func (s *subscriber) firstCopy(l *link, t topic, message []byte) bool {
 
 // expectCopies starts the count anew when a link has subscribed to a topic: it may bring one copy of each message that
 // has come since shortly before it asked, and none of the earlier ones. It needs mu.
-func (s *subscriber) expectCopies(joined *link, t topic) {
+func (s *subscriber) expectCopies(joined *feed, t topic) {
 	if s.overlap == nil {
 		return
 	}

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/proxy/feed"
 	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -25,12 +25,12 @@ const (
 
 type linkID struct {
 	addr     string
-	identity nodes.Identity
+	identity link.Identity
 }
 
-// link is a subscriber's link to one node.
-type link struct {
-	*feed.Link
+// feed is a subscriber's link to one node.
+type feed struct {
+	*link.Push
 	id     linkID
 	topics map[topic]bool
 	// relied has the topics that would miss messages without it.
@@ -86,7 +86,7 @@ func (s *subscriber) follow(ctx context.Context) {
 		}
 		s.mu.Unlock()
 		err := s.place(ctx, m, topics)
-		if _, passing := errors.AsType[*nodes.LinkError](err); passing {
+		if _, passing := errors.AsType[*link.Error](err); passing {
 			retry = time.After(retryPause)
 		} else if err != nil && ctx.Err() == nil {
 			s.client.Kill() // as Redis does with a subscriber that has lost its rights
@@ -107,7 +107,7 @@ func (s *subscriber) follow(ctx context.Context) {
 }
 
 // belongs, misplaced, spreading and doubtful need mu.
-func (s *subscriber) belongs(t topic, l *link, m *slotmap.Map) bool {
+func (s *subscriber) belongs(t topic, l *feed, m *slotmap.Map) bool {
 	_, there := t.nodes(m)[l.id.addr]
 	return there && l.id.identity == s.identity
 }
@@ -149,7 +149,7 @@ func (s *subscriber) doubtful(m *slotmap.Map) bool {
 	return false
 }
 
-// place subscribes to the topics wherever they belong and are missing. A [nodes.LinkError] is worth another try.
+// place subscribes to the topics wherever they belong and are missing. A [link.Error] is worth another try.
 func (s *subscriber) place(ctx context.Context, m *slotmap.Map, topics []topic) error {
 	s.working.Lock()
 	defer s.working.Unlock()
@@ -195,7 +195,7 @@ func (s *subscriber) placeOn(ctx context.Context, id linkID, isHome bool, topics
 	if err != nil {
 		return err
 	}
-	commands := make([][][]byte, len(topics))
+	commands := make([]resp.Args, len(topics))
 	s.mu.Lock()
 	l.home, l.asked = l.home || isHome, time.Now()
 	for i, t := range topics {
@@ -210,14 +210,14 @@ func (s *subscriber) placeOn(ctx context.Context, id linkID, isHome bool, topics
 	// Nothing says which topics were refused.
 	s.leave(l, topics)
 	refusal := resp.Error(refusals[0].Bytes())
-	if bounce := nodes.ParseBounce(refusal, id.addr); bounce.Kind != nodes.NoBounce {
-		s.cluster.Follow(bounce, false)
-		return &nodes.LinkError{Addr: id.addr, Err: errors.New("it does not serve the channel's slot")}
+	if bounce := nodes.ParseRedirect(refusal, id.addr); bounce.Kind != nodes.NoRedirect {
+		s.cluster.Follow(nodes.Verdict{Action: nodes.Resend, Redirect: bounce}, false)
+		return &link.Error{Addr: id.addr, Err: errors.New("it does not serve the channel's slot")}
 	}
 	return refusal
 }
 
-func (s *subscriber) linkTo(ctx context.Context, id linkID) (*link, error) {
+func (s *subscriber) linkTo(ctx context.Context, id linkID) (*feed, error) {
 	s.mu.Lock()
 	l := s.links[id]
 	s.mu.Unlock()
@@ -225,20 +225,20 @@ func (s *subscriber) linkTo(ctx context.Context, id linkID) (*link, error) {
 	case l != nil:
 		return l, nil
 	case id.addr == "":
-		return nil, &nodes.LinkError{Addr: "unknown", Err: nodes.ErrNoOwner}
+		return nil, &link.Error{Addr: "unknown", Err: nodes.ErrNoOwner}
 	}
 	opened, err := s.open(ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	l = &link{Link: opened, id: id, topics: map[topic]bool{}, relied: map[topic]bool{}}
+	l = &feed{Push: opened, id: id, topics: map[topic]bool{}, relied: map[topic]bool{}}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.links[id] = l; len(s.topics) == 0 {
 		s.drop(l) // the client has gone meanwhile
 	}
 	go func() {
-		if err := l.Listen(s.budget, func(message resp.Value) { s.receive(l, message) }); errors.Is(err, feed.ErrNoMemory) {
+		if err := l.Listen(s.budget, func(message resp.Value) { s.receive(l, message) }); errors.Is(err, link.ErrNoMemory) {
 			s.client.Kill() // or it would never know what it has missed
 		}
 		s.mu.Lock()
@@ -255,7 +255,7 @@ func (s *subscriber) linkTo(ctx context.Context, id linkID) (*link, error) {
 }
 
 // drop needs mu.
-func (s *subscriber) drop(l *link) {
+func (s *subscriber) drop(l *feed) {
 	l.Close()
 	if s.links[l.id] == l {
 		delete(s.links, l.id)
@@ -264,13 +264,13 @@ func (s *subscriber) drop(l *link) {
 
 // withdraw takes topics off all nodes. What those sent before is delivered by then.
 func (s *subscriber) withdraw(topics []topic) {
-	s.sweep(func(l *link) []topic {
+	s.sweep(func(l *feed) []topic {
 		return slices.DeleteFunc(slices.Clone(topics), func(t topic) bool { return !l.topics[t] })
 	})
 }
 
 func (s *subscriber) leaveOldNodes(m *slotmap.Map) {
-	s.sweep(func(l *link) []topic {
+	s.sweep(func(l *feed) []topic {
 		l.home = l.home && l.id.addr == home(m)
 		topics := slices.DeleteFunc(slices.Collect(maps.Keys(l.topics)), func(t topic) bool { return s.belongs(t, l, m) })
 		if len(topics) == len(l.topics) {
@@ -282,7 +282,7 @@ func (s *subscriber) leaveOldNodes(m *slotmap.Map) {
 }
 
 // sweep takes the topics that choose gives, under mu, off each link.
-func (s *subscriber) sweep(choose func(*link) []topic) {
+func (s *subscriber) sweep(choose func(*feed) []topic) {
 	s.working.Lock()
 	defer s.working.Unlock()
 	var links sync.WaitGroup
@@ -296,8 +296,8 @@ func (s *subscriber) sweep(choose func(*link) []topic) {
 	links.Wait()
 }
 
-func (s *subscriber) leave(l *link, topics []topic) {
-	commands := make([][][]byte, len(topics))
+func (s *subscriber) leave(l *feed, topics []topic) {
+	commands := make([]resp.Args, len(topics))
 	for i, t := range topics {
 		commands[i] = t.command("unsubscribe")
 	}

@@ -9,13 +9,11 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/tidwall/redcon"
-
 	"github.com/bitspan/bitspan/internal/memory"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/fanout"
+	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/nodes"
 )
 
@@ -27,22 +25,22 @@ type pubsub struct {
 }
 
 // Handlers gives the package's handlers, by command.
-func Handlers(c *nodes.Cluster, budget *memory.Budget) map[string]client.Handler {
+func Handlers(c *nodes.Cluster, budget *memory.Budget) map[string]engine.Handler {
 	p := &pubsub{cluster: c, budget: budget}
-	handlers := map[string]client.Handler{
+	handlers := map[string]engine.Handler{
 		"pubsub|channels": p.askHome, "pubsub|numsub": p.askHome, "pubsub|numpat": p.askHome,
 		"pubsub|shardchannels": p.shardChannels, "pubsub|shardnumsub": p.shardSubscribers,
 	}
 	for _, k := range []kind{channel, pattern, sharded} {
-		handlers[string(k)+"subscribe"] = func(ctx context.Context, call *client.Call) ([]byte, error) {
+		handlers[string(k)+"subscribe"] = engine.OnGoroutine(func(ctx context.Context, call *client.Call) ([]byte, error) {
 			return nil, p.subscriberOf(ctx, call.Client).subscribe(ctx, topics(k, call))
-		}
-		handlers[string(k)+"unsubscribe"] = func(ctx context.Context, call *client.Call) ([]byte, error) {
+		})
+		handlers[string(k)+"unsubscribe"] = engine.OnGoroutine(func(ctx context.Context, call *client.Call) ([]byte, error) {
 			p.subscriberOf(ctx, call.Client).unsubscribe(k, topics(k, call))
 			return nil, nil
-		}
+		})
 	}
-	return fanout.Guard(c, handlers)
+	return handlers
 }
 
 func topics(k kind, call *client.Call) []topic {
@@ -69,15 +67,13 @@ func (p *pubsub) subscriberOf(ctx context.Context, c *client.Client) *subscriber
 	return s
 }
 
-func (p *pubsub) askHome(ctx context.Context, call *client.Call) ([]byte, error) {
-	return p.cluster.Do(ctx, nodes.Request{
-		Slot: planner.PublishSlot, Login: nodes.Own(call.Client.Login.Proto), Args: call.Args, Grow: call.Grow,
-	})
+func (p *pubsub) askHome(run *engine.Run, call *client.Call) ([]byte, error) {
+	return run.Do(nodes.Request{Target: nodes.Slot(planner.PublishSlot), Login: run.Own(), Args: call.Args})
 }
 
-func (p *pubsub) shardChannels(ctx context.Context, call *client.Call) ([]byte, error) {
-	answers, err := fanout.Primaries(ctx, p.cluster, fanout.For(call))
-	if _, err := fanout.Agreed(answers, err); err != nil {
+func (p *pubsub) shardChannels(run *engine.Run, call *client.Call) ([]byte, error) {
+	answers, err := run.Broadcast(call.To(nodes.AllPrimaries))
+	if _, err := nodes.Agreed(answers, err); err != nil {
 		return nil, err
 	}
 	names := map[string]bool{}
@@ -89,9 +85,9 @@ func (p *pubsub) shardChannels(ctx context.Context, call *client.Call) ([]byte, 
 	return resp.AppendCommand(nil, resp.Command(slices.Sorted(maps.Keys(names)))), nil
 }
 
-func (p *pubsub) shardSubscribers(ctx context.Context, call *client.Call) ([]byte, error) {
-	answers, err := fanout.Primaries(ctx, p.cluster, fanout.For(call))
-	if _, err := fanout.Agreed(answers, err); err != nil {
+func (p *pubsub) shardSubscribers(run *engine.Run, call *client.Call) ([]byte, error) {
+	answers, err := run.Broadcast(call.To(nodes.AllPrimaries))
+	if _, err := nodes.Agreed(answers, err); err != nil {
 		return nil, err
 	}
 	names := call.Args[2:]
@@ -102,9 +98,9 @@ func (p *pubsub) shardSubscribers(ctx context.Context, call *client.Call) ([]byt
 			counts[i] += elems[2*i+1].Int()
 		}
 	}
-	reply := redcon.AppendArray(nil, 2*len(names))
+	reply := resp.AppendArray(nil, 2*len(names))
 	for i, name := range names {
-		reply = redcon.AppendInt(redcon.AppendBulk(reply, name), counts[i])
+		reply = resp.AppendInt(resp.AppendBulk(reply, name), counts[i])
 	}
 	return reply, nil
 }

@@ -8,11 +8,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tidwall/redcon"
-
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 )
 
 const (
@@ -43,10 +42,10 @@ type subscriber struct {
 
 	// mu guards the rest and the links' fields. It is held while pushing, which orders messages and confirmations.
 	mu       sync.Mutex
-	identity nodes.Identity
+	identity link.Identity
 	topics   map[topic]state
 	counts   map[kind]int
-	links    map[linkID]*link
+	links    map[linkID]*feed
 	// held are messages for topics that are joining.
 	held      [][]byte
 	heldBytes int
@@ -57,7 +56,7 @@ type subscriber struct {
 func newSubscriber(p *pubsub, c *client.Client) *subscriber {
 	return &subscriber{
 		pubsub: p, client: c, wake: make(chan struct{}, 1),
-		topics: map[topic]state{}, counts: map[kind]int{}, links: map[linkID]*link{},
+		topics: map[topic]state{}, counts: map[kind]int{}, links: map[linkID]*feed{},
 	}
 }
 
@@ -109,7 +108,7 @@ func (s *subscriber) subscribe(ctx context.Context, topics []topic) error {
 			s.counts[t.kind]++
 			s.publishCounts()
 		}
-		s.confirm(t.kind, "subscribe", redcon.AppendBulkString(nil, t.name))
+		s.confirm(t.kind, "subscribe", resp.AppendBulkString(nil, t.name))
 	}
 	for _, message := range held {
 		s.client.Push(message)
@@ -121,11 +120,11 @@ func (s *subscriber) subscribe(ctx context.Context, topics []topic) error {
 func (s *subscriber) insist(ctx context.Context, topics []topic) error {
 	for deadline := time.Now().Add(s.cluster.Timeout()); ; {
 		err := s.place(ctx, s.cluster.Map(), topics)
-		if _, passing := errors.AsType[*nodes.LinkError](err); !passing {
+		if _, passing := errors.AsType[*link.Error](err); !passing {
 			return err
 		}
 		if time.Now().After(deadline) {
-			return nodes.Unserved(-1, err)
+			return nodes.TimedOut(-1, err)
 		}
 		if err := nodes.Pause(ctx); err != nil {
 			return err
@@ -164,7 +163,7 @@ func (s *subscriber) unsubscribe(k kind, topics []topic) {
 			s.counts[k]--
 			s.publishCounts()
 		}
-		s.confirm(k, "unsubscribe", redcon.AppendBulkString(nil, t.name))
+		s.confirm(k, "unsubscribe", resp.AppendBulkString(nil, t.name))
 	}
 }
 
@@ -201,8 +200,8 @@ func (s *subscriber) confirm(k kind, verb string, name resp.Value) {
 	if k == sharded {
 		count = s.counts[sharded]
 	}
-	frame := append(redcon.AppendBulkString(redcon.AppendArray(nil, 3), string(k)+verb), name...)
-	s.client.Push(redcon.AppendInt(frame, int64(count)))
+	frame := append(resp.AppendBulkString(resp.AppendArray(nil, 3), string(k)+verb), name...)
+	s.client.Push(resp.AppendInt(frame, int64(count)))
 }
 
 func (s *subscriber) alert() {
@@ -213,7 +212,7 @@ func (s *subscriber) alert() {
 }
 
 // receive takes a message from one of the subscriber's links.
-func (s *subscriber) receive(l *link, message resp.Value) {
+func (s *subscriber) receive(l *feed, message resp.Value) {
 	parts := message.Elems()
 	if len(parts) < 3 {
 		return
@@ -239,7 +238,7 @@ func (s *subscriber) receive(l *link, message resp.Value) {
 }
 
 // passes keeps back what the cluster bus has copied to nodes that are only listened to for their events.
-func (s *subscriber) passes(l *link, t topic, name string, payload []byte) bool {
+func (s *subscriber) passes(l *feed, t topic, name string, payload []byte) bool {
 	switch {
 	case !l.topics[t] || s.topics[t] == 0:
 		return false

@@ -5,28 +5,25 @@ import (
 	"context"
 	"slices"
 
-	"github.com/tidwall/redcon"
-
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/fanout"
+	"github.com/bitspan/bitspan/proxy/engine"
+	"github.com/bitspan/bitspan/proxy/nodes"
 )
 
 // Handlers gives the package's handlers, by command.
-func (k *Keeper) Handlers() map[string]client.Handler {
-	handlers := fanout.Guard(k.cluster, map[string]client.Handler{
-		"script|load": k.load, "script|exists": k.exists, "script|flush": k.flush,
-		"function|load": k.changeFunctions, "function|delete": k.changeFunctions,
-		"function|flush": k.changeFunctions, "function|restore": k.changeFunctions,
-	})
-	// These run as the caller, since a node that is busy with a script answers no question about the ACL.
-	handlers["script|kill"], handlers["function|kill"], handlers["function|stats"] = k.kill, k.kill, k.functionStats
-	return handlers
+func (k *Keeper) Handlers() map[string]engine.Handler {
+	change := engine.OnGoroutine(k.changeFunctions)
+	return map[string]engine.Handler{
+		"script|load": engine.OnGoroutine(k.load), "script|exists": engine.OnGoroutine(k.exists), "script|flush": engine.OnGoroutine(k.flush),
+		"function|load": change, "function|delete": change, "function|flush": change, "function|restore": change,
+		"script|kill": k.kill, "function|kill": k.kill, "function|stats": k.functionStats,
+	}
 }
 
 // load leaves the replicas to Run, so that a dead one delays nobody.
 func (k *Keeper) load(ctx context.Context, call *client.Call) ([]byte, error) {
-	reply, err := fanout.Agreed(fanout.Primaries(ctx, k.cluster, fanout.For(call)))
+	reply, err := nodes.Agreed(k.cluster.Broadcast(ctx, call.To(nodes.AllPrimaries)))
 	if err == nil {
 		k.mu.Lock()
 		defer k.mu.Unlock()
@@ -36,8 +33,8 @@ func (k *Keeper) load(ctx context.Context, call *client.Call) ([]byte, error) {
 }
 
 func (k *Keeper) exists(ctx context.Context, call *client.Call) ([]byte, error) {
-	request, shas := fanout.For(call), call.Args[2:]
-	request.Commands = nil
+	request, shas := call.To(nodes.AllPrimaries), call.Args[2:]
+	request.Args = nil
 	for _, sha := range shas {
 		k.doubtful(sha)
 	}
@@ -48,11 +45,11 @@ func (k *Keeper) exists(ctx context.Context, call *client.Call) ([]byte, error) 
 	for _, sha := range shas {
 		if body, vetted := k.doubtful(sha); vetted && !loaded[string(sha)] {
 			loaded[string(sha)] = true
-			request.Commands = append(request.Commands, resp.Command("SCRIPT", "LOAD", body))
+			request.Pipeline = append(request.Pipeline, resp.Command("SCRIPT", "LOAD", body))
 		}
 	}
-	request.Commands = append(request.Commands, call.Args)
-	answers, err := fanout.Primaries(ctx, k.cluster, request)
+	request.Pipeline = append(request.Pipeline, call.Args)
+	answers, err := k.cluster.Broadcast(ctx, request)
 	if err != nil {
 		return nil, err
 	}
@@ -68,9 +65,9 @@ func (k *Keeper) exists(ctx context.Context, call *client.Call) ([]byte, error) 
 			}
 		}
 	}
-	reply := redcon.AppendArray(nil, len(shas))
+	reply := resp.AppendArray(nil, len(shas))
 	for _, has := range everywhere {
-		reply = redcon.AppendInt(reply, has)
+		reply = resp.AppendInt(reply, has)
 	}
 	return reply, nil
 }
@@ -78,7 +75,7 @@ func (k *Keeper) exists(ctx context.Context, call *client.Call) ([]byte, error) 
 func (k *Keeper) flush(ctx context.Context, call *client.Call) ([]byte, error) {
 	k.spreading.Lock()
 	defer k.spreading.Unlock()
-	reply, err := fanout.Agreed(fanout.Nodes(ctx, k.cluster, fanout.Change(call)))
+	reply, err := nodes.Agreed(k.cluster.Broadcast(ctx, call.Change(nodes.AllNodes)))
 	if err == nil {
 		k.mu.Lock()
 		defer k.mu.Unlock()
@@ -91,24 +88,25 @@ func (k *Keeper) flush(ctx context.Context, call *client.Call) ([]byte, error) {
 func (k *Keeper) changeFunctions(ctx context.Context, call *client.Call) ([]byte, error) {
 	k.spreading.Lock()
 	defer k.spreading.Unlock()
-	return fanout.Agreed(fanout.Primaries(ctx, k.cluster, fanout.Change(call)))
+	return nodes.Agreed(k.cluster.Broadcast(ctx, call.Change(nodes.AllPrimaries)))
 }
 
 // fromBusyNode gives the reply of a node that runs a script, or any reply if none does.
-func (k *Keeper) fromBusyNode(ctx context.Context, call *client.Call, busy func(resp.Value) bool) ([]byte, error) {
-	answers, err := fanout.Nodes(ctx, k.cluster, fanout.Request{Login: call.Client.Login, Commands: [][][]byte{call.Args}})
+func (k *Keeper) fromBusyNode(run *engine.Run, call *client.Call, busy func(resp.Value) bool) ([]byte, error) {
+	// A shared link may be waiting for that script.
+	answers, err := run.Broadcast(nodes.Request{Target: nodes.To(nodes.AllNodes), Login: call.Login, Args: call.Args, Alone: true})
 	if err != nil {
 		return nil, err
 	}
-	return answers[max(slices.IndexFunc(answers, func(a fanout.Answer) bool { return busy(a.Replies[0]) }), 0)].Replies[0], nil
+	return answers[max(slices.IndexFunc(answers, func(a nodes.Answer) bool { return busy(a.Replies[0]) }), 0)].Replies[0], nil
 }
 
-func (k *Keeper) kill(ctx context.Context, call *client.Call) ([]byte, error) {
-	return k.fromBusyNode(ctx, call, func(reply resp.Value) bool { return reply.Code() != "NOTBUSY" })
+func (k *Keeper) kill(run *engine.Run, call *client.Call) ([]byte, error) {
+	return k.fromBusyNode(run, call, func(reply resp.Value) bool { return reply.Code() != "NOTBUSY" })
 }
 
-func (k *Keeper) functionStats(ctx context.Context, call *client.Call) ([]byte, error) {
-	return k.fromBusyNode(ctx, call, func(reply resp.Value) bool {
+func (k *Keeper) functionStats(run *engine.Run, call *client.Call) ([]byte, error) {
+	return k.fromBusyNode(run, call, func(reply resp.Value) bool {
 		fields := reply.Elems() // running_script comes first
 		return len(fields) > 1 && !fields[1].IsNull()
 	})

@@ -13,6 +13,8 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/acl"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 )
 
 const (
@@ -36,7 +38,7 @@ type script struct {
 
 // origin is the last EVAL that brought a script. The ACL may have refused it.
 type origin struct {
-	caller  nodes.Identity
+	caller  link.Identity
 	command string
 }
 
@@ -97,7 +99,7 @@ func New(c *nodes.Cluster, logger *slog.Logger) *Keeper {
 // Substitute is told of every command that runs a script, and does not block. On one Redis an EVAL makes its script
 // known for all keys; so, until every shard has the script, it returns an EVAL to send in the place of an EVALSHA.
 // Otherwise it returns nil.
-func (k *Keeper) Substitute(caller nodes.Identity, command *planner.Command, args [][]byte) [][]byte {
+func (k *Keeper) Substitute(caller link.Identity, command *planner.Command, args resp.Args) [][]byte {
 	switch command.Name {
 	case "eval", "eval_ro":
 		k.see(args[1], origin{caller, command.Name})
@@ -167,7 +169,7 @@ func (k *Keeper) vet(ctx context.Context) error {
 	k.mu.Unlock()
 
 	for from, shas := range byOrigin {
-		refusal := k.cluster.Permitted(ctx, from.caller, resp.Command(from.command, "", 0))
+		refusal := acl.Check(ctx, k.cluster, from.caller, resp.Command(from.command, "", 0))
 		if nodes.NotRun(refusal) || ctx.Err() != nil {
 			return errors.Join(refusal, ctx.Err())
 		}

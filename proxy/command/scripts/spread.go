@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/proxy/fanout"
 	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -54,14 +54,14 @@ func (k *Keeper) spreadScripts(ctx context.Context, before map[string]progress) 
 		return nil
 	}
 	var (
-		mu    sync.Mutex
-		nodes sync.WaitGroup
-		after = map[string]progress{}
-		m     = k.cluster.Map()
+		mu     sync.Mutex
+		asking sync.WaitGroup
+		after  = map[string]progress{}
+		m      = k.cluster.Map()
 	)
 	for _, shard := range m.All() {
 		for _, node := range append([]slotmap.Node{shard.Primary}, shard.Replicas...) {
-			nodes.Go(func() {
+			asking.Go(func() {
 				now := before[node.Addr]
 				if !node.Failing {
 					now = k.catchUp(ctx, node.Addr, now)
@@ -72,7 +72,7 @@ func (k *Keeper) spreadScripts(ctx context.Context, before map[string]progress) 
 			})
 		}
 	}
-	nodes.Wait()
+	asking.Wait()
 
 	for _, shard := range m.Shards() {
 		serial = min(serial, after[shard.Primary.Addr].serial)
@@ -93,8 +93,8 @@ func (k *Keeper) catchUp(ctx context.Context, addr string, before progress) prog
 	if err != nil {
 		return before
 	}
-	now := progress{run: fanout.InfoField(replies[0].Text(), "run_id")}
-	var loads [][][]byte
+	now := progress{run: nodes.InfoField(replies[0].Text(), "run_id")}
+	var loads []resp.Args
 	k.mu.Lock()
 	now.serial = k.serial
 	for _, entry := range k.kept.scripts {
@@ -121,14 +121,14 @@ func (k *Keeper) spreadFunctions(ctx context.Context, before map[string]bool) ma
 	}
 	ctx, cancel := context.WithTimeout(ctx, k.cluster.Timeout())
 	defer cancel()
-	answers, err := fanout.Primaries(ctx, k.cluster, fanout.Request{
-		Login: nodes.Own(resp.RESP2), Commands: [][][]byte{resp.Command("FUNCTION", "LIST"), resp.Command("FUNCTION", "DUMP")},
+	answers, err := k.cluster.Broadcast(ctx, nodes.Request{
+		Target: nodes.To(nodes.AllPrimaries), Login: link.Own(resp.RESP2), Pipeline: []resp.Args{resp.Command("FUNCTION", "LIST"), resp.Command("FUNCTION", "DUMP")},
 	})
 	if err != nil || answers.Err() != nil {
 		return before
 	}
-	hasAny := func(a fanout.Answer) bool { return len(a.Replies[0].Elems()) > 0 }
-	donor := slices.IndexFunc(answers, func(a fanout.Answer) bool { return a.Owner && hasAny(a) })
+	hasAny := func(a nodes.Answer) bool { return len(a.Replies[0].Elems()) > 0 }
+	donor := slices.IndexFunc(answers, func(a nodes.Answer) bool { return a.Owner && hasAny(a) })
 	after := map[string]bool{}
 	for _, answer := range answers {
 		if donor >= 0 && !before[answer.Node.ID] && !hasAny(answer) {
@@ -146,5 +146,5 @@ func (k *Keeper) spreadFunctions(ctx context.Context, before map[string]bool) ma
 }
 
 func (k *Keeper) on(ctx context.Context, addr string, commands ...[][]byte) ([]resp.Value, error) {
-	return k.cluster.Ask(ctx, addr, nodes.Own(resp.RESP2), commands...)
+	return k.cluster.Ask(ctx, nodes.Node(addr), commands...)
 }

@@ -1,46 +1,42 @@
 package server
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strconv"
 
-	"github.com/tidwall/redcon"
-
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/fanout"
+	"github.com/bitspan/bitspan/proxy/engine"
+	"github.com/bitspan/bitspan/proxy/nodes"
 )
 
 // everyNode insists on failed nodes too: one that came back would still accept a revoked password.
-func (s *server) everyNode(ctx context.Context, call *client.Call) (fanout.Answers, error) {
-	request := fanout.Change(call)
-	request.Strict = true
-	return fanout.Nodes(ctx, s.cluster, request)
+func (s *server) everyNode(run *engine.Run, call *client.Call) (nodes.Answers, error) {
+	return run.Broadcast(call.Change(nodes.AllNodesStrictly))
 }
 
-func (s *server) changeACL(ctx context.Context, call *client.Call) ([]byte, error) {
-	return fanout.Agreed(s.everyNode(ctx, call))
+func (s *server) changeACL(run *engine.Run, call *client.Call) ([]byte, error) {
+	return nodes.Agreed(s.everyNode(run, call))
 }
 
-func (s *server) setUser(ctx context.Context, call *client.Call) ([]byte, error) {
-	if err := s.spareOwnUser(ctx, call.Args[2:3]); err != nil {
+func (s *server) setUser(run *engine.Run, call *client.Call) ([]byte, error) {
+	if err := s.spareOwnUser(run, call.Args[2:3]); err != nil {
 		return nil, err
 	}
-	return s.changeACL(ctx, call)
+	return s.changeACL(run, call)
 }
 
-func (s *server) deleteUsers(ctx context.Context, call *client.Call) ([]byte, error) {
+func (s *server) deleteUsers(run *engine.Run, call *client.Call) ([]byte, error) {
 	users := call.Args[2:]
 	if !named(users, "default") { // the nodes refuse that one, in their own words
-		if err := s.spareOwnUser(ctx, users); err != nil {
+		if err := s.spareOwnUser(run, users); err != nil {
 			return nil, err
 		}
 	}
-	answers, err := s.everyNode(ctx, call)
-	if _, err := fanout.Agreed(answers, err); err != nil {
+	answers, err := s.everyNode(run, call)
+	if _, err := nodes.Agreed(answers, err); err != nil {
 		return nil, err
 	}
 	s.closeUsers(call, func(user string) bool { return named(users, user) })
@@ -48,15 +44,15 @@ func (s *server) deleteUsers(ctx context.Context, call *client.Call) ([]byte, er
 	for _, answer := range answers {
 		deleted = max(deleted, answer.Replies[0].Int())
 	}
-	return redcon.AppendInt(nil, deleted), nil
+	return resp.AppendInt(nil, deleted), nil
 }
 
-func (s *server) loadUsers(ctx context.Context, call *client.Call) ([]byte, error) {
-	reply, err := s.changeACL(ctx, call)
+func (s *server) loadUsers(run *engine.Run, call *client.Call) ([]byte, error) {
+	reply, err := s.changeACL(run, call)
 	if err != nil {
 		return nil, err
 	}
-	users, err := s.askAny(ctx, resp.RESP2, resp.Command("ACL", "USERS"))
+	users, err := s.askAny(run, resp.RESP2, resp.Command("ACL", "USERS"))
 	if err != nil {
 		return nil, fmt.Errorf("the nodes have loaded their ACL files, which must keep the proxy's own user: %v", err)
 	}
@@ -81,8 +77,8 @@ func named(users [][]byte, name string) bool {
 	return slices.ContainsFunc(users, func(user []byte) bool { return string(user) == name })
 }
 
-func (s *server) spareOwnUser(ctx context.Context, users [][]byte) error {
-	own, err := s.askAny(ctx, resp.RESP2, resp.Command("ACL", "WHOAMI"))
+func (s *server) spareOwnUser(run *engine.Run, users [][]byte) error {
+	own, err := s.askAny(run, resp.RESP2, resp.Command("ACL", "WHOAMI"))
 	if err == nil && named(users, own.Text()) {
 		return fmt.Errorf("the proxy logs in as %s, and could lock itself out; change that user on the nodes, "+
 			"or give the proxy another with --cluster-user", planner.Show(own.Bytes()))
@@ -90,9 +86,9 @@ func (s *server) spareOwnUser(ctx context.Context, users [][]byte) error {
 	return err
 }
 
-func (s *server) aclLog(ctx context.Context, call *client.Call) ([]byte, error) {
-	answers, err := fanout.Nodes(ctx, s.cluster, fanout.For(call))
-	reply, err := fanout.Agreed(answers, err)
+func (s *server) aclLog(run *engine.Run, call *client.Call) ([]byte, error) {
+	answers, err := run.Broadcast(call.To(nodes.AllNodes))
+	reply, err := nodes.Agreed(answers, err)
 	if err != nil || resp.Value(reply).Kind() != resp.Array {
 		return reply, err
 	}

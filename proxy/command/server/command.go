@@ -1,16 +1,13 @@
 package server
 
 import (
-	"context"
 	"path"
 	"slices"
 	"strings"
 
-	"github.com/tidwall/redcon"
-
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/engine"
 )
 
 // ownCommand describes a command that only the proxy has. Its arity and keys are in the command table.
@@ -55,20 +52,20 @@ func asked(call *client.Call) []ownCommand {
 	})
 }
 
-func (c ownCommand) is(name []byte) bool { return planner.Is(name, c.name) }
+func (c ownCommand) is(name []byte) bool { return resp.Is(name, c.name) }
 
-func integer(n int) resp.Value { return redcon.AppendInt(nil, int64(n)) }
+func integer(n int) resp.Value { return resp.AppendInt(nil, int64(n)) }
 
 func statuses(proto resp.Proto, words ...string) resp.Value {
 	b := proto.AppendSet(nil, len(words))
 	for _, word := range words {
-		b = redcon.AppendString(b, word)
+		b = resp.AppendString(b, word)
 	}
 	return b
 }
 
 func (c ownCommand) info(call *client.Call) resp.Value {
-	proto := call.Client.Login.Proto
+	proto := call.Login.Proto
 	none, command := statuses(proto), call.Table.Command(c.name)
 	firstKey, lastKey := command.KeyRange()
 	flags, categories, step, keySpecs := none, statuses(proto, "@slow"), 0, none
@@ -119,8 +116,8 @@ func withArguments(proto resp.Proto, fields []resp.Value, arguments []argument) 
 }
 
 // commands answers COMMAND and COMMAND INFO.
-func (s *server) commands(ctx context.Context, call *client.Call) ([]byte, error) {
-	reply, err := s.askAny(ctx, call.Client.Login.Proto, call.Args)
+func (s *server) commands(run *engine.Run, call *client.Call) ([]byte, error) {
+	reply, err := s.askAny(run, call.Login.Proto, call.Args)
 	if err != nil {
 		return nil, err
 	}
@@ -139,14 +136,14 @@ func (s *server) commands(ctx context.Context, call *client.Call) ([]byte, error
 	return array(entries), nil
 }
 
-func (s *server) commandCount(ctx context.Context, call *client.Call) ([]byte, error) {
-	reply, err := s.askAny(ctx, resp.RESP2, call.Args)
+func (s *server) commandCount(run *engine.Run, call *client.Call) ([]byte, error) {
+	reply, err := s.askAny(run, resp.RESP2, call.Args)
 	return integer(int(reply.Int()) + len(ownCommands)), err
 }
 
-func (s *server) commandDocs(ctx context.Context, call *client.Call) ([]byte, error) {
-	proto := call.Client.Login.Proto
-	reply, err := s.askAny(ctx, proto, call.Args)
+func (s *server) commandDocs(run *engine.Run, call *client.Call) ([]byte, error) {
+	proto := call.Login.Proto
+	reply, err := s.askAny(run, proto, call.Args)
 	if err != nil {
 		return nil, err
 	}
@@ -158,8 +155,8 @@ func (s *server) commandDocs(ctx context.Context, call *client.Call) ([]byte, er
 	return pairs(proto, entries), nil
 }
 
-func (s *server) commandList(ctx context.Context, call *client.Call) ([]byte, error) {
-	reply, err := s.askAny(ctx, resp.RESP2, call.Args)
+func (s *server) commandList(run *engine.Run, call *client.Call) ([]byte, error) {
+	reply, err := s.askAny(run, resp.RESP2, call.Args)
 	if err != nil {
 		return nil, err
 	}
@@ -174,19 +171,19 @@ func (s *server) commandList(ctx context.Context, call *client.Call) ([]byte, er
 
 // passes applies COMMAND LIST's FILTERBY.
 func (c ownCommand) passes(filter []byte, value string) bool {
-	if planner.Is(filter, "aclcat") {
+	if resp.Is(filter, "aclcat") {
 		return value == "slow" || c.group == "bitmap" && (value == "read" || value == "bitmap")
 	}
 	matches, _ := path.Match(value, c.name) // a broken pattern matches nothing
-	return matches && planner.Is(filter, "pattern")
+	return matches && resp.Is(filter, "pattern")
 }
 
 // commandKeys answers COMMAND GETKEYS and GETKEYSANDFLAGS.
-func (s *server) commandKeys(ctx context.Context, call *client.Call) ([]byte, error) {
-	proto, args := call.Client.Login.Proto, call.Args[2:]
+func (s *server) commandKeys(run *engine.Run, call *client.Call) ([]byte, error) {
+	proto, args := call.Login.Proto, call.Args[2:]
 	command, refusal := call.Table.Lookup(args)
 	if command == nil || !command.IsOwn() {
-		return s.askAny(ctx, proto, call.Args)
+		return s.askAny(run, proto, call.Args)
 	}
 	switch firstKey, _ := command.KeyRange(); {
 	case firstKey == 0:

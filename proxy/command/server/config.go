@@ -1,18 +1,16 @@
 package server
 
 import (
-	"context"
 	"fmt"
 	"net"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/tidwall/redcon"
-
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/fanout"
+	"github.com/bitspan/bitspan/proxy/engine"
+	"github.com/bitspan/bitspan/proxy/nodes"
 )
 
 var (
@@ -42,8 +40,8 @@ func whyFixed(name string) string {
 }
 
 // settings gives names and values in turn, as a client sees them.
-func (s *server) settings(ctx context.Context, call *client.Call, patterns [][]byte) ([]resp.Value, error) {
-	reply, err := s.askAny(ctx, resp.RESP2, resp.Command("CONFIG", "GET", patterns))
+func (s *server) settings(run *engine.Run, call *client.Call, patterns [][]byte) ([]resp.Value, error) {
+	reply, err := s.askAny(run, resp.RESP2, resp.Command("CONFIG", "GET", patterns))
 	if err != nil {
 		return nil, err
 	}
@@ -65,13 +63,13 @@ func (s *server) settings(ctx context.Context, call *client.Call, patterns [][]b
 	return shown, nil
 }
 
-func (s *server) configGet(ctx context.Context, call *client.Call) ([]byte, error) {
-	shown, err := s.settings(ctx, call, call.Args[2:])
-	return pairs(call.Client.Login.Proto, shown), err
+func (s *server) configGet(run *engine.Run, call *client.Call) ([]byte, error) {
+	shown, err := s.settings(run, call, call.Args[2:])
+	return pairs(call.Login.Proto, shown), err
 }
 
 // configSet lets a fixed setting be set to the value that it shows, since some tools set back all that they read.
-func (s *server) configSet(ctx context.Context, call *client.Call) ([]byte, error) {
+func (s *server) configSet(run *engine.Run, call *client.Call) ([]byte, error) {
 	if len(call.Args)%2 != 0 {
 		return nil, client.ErrSyntax
 	}
@@ -83,7 +81,7 @@ func (s *server) configSet(ctx context.Context, call *client.Call) ([]byte, erro
 			changes = append(changes, pair...)
 			continue
 		}
-		shown, err := s.settings(ctx, call, pair[:1])
+		shown, err := s.settings(run, call, pair[:1])
 		if err != nil {
 			return nil, err
 		}
@@ -92,9 +90,9 @@ func (s *server) configSet(ctx context.Context, call *client.Call) ([]byte, erro
 		}
 	}
 	if len(changes) == 0 {
-		return redcon.AppendOK(nil), nil
+		return resp.OK, nil
 	}
-	request := fanout.Change(call)
-	request.Commands[0] = resp.Command("CONFIG", "SET", changes)
-	return fanout.Agreed(fanout.Nodes(ctx, s.cluster, request))
+	request := call.Change(nodes.AllNodes)
+	request.Args = resp.Command("CONFIG", "SET", changes)
+	return nodes.Agreed(run.Broadcast(request))
 }

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"context"
 	"fmt"
 	"net"
 	"os"
@@ -11,7 +10,8 @@ import (
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/fanout"
+	"github.com/bitspan/bitspan/proxy/engine"
+	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -51,8 +51,8 @@ func (s *section) become(fields ...any) {
 	}
 }
 
-func (s *server) info(ctx context.Context, call *client.Call) ([]byte, error) {
-	texts, err := s.nodeInfos(ctx, call)
+func (s *server) info(run *engine.Run, call *client.Call) ([]byte, error) {
+	texts, err := s.nodeInfos(run, call)
 	if err != nil {
 		return nil, err
 	}
@@ -73,32 +73,30 @@ func (s *server) info(ctx context.Context, call *client.Call) ([]byte, error) {
 			}
 		}
 	}
-	return call.Client.Login.Proto.AppendVerbatim(nil, text.String()), nil
+	return call.Login.Proto.AppendVerbatim(nil, text.String()), nil
 }
 
 // nodeInfos gives the INFO of every primary, or of one if that is enough.
-func (s *server) nodeInfos(ctx context.Context, call *client.Call) ([]string, error) {
+func (s *server) nodeInfos(run *engine.Run, call *client.Call) ([]string, error) {
 	plain := len(call.Args) == 1
 	if !plain && !slices.ContainsFunc(call.Args[1:], func(name []byte) bool {
 		return !slices.Contains(unsummed, strings.ToLower(string(name)))
 	}) {
-		reply, err := s.askAny(ctx, resp.RESP2, call.Args)
+		reply, err := s.askAny(run, resp.RESP2, call.Args)
 		return []string{reply.Text()}, err
 	}
 
-	summing := ctx
 	if plain {
-		var cancel context.CancelFunc
-		summing, cancel = context.WithTimeout(ctx, min(sumPatience, s.cluster.Timeout()/2))
-		defer cancel()
+		run.Patience = min(sumPatience, run.Timeout()/2)
 	}
-	answers, err := fanout.Primaries(summing, s.cluster, fanout.For(call))
+	answers, err := run.Broadcast(call.To(nodes.AllPrimaries))
+	run.Patience = 0
 	if err != nil && plain {
 		// No sum is better than a partial one.
-		reply, err := s.askAny(ctx, resp.RESP2, resp.Command("INFO", unsummed))
+		reply, err := s.askAny(run, resp.RESP2, resp.Command("INFO", unsummed))
 		return []string{reply.Text() + "\r\n# Persistence\r\nloading:0\r\n"}, err
 	}
-	if _, err := fanout.Agreed(answers, err); err != nil {
+	if _, err := nodes.Agreed(answers, err); err != nil {
 		return nil, err
 	}
 	texts := make([]string, len(answers))

@@ -1,17 +1,15 @@
 package server
 
 import (
-	"context"
 	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/tidwall/redcon"
-
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/engine"
 )
 
 // A figure is summed over the shards, unless its name says otherwise.
@@ -109,8 +107,8 @@ func human(bytes float64) string {
 	return fmt.Sprintf("%.2f%c", bytes, units[unit])
 }
 
-func (s *server) memoryStats(ctx context.Context, call *client.Call) ([]byte, error) {
-	answers, err := s.askPrimaries(ctx, call)
+func (s *server) memoryStats(run *engine.Run, call *client.Call) ([]byte, error) {
+	answers, err := s.askPrimaries(run, call)
 	if err != nil {
 		return nil, err
 	}
@@ -118,7 +116,7 @@ func (s *server) memoryStats(ctx context.Context, call *client.Call) ([]byte, er
 	for i, answer := range answers {
 		stats[i] = answer.Replies[0]
 	}
-	return mergeValues(call.Client.Login.Proto, "", stats), nil
+	return mergeValues(call.Login.Proto, "", stats), nil
 }
 
 // mergeValues merges numbers, or maps of them.
@@ -131,7 +129,7 @@ func mergeValues(proto resp.Proto, name string, values []resp.Value) resp.Value 
 		if kind == resp.Bulk {
 			return bulk(mergeFigure(name, texts))
 		}
-		line := redcon.AppendString(nil, mergeFigure(name, texts))
+		line := resp.AppendString(nil, mergeFigure(name, texts))
 		line[0] = byte(kind)
 		return line
 	}

@@ -4,18 +4,16 @@ package server
 
 import (
 	"cmp"
-	"context"
 	"crypto/rand"
 	"encoding/hex"
 	"slices"
 	"time"
 
-	"github.com/tidwall/redcon"
-
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/fanout"
+	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 )
 
 type server struct {
@@ -27,11 +25,11 @@ type server struct {
 }
 
 // Handlers gives the package's handlers, by command.
-func Handlers(c *nodes.Cluster, clients *client.Registry, maxClients int) map[string]client.Handler {
+func Handlers(c *nodes.Cluster, clients *client.Registry, maxClients int) map[string]engine.Handler {
 	var id [20]byte
 	_, _ = rand.Read(id[:]) // it never fails
 	s := &server{cluster: c, clients: clients, maxClients: maxClients, started: time.Now(), runID: hex.EncodeToString(id[:])}
-	return fanout.Guard(c, map[string]client.Handler{
+	return map[string]engine.Handler{
 		"info": s.info, "role": role, "lastsave": s.lastSave,
 		"save": s.onPrimaries, "bgsave": s.onPrimaries, "bgrewriteaof": s.onPrimaries,
 		"memory|stats": s.memoryStats, "memory|purge": s.onNodes,
@@ -41,24 +39,24 @@ func Handlers(c *nodes.Cluster, clients *client.Registry, maxClients int) map[st
 		"command": s.commands, "command|count": s.commandCount, "command|list": s.commandList,
 		"command|info": s.commands, "command|docs": s.commandDocs,
 		"command|getkeys": s.commandKeys, "command|getkeysandflags": s.commandKeys,
-	})
+	}
 }
 
-func role(context.Context, *client.Call) ([]byte, error) {
-	return redcon.AppendArray(redcon.AppendInt(redcon.AppendBulkString(redcon.AppendArray(nil, 3), "master"), 0), 0), nil
+func role(*engine.Run, *client.Call) ([]byte, error) {
+	return resp.AppendArray(resp.AppendInt(resp.AppendBulkString(resp.AppendArray(nil, 3), "master"), 0), 0), nil
 }
 
-func (s *server) onNodes(ctx context.Context, call *client.Call) ([]byte, error) {
-	return fanout.Agreed(fanout.Nodes(ctx, s.cluster, fanout.Change(call)))
+func (s *server) onNodes(run *engine.Run, call *client.Call) ([]byte, error) {
+	return nodes.Agreed(run.Broadcast(call.Change(nodes.AllNodes)))
 }
 
-func (s *server) onPrimaries(ctx context.Context, call *client.Call) ([]byte, error) {
-	return fanout.Agreed(fanout.Primaries(ctx, s.cluster, fanout.Change(call)))
+func (s *server) onPrimaries(run *engine.Run, call *client.Call) ([]byte, error) {
+	return nodes.Agreed(run.Broadcast(call.Change(nodes.AllPrimaries)))
 }
 
 // askPrimaries gives each primary's reply, none of which is an error.
-func (s *server) askPrimaries(ctx context.Context, call *client.Call) (fanout.Answers, error) {
-	answers, err := fanout.Primaries(ctx, s.cluster, fanout.For(call))
+func (s *server) askPrimaries(run *engine.Run, call *client.Call) (nodes.Answers, error) {
+	answers, err := run.Broadcast(call.To(nodes.AllPrimaries))
 	if err != nil {
 		return nil, err
 	}
@@ -66,32 +64,29 @@ func (s *server) askPrimaries(ctx context.Context, call *client.Call) (fanout.An
 }
 
 // askAny gives one node's reply, which is no error.
-func (s *server) askAny(ctx context.Context, proto resp.Proto, args [][]byte) (resp.Value, error) {
-	replies, err := s.cluster.Any(ctx, nodes.Own(proto), args)
-	if err != nil {
-		return nil, err
-	}
-	return replies[0], replies[0].Err()
+func (s *server) askAny(run *engine.Run, proto resp.Proto, args resp.Args) (resp.Value, error) {
+	result := run.Send(nodes.Request{Target: nodes.To(nodes.AnyNode), Login: link.Own(proto), Args: args})[0]
+	return result.Reply, result.Failure()
 }
 
 // lastSave is the time up to which every shard is saved.
-func (s *server) lastSave(ctx context.Context, call *client.Call) ([]byte, error) {
-	answers, err := s.askPrimaries(ctx, call)
+func (s *server) lastSave(run *engine.Run, call *client.Call) ([]byte, error) {
+	answers, err := s.askPrimaries(run, call)
 	if err != nil {
 		return nil, err
 	}
-	return slices.MinFunc(answers, func(a, b fanout.Answer) int {
+	return slices.MinFunc(answers, func(a, b nodes.Answer) int {
 		return cmp.Compare(a.Replies[0].Int(), b.Replies[0].Int())
 	}).Replies[0], nil
 }
 
-func (s *server) slowLogLength(ctx context.Context, call *client.Call) ([]byte, error) {
-	answers, err := s.askPrimaries(ctx, call)
-	return redcon.AppendInt(nil, answers.Sum()), err
+func (s *server) slowLogLength(run *engine.Run, call *client.Call) ([]byte, error) {
+	answers, err := s.askPrimaries(run, call)
+	return resp.AppendInt(nil, answers.Sum()), err
 }
 
-func (s *server) slowLog(ctx context.Context, call *client.Call) ([]byte, error) {
-	answers, err := s.askPrimaries(ctx, call)
+func (s *server) slowLog(run *engine.Run, call *client.Call) ([]byte, error) {
+	answers, err := s.askPrimaries(run, call)
 	if err != nil {
 		return nil, err
 	}
@@ -100,7 +95,7 @@ func (s *server) slowLog(ctx context.Context, call *client.Call) ([]byte, error)
 		for _, entry := range answer.Replies[0].Elems() {
 			// Each node counts from 0, and tools tell entries apart by their ID.
 			fields := entry.Elems()
-			fields[0] = redcon.AppendInt(nil, fields[0].Int()*int64(len(answers))+int64(shard))
+			fields[0] = resp.AppendInt(nil, fields[0].Int()*int64(len(answers))+int64(shard))
 			entries = append(entries, array(fields))
 		}
 	}
@@ -120,7 +115,7 @@ func newest[T cmp.Ordered](entries []resp.Value, call *client.Call, when func(re
 	return array(entries)
 }
 
-func array(elems []resp.Value) []byte { return appendAll(redcon.AppendArray(nil, len(elems)), elems) }
+func array(elems []resp.Value) []byte { return appendAll(resp.AppendArray(nil, len(elems)), elems) }
 
 func pairs(proto resp.Proto, elems []resp.Value) []byte {
 	return appendAll(proto.AppendMap(nil, len(elems)/2), elems)
@@ -133,4 +128,4 @@ func appendAll(b []byte, elems []resp.Value) []byte {
 	return b
 }
 
-func bulk(text string) resp.Value { return redcon.AppendBulkString(nil, text) }
+func bulk(text string) resp.Value { return resp.AppendBulkString(nil, text) }

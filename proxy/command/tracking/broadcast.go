@@ -1,6 +1,7 @@
 package tracking
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"slices"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/acl"
 )
 
 // rightsInterval is how soon a BCAST client's messages follow a change of its user's key patterns.
@@ -53,15 +55,15 @@ func (b *broadcast) followRights(ctx context.Context, c *nodes.Cluster) {
 
 // readablePatterns gives those of the user and of its selectors, ready for path.Match.
 func readablePatterns(ctx context.Context, c *nodes.Cluster, name string) (patterns []string, err error) {
-	user, err := c.User(ctx, name)
+	user, err := c.Do(ctx, acl.GetUser(name, resp.RESP2))
 	for _, selector := range append([]resp.Value{user}, user.Field("selectors").Elems()...) {
 		for rule := range strings.SplitSeq(selector.Field("keys").Text(), " ") {
-			if access, pattern, ok := strings.Cut(rule, "~"); ok && access != "%W" && nodes.MayUseDatabase(selector) {
+			if access, pattern, ok := strings.Cut(rule, "~"); ok && access != "%W" && acl.MayUseDatabase(selector) {
 				patterns = append(patterns, bytewise(pattern))
 			}
 		}
 	}
-	return patterns, err
+	return patterns, cmp.Or(err, user.Err())
 }
 
 // bytewise makes path.Match compare as Redis does: byte by byte, with nothing special about a slash.

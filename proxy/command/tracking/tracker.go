@@ -1,8 +1,6 @@
 package tracking
 
 import (
-	"github.com/tidwall/redcon"
-
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/nodes/invalidation"
@@ -70,7 +68,7 @@ func (t *tracker) send(keys []string) {
 	if own.Redirect != 0 {
 		if to = t.clients.Get(own.Redirect); to == nil {
 			if own.Proto == resp.RESP3 {
-				t.client.Invalidate(redcon.AppendInt(frame(2, "tracking-redir-broken"), own.Redirect))
+				t.client.Invalidate(resp.AppendInt(frame(2, "tracking-redir-broken"), own.Redirect))
 			}
 			return
 		}
@@ -86,9 +84,9 @@ func (t *tracker) send(keys []string) {
 
 // frame starts an array with some words.
 func frame(length int, words ...string) []byte {
-	b := redcon.AppendArray(nil, length)
+	b := resp.AppendArray(nil, length)
 	for _, word := range words {
-		b = redcon.AppendBulkString(b, word)
+		b = resp.AppendBulkString(b, word)
 	}
 	return b
 }

@@ -8,12 +8,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/tidwall/redcon"
-
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/fanout"
+	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/invalidation"
 )
@@ -33,11 +30,11 @@ type tracking struct {
 }
 
 // Handlers gives the package's handlers, by command.
-func Handlers(c *nodes.Cluster, hub *invalidation.Hub, clients *client.Registry) map[string]client.Handler {
+func Handlers(c *nodes.Cluster, hub *invalidation.Hub, clients *client.Registry) map[string]engine.Handler {
 	t := &tracking{cluster: c, hub: hub, clients: clients}
-	return fanout.Guard(c, map[string]client.Handler{
-		"client|tracking": t.set, "client|trackinginfo": t.info, "client|getredir": getRedirect,
-	})
+	return map[string]engine.Handler{
+		"client|tracking": engine.OnGoroutine(t.set), "client|trackinginfo": t.info, "client|getredir": getRedirect,
+	}
 }
 
 type options struct {
@@ -58,7 +55,7 @@ func (o options) mode() client.TrackingMode {
 	return client.TrackAll
 }
 
-func (t *tracking) parse(args [][]byte) (o options, err error) {
+func (t *tracking) parse(args resp.Args) (o options, err error) {
 	for i := 0; i < len(args); i++ {
 		switch word, more := strings.ToLower(string(args[i])), i+1 < len(args); {
 		case word == "bcast":
@@ -125,14 +122,14 @@ func (t *tracking) set(ctx context.Context, call *client.Call) ([]byte, error) {
 	o, err := t.parse(call.Args[3:])
 	switch {
 	case err != nil:
-	case planner.Is(call.Args[2], "on"):
+	case resp.Is(call.Args[2], "on"):
 		err = t.turnOn(ctx, call.Client, o)
-	case planner.Is(call.Args[2], "off"):
+	case resp.Is(call.Args[2], "off"):
 		t.turnOff(call.Client)
 	default:
 		err = client.ErrSyntax
 	}
-	return redcon.AppendOK(nil), err
+	return resp.OK, err
 }
 
 func (t *tracking) turnOn(ctx context.Context, c *client.Client, o options) error {
@@ -198,12 +195,12 @@ func redirectOf(c *client.Client) int64 {
 	return c.Details().Redirect
 }
 
-func getRedirect(_ context.Context, call *client.Call) ([]byte, error) {
-	return redcon.AppendInt(nil, redirectOf(call.Client)), nil
+func getRedirect(_ *engine.Run, call *client.Call) ([]byte, error) {
+	return resp.AppendInt(nil, redirectOf(call.Client)), nil
 }
 
-func (t *tracking) info(_ context.Context, call *client.Call) ([]byte, error) {
-	c, proto := call.Client, call.Client.Login.Proto
+func (t *tracking) info(_ *engine.Run, call *client.Call) ([]byte, error) {
+	c, proto := call.Client, call.Login.Proto
 	flags := strings.Fields(map[client.TrackingMode]string{
 		client.TrackingOff: "off", client.TrackAll: "on", client.TrackOptIn: "on optin",
 		client.TrackOptOut: "on optout", client.TrackBroadcast: "on bcast",
@@ -216,10 +213,10 @@ func (t *tracking) info(_ context.Context, call *client.Call) ([]byte, error) {
 	if redirect > 0 && t.clients.Get(redirect) == nil {
 		flags = append(flags, "broken_redirect")
 	}
-	reply := proto.AppendSet(redcon.AppendBulkString(proto.AppendMap(nil, 3), "flags"), len(flags))
+	reply := proto.AppendSet(resp.AppendBulkString(proto.AppendMap(nil, 3), "flags"), len(flags))
 	for _, flag := range flags {
-		reply = redcon.AppendBulkString(reply, flag)
+		reply = resp.AppendBulkString(reply, flag)
 	}
-	reply = redcon.AppendInt(redcon.AppendBulkString(reply, "redirect"), redirect)
-	return append(redcon.AppendBulkString(reply, "prefixes"), frame(len(prefixes), prefixes...)...), nil
+	reply = resp.AppendInt(resp.AppendBulkString(reply, "redirect"), redirect)
+	return append(resp.AppendBulkString(reply, "prefixes"), frame(len(prefixes), prefixes...)...), nil
 }

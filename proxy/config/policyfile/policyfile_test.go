@@ -59,7 +59,7 @@ func TestErrorsNameLineAndField(t *testing.T) {
 func TestFilesAsPeopleSaveThemReadAlike(t *testing.T) {
 	const clean = head + "spec:\n  proxyRef: {name: demo}\n  reads: &r\n    from: Nearest\n    maxLag: 250ms\n  limits: {maxBitOffset: 1e6}\n" +
 		"  rules:\n  - match: {users: [42]}\n    reads: *r\n"
-	want := policy.Settings{From: policy.Nearest, MaxLag: 250 * time.Millisecond, Transactions: policy.Refuse, MaxBitOffset: 1e6}
+	want := policy.Settings{From: policy.Nearest, MaxLag: 250 * time.Millisecond, Transactions: policy.Atomic, MaxBitOffset: 1e6}
 	for _, text := range []string{
 		clean,
 		"\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
@@ -92,7 +92,7 @@ func TestExamplePoliciesLoad(t *testing.T) {
 	}
 	for name, check := range checks {
 		var got replicas.Snapshot
-		if _, err := Open("../../deploy/examples/"+name, func(s replicas.Snapshot) { got = s }, nil); err != nil {
+		if _, err := Open("../../../deploy/examples/"+name, func(s replicas.Snapshot) { got = s }, nil); err != nil {
 			t.Error(err)
 		} else if !check(got.Policy) {
 			t.Errorf("%s does not do what its comments say", name)
@@ -101,7 +101,7 @@ func TestExamplePoliciesLoad(t *testing.T) {
 }
 
 func TestPoliciesInTheManualLoad(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/routing.md")
+	manual, err := os.ReadFile("../../../docs/routing.md")
 	must(t, err)
 	blocks := strings.Split(string(manual), "```yaml\n")[1:]
 	if len(blocks) == 0 {

@@ -4,31 +4,27 @@ import (
 	"context"
 	"sync/atomic"
 
-	"github.com/tidwall/redcon"
-
 	"github.com/bitspan/bitspan/internal/bitmap"
+	"github.com/bitspan/bitspan/internal/memory"
+	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
 )
 
-func (r *runner) reading(ctx context.Context, call *client.Call) access {
-	return access{settings: call.Settings(), verdict: r.judge(ctx, call)}
-}
-
-// count is the client.Handler of BITSPAN.COUNT.
-func (r *runner) count(ctx context.Context, call *client.Call) ([]byte, error) {
+// count answers BITSPAN.COUNT.
+func (r *runner) count(ctx context.Context, call *client.Call, account *memory.Account) ([]byte, error) {
 	plan, refusal := planner.PlanBitCount(call.Args)
 	if refusal != "" {
-		return nil, r.refuse(ctx, call, refusal)
+		return nil, resp.Error(refusal)
 	}
 	w, q := r.newWorkspace(), &query{combines: plan.Combines}
 	defer w.release()
-	if err := r.compute(ctx, w, r.reading(ctx, call), q); err != nil {
+	if err := r.compute(ctx, w, access{settings: call.Settings()}, q); err != nil {
 		return nil, err
 	} else if q.failure != nil {
 		return nil, q.failure
 	}
-	return redcon.AppendInt(nil, bitmap.Op(plan.Op).Count(q.operands(&plan.Formula, nil))), nil
+	return resp.AppendInt(nil, bitmap.Op(plan.Op).Count(q.operands(&plan.Formula, nil))), nil
 }
 
 // overlap is a sink that counts the bits which one value shares with a cohort.
@@ -43,11 +39,10 @@ func (o *overlap) Write(at int, part []byte) {
 	o.count.Add(bitmap.AndCount(o.cohort[min(at, len(o.cohort)):], part))
 }
 
-// retention is the client.Handler of BITSPAN.RETENTION.
-func (r *runner) retention(ctx context.Context, call *client.Call) (reply []byte, err error) {
-	plan, how := planner.PlanRetention(call.Args), r.reading(ctx, call)
-	if err := call.Grow(len(plan.Order) * sourceCost); err != nil {
-		_ = how.verdict()
+// retention answers BITSPAN.RETENTION.
+func (r *runner) retention(ctx context.Context, call *client.Call, account *memory.Account) (reply []byte, err error) {
+	plan, how := planner.PlanRetention(call.Args), access{settings: call.Settings()}
+	if err := account.Grow(len(plan.Order) * sourceCost); err != nil {
 		return nil, err
 	}
 	w, q := r.newWorkspace(), &query{combines: []*planner.Combine{plan.Cohort}}
@@ -68,12 +63,12 @@ func (r *runner) retention(ctx context.Context, call *client.Call) (reply []byte
 			return err
 		}
 		size := bitmap.Count(cohort)
-		reply = redcon.AppendArray(nil, len(plan.Order))
+		reply = resp.AppendArray(nil, len(plan.Order))
 		for _, day := range plan.Order {
 			if day < 0 {
-				reply = redcon.AppendInt(reply, size)
+				reply = resp.AppendInt(reply, size)
 			} else {
-				reply = redcon.AppendInt(reply, overlaps[day].count.Load())
+				reply = resp.AppendInt(reply, overlaps[day].count.Load())
 			}
 		}
 		return nil

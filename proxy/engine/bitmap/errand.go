@@ -13,6 +13,7 @@ import (
 	"github.com/bitspan/bitspan/proxy/engine/bitmap/cache"
 	"github.com/bitspan/bitspan/proxy/metrics"
 	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 )
 
 // maxLinks is how many nodes one plan reads from at once.
@@ -27,7 +28,7 @@ type place struct {
 }
 
 // send buffers a command for the place.
-func (p place) send(conn *nodes.Conn, args ...[]byte) {
+func (p place) send(conn *link.Stream, args ...[]byte) {
 	if p.asking {
 		conn.Send(asking)
 	}
@@ -36,7 +37,7 @@ func (p place) send(conn *nodes.Conn, args ...[]byte) {
 
 // receive reads the reply to what send sent. A bulk string is left unread, and
 // its length is returned. Any other reply is returned whole, with the length 0.
-func (p place) receive(conn *nodes.Conn) (length int, other resp.Value, err error) {
+func (p place) receive(conn *link.Stream) (length int, other resp.Value, err error) {
 	if p.asking {
 		if _, err := conn.Value(nil); err != nil {
 			return 0, nil, conn.Fail(err)
@@ -57,8 +58,8 @@ func (p place) receive(conn *nodes.Conn) (length int, other resp.Value, err erro
 }
 
 // borrow lends a RESP3 link, on which a missing key is no bulk string.
-func (r *runner) borrow(ctx context.Context, at place) (*nodes.Conn, error) {
-	login := nodes.Own(resp.RESP3)
+func (r *runner) borrow(ctx context.Context, at place) (*link.Stream, error) {
+	login := link.Own(resp.RESP3)
 	login.Replica = at.Replica
 	return r.Cluster.Borrow(ctx, at.Addr, login)
 }
@@ -81,7 +82,7 @@ func (e *errand) state() *errand { return e }
 
 // refused takes an error reply, which ends the errand if it is a primary's last word.
 func (e *errand) refused(reply resp.Error) {
-	if e.at.Replica || nodes.ParseBounce(reply, e.at.Addr).Kind != nodes.NoBounce {
+	if e.at.Replica || nodes.ParseRedirect(reply, e.at.Addr).Kind != nodes.NoRedirect {
 		e.setback = reply
 		return
 	}
@@ -140,7 +141,7 @@ func spread[T interface{ state() *errand }](ctx context.Context, r *runner, erra
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
 		case hops > 1 && time.Since(progress) > r.Cluster.Timeout():
-			return nodes.Unserved(pending[0].state().slot, pending[0].state().setback)
+			return nodes.TimedOut(pending[0].state().slot, pending[0].state().setback)
 		}
 		eager := hops <= nodes.EagerHops
 		for _, t := range pending {
@@ -174,7 +175,7 @@ func byPlace[T interface{ state() *errand }](r *runner, errands []T) map[place][
 // fatal returns a visit's error unless another try may help. A primary that has
 // been silent for the timeout has used it up.
 func (r *runner) fatal(err error, at place, slot int) error {
-	broken, ok := errors.AsType[*nodes.LinkError](err)
+	broken, ok := errors.AsType[*link.Error](err)
 	switch {
 	case !ok:
 		return err
@@ -182,7 +183,7 @@ func (r *runner) fatal(err error, at place, slot int) error {
 		r.Router.ReplicaFailed(at.Addr)
 	case broken.Sent && errors.Is(err, os.ErrDeadlineExceeded):
 		r.Cluster.Suspect()
-		return nodes.Unserved(slot, err)
+		return nodes.TimedOut(slot, err)
 	}
 	return nil
 }
@@ -198,8 +199,8 @@ func (r *runner) redirect(e *errand) bool {
 	case from.Replica:
 		metrics.FallbackReplicaError.Count()
 	case replied:
-		bounce := nodes.ParseBounce(reply, from.Addr)
-		target := r.Cluster.Follow(bounce, false)
+		bounce := nodes.ParseRedirect(reply, from.Addr)
+		target := r.Cluster.Follow(nodes.Verdict{Action: nodes.Resend, Redirect: bounce}, false)
 		e.at = place{cache.Node{Addr: target.Addr}, target.Asking}
 		return bounce.Kind != nodes.Later
 	default:

@@ -5,18 +5,28 @@ import (
 
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/engine/txn"
 )
 
-// explain returns the plan that one of the four commands would have now. It
-// surveys the sources, and so needs the rights that the command does.
-func (r *runner) explain(ctx context.Context, call *client.Call) (planner.Plan, error) {
-	if err := r.permit(ctx, call); err != nil {
-		return nil, err
+// explain notes the reads that one of the four commands would choose now.
+func (r *runner) explain(a *txn.Attempt, call *client.Call, staying planner.Staying) (txn.Effect, error) {
+	var plan planner.Plan
+	err := a.Work(func(ctx context.Context) (err error) {
+		plan, err = r.chooseReads(ctx, call, staying)
+		return err
+	})
+	if err != nil {
+		return txn.Effect{}, err
 	}
-	plan, combines := planner.PlanBitmap(call.Args, staying(call))
+	a.Note(plan.Describe())
+	return txn.Answer(nil), nil
+}
+
+func (r *runner) chooseReads(ctx context.Context, call *client.Call, staying planner.Staying) (planner.Plan, error) {
+	plan, combines := planner.PlanBitmap(call.Args, staying)
 	how := access{settings: call.Settings()}
 	if call.Command.Write {
-		how = storing(nil)
+		how = storing()
 	}
 	w := r.newWorkspace()
 	defer w.release()

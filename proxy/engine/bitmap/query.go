@@ -30,12 +30,10 @@ type access struct {
 	// and reads primaries: a stale source would be stored for good.
 	settings policy.Settings
 	mayWrite bool
-	// verdict waits for the ACL's. Nothing large is read before it, and nothing is revealed.
-	verdict func() error
 }
 
-func storing(verdict func() error) access {
-	return access{settings: policy.Settings{From: policy.Primary}, mayWrite: true, verdict: verdict}
+func storing() access {
+	return access{settings: policy.Settings{From: policy.Primary}, mayWrite: true}
 }
 
 // query works out the Combines of one command.
@@ -72,9 +70,9 @@ func (r *runner) persist(ctx context.Context, w *workspace, attempt func() error
 		}
 		switch late := attempts >= fewestAttempts && time.Since(firstFailure) > r.Cluster.Timeout(); {
 		case isTorn && (late || errors.Is(torn.cause, os.ErrDeadlineExceeded)):
-			return nodes.Unserved(torn.slot, err)
+			return nodes.TimedOut(torn.slot, err)
 		case late:
-			return nodes.Unserved(planner.NoSlot, err)
+			return nodes.TimedOut(planner.NoSlot, err)
 		case isTorn:
 			r.Cluster.Suspect()
 			if err := nodes.Pause(ctx); err != nil {
@@ -85,11 +83,7 @@ func (r *runner) persist(ctx context.Context, w *workspace, attempt func() error
 }
 
 func (r *runner) attempt(ctx context.Context, w *workspace, how access, queries []*query) error {
-	err := r.surveyAll(ctx, w, how, queries)
-	if refusal := how.verdict(); refusal != nil {
-		return refusal
-	}
-	if err != nil {
+	if err := r.surveyAll(ctx, w, how, queries); err != nil {
 		return err
 	}
 	var need int64

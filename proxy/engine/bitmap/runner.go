@@ -7,21 +7,19 @@
 package bitmap
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
-	"sync"
-	"time"
 
 	"github.com/bitspan/bitspan/internal/memory"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/engine/bitmap/cache"
-	"github.com/bitspan/bitspan/proxy/engine/executor"
+	"github.com/bitspan/bitspan/proxy/engine/txn"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/replicas"
-	"github.com/bitspan/bitspan/proxy/nodes/scratch"
-	"github.com/bitspan/bitspan/slotmap"
 )
 
 // Config is what a runner shares with the rest of the proxy.
@@ -29,7 +27,6 @@ type Config struct {
 	Cluster *nodes.Cluster
 	Budget  *memory.Budget
 	Router  *replicas.Router
-	Turns   *scratch.Turns
 }
 
 // runner runs bitmap commands. Any goroutine may use it.
@@ -38,127 +35,104 @@ type runner struct {
 	cache *cache.Cache
 }
 
-// Register has the executor give the bitmap commands to a new runner. A proxy
-// calls it once, since the runner owns the cache.
-func Register(e *executor.Executor, config Config) {
+// Planners gives the package's plans, by command. A proxy calls it once, since they share one cache.
+func Planners(config Config) map[string]txn.Planner {
 	r := &runner{Config: config, cache: cache.New(config.Cluster, config.Budget)}
-	for name, handler := range map[string]client.Handler{
-		"bitop": r.bitop, "bitspan.count": r.count, "bitspan.retention": r.retention, "bitspan.scan": r.scan,
-	} {
-		e.Handle(name, handler)
-		e.Describe(name, r.explain)
+	return map[string]txn.Planner{
+		"bitop": r.bitop, "bitspan.count": r.reading(r.count), "bitspan.retention": r.reading(r.retention), "bitspan.scan": r.reading(r.scan),
 	}
-	e.StageBitop(r.prepare)
 }
 
-// permit has Redis's ACL judge one of the four commands.
-func (r *runner) permit(ctx context.Context, call *client.Call) error {
-	if !call.Command.IsOwn() && call.Route.CrossSlot() {
-		return r.Cluster.Judge(ctx, call.Client.Login, call.Args)
+// reading plans a command that stores nothing.
+func (r *runner) reading(answer func(context.Context, *client.Call, *memory.Account) ([]byte, error)) txn.Planner {
+	return func(call *client.Call) txn.Plan {
+		return txn.Plan{Reads: call.Route.Keys, Prepare: func(a *txn.Attempt) (txn.Effect, error) {
+			if a.Explaining() {
+				return r.explain(a, call, planner.SlotStays)
+			}
+			var reply []byte
+			err := a.Work(func(ctx context.Context) (err error) {
+				reply, err = answer(ctx, call, a.Memory)
+				return err
+			})
+			return orFailure(txn.Answer(reply), err)
+		}}
 	}
-	return r.Cluster.Permitted(ctx, call.Client.Login.Identity, call.Command.StandIns(call.Args, call.Route.Keys)...)
 }
 
-// judge starts permit, so that it runs beside the survey, and returns the way
-// to wait for it. The caller must wait, since permit reads the call's arguments.
-func (r *runner) judge(ctx context.Context, call *client.Call) (verdict func() error) {
-	judged := make(chan error, 1)
-	go func() { judged <- r.permit(ctx, call) }()
-	return sync.OnceValue(func() error { return <-judged })
-}
-
-// refuse gives a refusal of the arguments, unless the ACL refuses first, as on Redis.
-func (r *runner) refuse(ctx context.Context, call *client.Call, refusal planner.Refusal) error {
-	if err := r.permit(ctx, call); err != nil {
-		return err
+// orFailure makes an effect of an error that is the command's own.
+func orFailure(effect txn.Effect, err error) (txn.Effect, error) {
+	_, ofSource := errors.AsType[sourceError](err)
+	if _, replied := err.(resp.Error); replied || ofSource { //nolint:errorlint // the proxy's own failures wrap a reply
+		return txn.Fail(err), nil
 	}
-	return resp.Error(refusal)
+	return effect, err
 }
 
-// bitop is the client.Handler of a BITOP over several slots, or with an
-// operator that the nodes lack.
-func (r *runner) bitop(ctx context.Context, call *client.Call) ([]byte, error) {
-	plan, refusal := planner.PlanBitop(call.Args, staying(call))
+// bitop plans a BITOP over several slots, or with an operator that the nodes lack.
+func (r *runner) bitop(call *client.Call) txn.Plan {
+	if call.InTransaction || !call.Route.CrossSlot() {
+		return r.storing(call, planner.SlotStays)
+	}
+	return r.storing(call, planner.DestinationStays)
+}
+
+func (r *runner) storing(call *client.Call, staying planner.Staying) txn.Plan {
+	bitop, refusal := planner.PlanBitop(call.Args, staying)
 	if refusal != "" {
-		return nil, r.refuse(ctx, call, refusal)
+		return txn.Refuse(resp.Error(refusal))
 	}
-	how := storing(r.judge(ctx, call))
-	ctx, done, err := r.takeTurn(ctx, plan.Destination, call.Route.Keys)
-	if err != nil {
-		return nil, errors.Join(how.verdict(), err)
-	}
-	defer done()
-
-	reply, err := r.run(ctx, plan, how, staying(call))
-	if errors.Is(err, errSlotOpen) {
-		// The slot's other keys may be on either node, so they are fetched too.
-		plan, _ = planner.PlanBitop(call.Args, planner.DestinationStays)
-		reply, err = r.run(ctx, plan, how, planner.DestinationStays)
-	}
-	return reply, err
-}
-
-func staying(call *client.Call) planner.Staying {
-	if call.Route.CrossSlot() {
-		return planner.DestinationStays
-	}
-	return planner.SlotStays
-}
-
-func (r *runner) run(ctx context.Context, plan *planner.Bitop, how access, staying planner.Staying) ([]byte, error) {
-	w, q := r.newWorkspace(), &query{combines: plan.Combines}
-	defer w.release()
-	if err := r.compute(ctx, w, how, q); err != nil {
-		return nil, err
-	} else if q.failure != nil {
-		return nil, q.failure
-	}
-	return r.store(ctx, plan, q, staying)
-}
-
-// patience is how long a plan waits for its turn before it checks on its shards.
-const patience = time.Second
-
-// takeTurn waits for the destination. A queue of plans for a frozen shard would
-// wait out the timeout one after another, so one that has waited a while asks
-// its shards for a sign of life. The returned context ends if there is none.
-func (r *runner) takeTurn(ctx context.Context, destination []byte, keys [][]byte) (context.Context, func(), error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	checked := make(chan struct{})
-	check := time.AfterFunc(patience, func() {
-		defer close(checked)
-		if err := r.reach(ctx, keys); err != nil {
-			cancel(err)
+	plan := txn.Plan{Slow: true, Prepare: func(a *txn.Attempt) (txn.Effect, error) {
+		if a.Explaining() {
+			return r.explain(a, call, staying)
 		}
+		return orFailure(r.prepare(a, bitop))
+	}}
+	for _, combine := range bitop.Combines {
+		for _, source := range combine.Sources {
+			plan.Reads = append(plan.Reads, source.Key)
+			if bytes.Equal(source.Key, bitop.Destination) {
+				plan.Guard = source.Key
+			}
+		}
+	}
+	if staying != planner.NothingStays {
+		plan.Apart = func() txn.Plan { return r.storing(call, planner.NothingStays) }
+	}
+	return plan
+}
+
+func (r *runner) prepare(a *txn.Attempt, plan *planner.Bitop) (txn.Effect, error) {
+	var (
+		w, q  = r.newWorkspace(), &query{combines: plan.Combines}
+		store write
+	)
+	err := a.Work(func(ctx context.Context) (err error) {
+		if err = cmp.Or(r.compute(ctx, w, storing(), q), q.failure); err == nil {
+			store, err = r.upload(ctx, plan.Slot, newWrite(plan, q))
+		}
+		return err
 	})
-	endTurn, err := r.Turns.Take(ctx, string(destination))
-	if check.Stop() {
-		close(checked)
-	}
-	stop := func() {
-		cancel(nil)
-		<-checked
-	}
 	if err != nil {
-		stop()
-		return nil, nil, err
+		w.release()
+		return txn.Effect{}, err
 	}
-	return ctx, func() { endTurn(); stop() }, nil
-}
-
-func (r *runner) reach(ctx context.Context, keys [][]byte) error {
-	m, asked := r.Cluster.Map(), map[int]bool{}
-	var requests []nodes.Request
-	for _, key := range keys {
-		if slot := slotmap.Slot(key); !asked[m.Owner(slot)] {
-			asked[m.Owner(slot)] = true
-			requests = append(requests, nodes.Request{Slot: slot, Login: nodes.Own(resp.RESP3), Args: [][]byte{strlen, key}})
+	for _, combine := range plan.Combines {
+		for _, source := range combine.Sources {
+			a.Done(source.Key)
 		}
 	}
-	for _, result := range r.Cluster.DoAll(ctx, requests) {
-		if result.Err != nil {
-			return result.Err
+	storedBytes.Add(float64(store.size()))
+	effect := txn.Last(plan.Slot, true, store.Commands...)
+	effect.Reply = func(replies [][]resp.Value) []byte {
+		store.uploads = nil // its commands have removed them
+		return store.reply(replies[0])
+	}
+	effect.Release = func() {
+		w.release()
+		if store.uploads != nil {
+			go r.discard(context.Background(), store)
 		}
 	}
-	return nil
+	return effect, nil
 }

@@ -4,14 +4,13 @@ import (
 	"context"
 	"strconv"
 
-	"github.com/tidwall/redcon"
-
 	"github.com/bitspan/bitspan/internal/bitmap"
+	"github.com/bitspan/bitspan/internal/memory"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/engine/bitmap/cache"
-	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 )
 
 const (
@@ -31,34 +30,34 @@ type page struct {
 	from int64
 }
 
-// scan is the client.Handler of BITSPAN.SCAN.
-func (r *runner) scan(ctx context.Context, call *client.Call) ([]byte, error) {
+// scan answers BITSPAN.SCAN.
+func (r *runner) scan(ctx context.Context, call *client.Call, account *memory.Account) ([]byte, error) {
 	plan, refusal := planner.PlanBitScan(call.Args)
 	if refusal != "" {
-		return nil, r.refuse(ctx, call, refusal)
+		return nil, resp.Error(refusal)
 	}
-	if err := call.Grow(plan.Page*offsetCost + widestWindow); err != nil {
+	if err := account.Grow(plan.Page*offsetCost + widestWindow); err != nil {
 		return nil, err
 	}
-	how, sources := r.reading(ctx, call), newSources([]planner.Source{plan.Source})
+	how, sources := access{settings: call.Settings()}, newSources([]planner.Source{plan.Source})
 	s := &page{source: sources[0], most: plan.Page, from: plan.From}
 	err := r.route(ctx, how.settings, sources)
 	if err == nil {
-		err = spread(ctx, r, []*page{s}, func(ctx context.Context, _ place, _ []*page) error { return r.scanNode(ctx, s, how) })
+		err = spread(ctx, r, []*page{s}, func(ctx context.Context, _ place, _ []*page) error { return r.scanNode(ctx, s) })
 	}
-	for _, failure := range []error{how.verdict(), err, s.refusal} {
+	for _, failure := range []error{err, s.refusal} {
 		if failure != nil {
 			return nil, failure
 		}
 	}
-	reply := redcon.AppendArray(redcon.AppendInt(redcon.AppendArray(nil, 2), s.from), len(s.offsets))
+	reply := resp.AppendArray(resp.AppendInt(resp.AppendArray(nil, 2), s.from), len(s.offsets))
 	for _, offset := range s.offsets {
-		reply = redcon.AppendInt(reply, offset)
+		reply = resp.AppendInt(reply, offset)
 	}
 	return reply, nil
 }
 
-func (r *runner) scanNode(ctx context.Context, s *page, how access) error {
+func (r *runner) scanNode(ctx context.Context, s *page) error {
 	if !s.at.asking && r.cache.Knows(s.at.Node, s.Key) {
 		if err := r.observe(ctx, s.at, []*source{s.source}); err != nil || !s.done || s.refusal != nil {
 			return err
@@ -87,9 +86,6 @@ func (r *runner) scanNode(ctx context.Context, s *page, how access) error {
 		if err := s.step(conn, window[:width]); err != nil {
 			return err
 		}
-		if err := how.verdict(); err != nil {
-			return err
-		}
 		if dense := (s.from-before)/8 < 4*int64(width); dense {
 			width = min(4*width, widestWindow)
 		} else {
@@ -100,7 +96,7 @@ func (r *runner) scanNode(ctx context.Context, s *page, how access) error {
 }
 
 // step reads one window, and has the node find the next set bit after it.
-func (s *page) step(conn *nodes.Conn, window []byte) error {
+func (s *page) step(conn *link.Stream, window []byte) error {
 	number := func(n int) []byte { return strconv.AppendInt(nil, int64(n), 10) }
 	start := int(s.from / 8)
 	s.at.send(conn, getrange, s.Key, number(start), number(start+len(window)-1))

@@ -11,7 +11,7 @@ import (
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/engine/bitmap/cache"
 	"github.com/bitspan/bitspan/proxy/metrics"
-	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 )
 
 // surveyBatch bounds the replies that wait in a node's memory.
@@ -146,7 +146,7 @@ func (r *runner) probe(ctx context.Context, at place, sources []*source) error {
 	return nil
 }
 
-func (s *source) receiveProbe(conn *nodes.Conn, buffer []byte) error {
+func (s *source) receiveProbe(conn *link.Stream, buffer []byte) error {
 	if s.at.asking {
 		_, size, err := s.at.receive(conn)
 		if err != nil {
@@ -169,7 +169,7 @@ func (s *source) receiveProbe(conn *nodes.Conn, buffer []byte) error {
 
 // receiveRange reads the reply to a GETRANGE into the buffer. It returns nil if
 // the reply is none to go by.
-func (e *errand) receiveRange(conn *nodes.Conn, buffer []byte) ([]byte, error) {
+func (e *errand) receiveRange(conn *link.Stream, buffer []byte) ([]byte, error) {
 	length, other, err := e.at.receive(conn)
 	switch {
 	case err != nil:

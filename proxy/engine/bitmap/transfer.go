@@ -8,7 +8,7 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/engine/bitmap/cache"
 	"github.com/bitspan/bitspan/proxy/metrics"
-	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/proxy/nodes/scratch"
 )
 
@@ -128,7 +128,7 @@ func (r *runner) stream(ctx context.Context, at place, transfers []*transfer, bu
 // pushdownPreludes counts the replies to MULTI and to the three queued commands.
 const pushdownPreludes = 4
 
-func (t *transfer) send(conn *nodes.Conn) {
+func (t *transfer) send(conn *link.Stream) {
 	if len(t.sources) == 1 {
 		t.at.send(conn, get, t.sources[0].Key)
 		return
@@ -147,7 +147,7 @@ func (t *transfer) send(conn *nodes.Conn) {
 	conn.Send(resp.Command("EXEC"))
 }
 
-func (t *transfer) receivePushdown(conn *nodes.Conn, buffer []byte) error {
+func (t *transfer) receivePushdown(conn *link.Stream, buffer []byte) error {
 	for range pushdownPreludes {
 		if _, err := conn.Value(nil); err != nil {
 			return conn.Fail(err)
@@ -181,7 +181,7 @@ func (t *transfer) receivePushdown(conn *nodes.Conn, buffer []byte) error {
 	return nil
 }
 
-func (t *transfer) receiveValue(conn *nodes.Conn, buffer []byte) error {
+func (t *transfer) receiveValue(conn *link.Stream, buffer []byte) error {
 	length, other, err := t.at.receive(conn)
 	switch {
 	case err != nil:

@@ -9,6 +9,7 @@ import (
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/proxy/nodes/scratch"
 	"github.com/bitspan/bitspan/slotmap"
 )
@@ -37,7 +38,7 @@ func (r *runner) upload(ctx context.Context, slot int, w write) (write, error) {
 	sent := w
 	sent.Commands = nil
 	for i, args := range w.Commands {
-		commands := [][][]byte{args}
+		commands := []resp.Args{args}
 		if string(args[0]) == "SET" && len(args[2]) > 0 {
 			key, err := r.uploadValue(ctx, slot, args[2], replicas)
 			if err != nil {
@@ -51,7 +52,7 @@ func (r *runner) upload(ctx context.Context, slot int, w write) (write, error) {
 			sent.uploads, sent.guards = append(sent.uploads, key), append(sent.guards, len(sent.Commands))
 			sent.Commands = append(sent.Commands, resp.Command("LPUSH", key, ""))
 			if commands[0] = resp.Command("RENAME", key, args[1]); !w.FromShard {
-				commands = [][][]byte{resp.Command("BITOP", "OR", args[1], key), resp.Command("UNLINK", key)}
+				commands = []resp.Args{resp.Command("BITOP", "OR", args[1], key), resp.Command("UNLINK", key)}
 			}
 		}
 		if i == w.Answer {
@@ -64,7 +65,7 @@ func (r *runner) upload(ctx context.Context, slot int, w write) (write, error) {
 
 // uploadValue gives a temporary key that has the whole value, on each node on which it exists.
 func (r *runner) uploadValue(ctx context.Context, slot int, value []byte, replicas int) (key string, err error) {
-	err = r.onPrimary(ctx, slot, func(conn *nodes.Conn, target nodes.Target) error {
+	err = r.onPrimary(ctx, slot, func(conn *link.Stream, target nodes.Place) error {
 		if target.Asking {
 			return errSlotOpen
 		}
@@ -83,16 +84,16 @@ func (r *runner) uploadValue(ctx context.Context, slot int, value []byte, replic
 }
 
 // sendPieces goes backwards. So the node allocates once, and a key that was evicted meanwhile comes back too short.
-func (r *runner) sendPieces(conn *nodes.Conn, partial, key string, value []byte, replicas int) error {
+func (r *runner) sendPieces(conn *link.Stream, partial, key string, value []byte, replicas int) error {
 	for end := len(value); end > 0; end -= uploadPiece {
 		start := max(0, end-uploadPiece)
-		commands := [][][]byte{
+		commands := []resp.Args{
 			resp.Command("SETRANGE", partial, start, value[start:end]), resp.Command("PEXPIRE", partial, uploadLife.Milliseconds()),
 		}
 		if start == 0 {
 			commands = append(commands, resp.Command("RENAME", partial, key))
 		}
-		reply, err := conn.Try(nodes.Request{Multi: commands}, false)
+		reply, err := nodes.Exchange(conn, nodes.Request{Multi: commands}, false)
 		if err != nil {
 			return err
 		}
@@ -106,7 +107,7 @@ func (r *runner) sendPieces(conn *nodes.Conn, partial, key string, value []byte,
 		}
 		storedBytes.Add(float64(end - start))
 
-		reply, err = conn.Try(nodes.Request{Args: resp.Command("WAIT", replicas, max(1, r.Cluster.Timeout().Milliseconds()/2))}, false)
+		reply, err = nodes.Exchange(conn, nodes.Request{Args: resp.Command("WAIT", replicas, max(1, r.Cluster.Timeout().Milliseconds()/2))}, false)
 		if err != nil {
 			return err
 		}
@@ -118,7 +119,7 @@ func (r *runner) sendPieces(conn *nodes.Conn, partial, key string, value []byte,
 // discard removes the uploads of a write that may not have run. Those that it misses expire.
 func (r *runner) discard(ctx context.Context, w write) {
 	for _, key := range w.uploads {
-		_, _ = r.Cluster.Do(ctx, nodes.Request{Slot: slotmap.Slot(key), Login: nodes.Own(resp.RESP3), Args: resp.Command("UNLINK", key)})
+		_, _ = r.Cluster.Do(ctx, nodes.Request{Target: nodes.Slot(slotmap.Slot(key)), Login: link.Own(resp.RESP3), Args: resp.Command("UNLINK", key)})
 	}
 }
 

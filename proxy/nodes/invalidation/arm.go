@@ -1,6 +1,7 @@
 package invalidation
 
 import (
+	"context"
 	"errors"
 
 	"github.com/bitspan/bitspan/internal/resp"
@@ -20,7 +21,7 @@ type arming struct {
 func (h *Hub) arm(a *arming) {
 	defer close(a.done)
 	for len(a.entries) > 0 && a.err == nil {
-		a.err = h.cluster.OnSlot(h.life, slotmap.Slot(a.entries[0].key), func(target nodes.Target) (err error) {
+		a.err = h.cluster.OnSlot(h.life, slotmap.Slot(a.entries[0].key), func(_ context.Context, target nodes.Place) (err error) {
 			a.entries, err = h.read(target, a.entries)
 			return err
 		})
@@ -35,28 +36,28 @@ func (h *Hub) arm(a *arming) {
 }
 
 // read tries entries on one node, and returns those that are not yet armed. Its error is about the first entry.
-func (h *Hub) read(target nodes.Target, entries []*entry) (rest []*entry, err error) {
-	link, err := h.keyLinks.to(h.life, target.Addr)
+func (h *Hub) read(target nodes.Place, entries []*entry) (rest []*entry, err error) {
+	push, err := h.keyLinks.to(h.life, target.Addr)
 	if err != nil {
 		return entries, err
 	}
-	batch, commands := entries, [][][]byte{}
+	batch, commands := entries, []resp.Args{}
 	if target.Asking {
 		batch, commands = entries[:1], append(commands, resp.Command("ASKING"))
 	}
 	h.mu.Lock()
 	for _, e := range batch {
 		// From here on the link's end counts as a loss, so none can slip in between the reply and its handling.
-		e.link = link
+		e.push = push
 		commands = append(commands, resp.Command("EXISTS", e.key))
 	}
 	h.mu.Unlock()
-	replies, err := link.Do(commands...)
+	replies, err := push.Do(commands...)
 	if err != nil {
 		return entries, err
 	}
 	if len(replies) != len(commands) {
-		link.Close()
+		push.Close()
 		return entries, errors.New("a node did not answer each command once")
 	}
 	replies = replies[len(commands)-len(batch):]
@@ -67,7 +68,7 @@ func (h *Hub) read(target nodes.Target, entries []*entry) (rest []*entry, err er
 		if replies[i].Err() == nil {
 			e.arming, e.absent = nil, replies[i].Int() == 0
 		} else {
-			e.link, rest = nil, append(rest, e)
+			e.push, rest = nil, append(rest, e)
 		}
 	}
 	return append(rest, entries[len(batch):]...), replies[0].Err()

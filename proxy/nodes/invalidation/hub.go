@@ -10,8 +10,8 @@ import (
 
 	"github.com/bitspan/bitspan/internal/memory"
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/proxy/feed"
 	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -44,12 +44,12 @@ func New(c *nodes.Cluster, budget *memory.Budget) *Hub {
 	h := &Hub{cluster: c, budget: budget, entries: map[string]*entry{}}
 	h.life, h.stop = context.WithCancel(context.Background())
 	h.keyLinks = links{
-		cluster: c, budget: budget, open: map[string]*feed.Link{},
+		cluster: c, budget: budget, open: map[string]*link.Push{},
 		track: resp.Command("CLIENT", "TRACKING", "ON"), changed: h.changed, lost: h.lost,
 	}
 	h.prefixes.links = links{
-		cluster: c, budget: budget, open: map[string]*feed.Link{},
-		track: resp.Command("CLIENT", "TRACKING", "ON", "BCAST"), changed: h.prefixes.changed, lost: func(*feed.Link) { h.prefixes.lost() },
+		cluster: c, budget: budget, open: map[string]*link.Push{},
+		track: resp.Command("CLIENT", "TRACKING", "ON", "BCAST"), changed: h.prefixes.changed, lost: func(*link.Push) { h.prefixes.lost() },
 	}
 	return h
 }

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/proxy/nodes/scratch"
 )
 
@@ -86,7 +86,7 @@ func (h *Hub) openPrefixLinks() error {
 		}
 		dials.Go(func() {
 			_, err := p.links.to(h.life, shard.Primary.Addr)
-			if _, unreachable := errors.AsType[*nodes.LinkError](err); err == nil {
+			if _, unreachable := errors.AsType[*link.Error](err); err == nil {
 				p.lost() // what was read from it until now is not covered
 			} else if !unreachable && len(shard.Ranges) > 0 {
 				refusals[i] = err

@@ -23,7 +23,7 @@ func (h *Hub) Sync(addr string, broadcast bool, done func()) {
 func (s *links) sync(addr string) {
 	for {
 		s.mu.Lock()
-		waiting, link := s.syncs[addr], s.open[addr]
+		waiting, push := s.syncs[addr], s.open[addr]
 		if len(waiting) == 0 {
 			delete(s.syncs, addr)
 			s.mu.Unlock()
@@ -31,9 +31,9 @@ func (s *links) sync(addr string) {
 		}
 		s.syncs[addr] = nil
 		s.mu.Unlock()
-		if link != nil {
-			if _, err := link.Do(); err != nil {
-				s.lost(link)
+		if push != nil {
+			if _, err := push.Do(); err != nil {
+				s.lost(push)
 			}
 		}
 		for _, done := range waiting {

@@ -2,7 +2,7 @@ package invalidation
 
 import (
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/proxy/feed"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -20,7 +20,7 @@ type entry struct {
 	key      string
 	watchers map[*Watch]struct{}
 	// link is where the key is tracked, or is about to be.
-	link *feed.Link
+	push *link.Push
 	// arming is nil once the key is tracked.
 	arming *arming
 	// absent says that the key did not exist then.
@@ -201,11 +201,11 @@ func (h *Hub) changed(keys []resp.Value) {
 	changed.tell()
 }
 
-func (h *Hub) lost(link *feed.Link) {
+func (h *Hub) lost(push *link.Push) {
 	var losers []*Watch
 	h.mu.Lock()
 	for _, e := range h.entries {
-		if e.link != link {
+		if e.push != push {
 			continue
 		}
 		for w := range e.watchers {

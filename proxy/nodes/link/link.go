@@ -1,5 +1,5 @@
-// Package link carries the requests of one event loop's clients to the nodes, over shared, pipelined connections. It
-// forwards bytes, and never sends anything twice.
+// Package link is the connections to the nodes: those that an event loop shares among its clients or lends to one
+// (Link), those for large values (Stream), and those for messages (Push). It never sends anything twice.
 package link
 
 import (
@@ -10,7 +10,6 @@ import (
 	"github.com/bitspan/bitspan/internal/buffer"
 	"github.com/bitspan/bitspan/internal/reactor"
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/proxy/nodes"
 )
 
 const (
@@ -22,12 +21,11 @@ const (
 	idleLife       = time.Minute
 	// redialPause is how long a failed dial keeps its requests, so that a dead node is not dialled in a tight loop.
 	redialPause = 10 * time.Millisecond
-	// maxEarly bounds what is kept of an error in a prelude.
+	// maxEarly bounds what is kept of an error that is skipped.
 	maxEarly = 1 << 10
 )
 
 var (
-	asking     = resp.AppendCommand(nil, resp.Command("ASKING"))
 	errClosed  = errors.New("it closed the connection")
 	errDeposed = errors.New("it does not answer, and a replica has taken over")
 	errIdle    = errors.New("the link was idle")
@@ -38,16 +36,16 @@ var (
 // Waiter is whoever has sent a request. It gets either its whole reply, or Lost after any part of it.
 type Waiter interface {
 	// Receive gets a piece of the reply, which is valid only during the call. early is the first error among the
-	// replies to the request's preludes, if there was one.
+	// replies that come before its own, if there was one.
 	Receive(piece []byte, last bool, early resp.Error)
-	// Lost gets a [nodes.LinkError] or a [nodes.LoginError].
+	// Lost gets a [Error] or a [LoginError].
 	Lost(err error)
 }
 
 type exchange struct {
 	waiter Waiter
-	// preludes counts the replies to drop before the one that the waiter gets.
-	preludes int
+	// skipReplies counts the replies to drop before the one that the waiter gets.
+	skipReplies int
 	// end is where the request ends in the link's stream. A node runs nothing that it has not read to the end.
 	end int64
 }
@@ -57,6 +55,9 @@ type Link struct {
 	// Reads counts reads for the link's user, who may reset it.
 	Reads int
 
+	pool  *Pool
+	login Login
+	// group is nil for a private link.
 	group   *Group
 	addr    string
 	created time.Time
@@ -74,12 +75,15 @@ type Link struct {
 	first   int
 	// heard is the last sign of life, or when the wait for one began.
 	heard time.Time
+	// spoke is when the node last sent anything, and answered says that it has since the link was last lent.
+	spoke    time.Time
+	answered bool
 	// writingFirst says that the oldest request has not left whole, so that taking more of it is a sign of life.
 	writingFirst bool
 
 	scanner resp.Scanner
 	partial []byte // an unfinished length line
-	early   []byte // the first error among the current request's preludes
+	early   []byte // the first error among the replies that are skipped
 	inEarly bool
 }
 
@@ -87,7 +91,7 @@ type Link struct {
 func (l *Link) Addr() string { return l.addr }
 
 // ToReplica reports whether the link was made for reads from a replica.
-func (l *Link) ToReplica() bool { return l.group.login.Replica }
+func (l *Link) ToReplica() bool { return l.login.Replica }
 
 // Ready reports whether a request would be written at once.
 func (l *Link) Ready() bool { return l.socket != nil && !l.suspect }
@@ -95,39 +99,20 @@ func (l *Link) Ready() bool { return l.socket != nil && !l.suspect }
 // Suspect reports whether the node has been silent for too long.
 func (l *Link) Suspect() bool { return l.suspect }
 
-// Send queues a request of preludes+1 commands, with ASKING before it if wanted. wire must stay unchanged until the
-// waiter has its result, which is never before Send returns.
-func (l *Link) Send(waiter Waiter, wire []byte, preludes int, ask bool) {
-	out := &l.held
-	if l.Ready() {
-		out = &l.socket.Out
-		l.socket.Flush()
-	}
-	if ask {
-		out.Append(asking)
-		l.queued += int64(len(asking))
-		preludes++
-	}
-	out.Attach(wire)
-	l.queued += int64(len(wire))
+// Busy reports whether a request awaits its reply.
+func (l *Link) Busy() bool { return l.first < len(l.pending) }
 
-	switch {
-	case l.first == len(l.pending):
-		l.pending, l.first = l.pending[:0], 0
-		l.heard, l.writingFirst = l.group.pool.loop.Now, true
-	case len(l.pending) == cap(l.pending) && l.first > len(l.pending)/2:
-		kept := copy(l.pending, l.pending[l.first:])
-		clear(l.pending[kept:])
-		l.pending, l.first = l.pending[:kept], 0
-	}
-	l.pending = append(l.pending, exchange{waiter, preludes, l.queued})
-}
+// Silence is how long a request has waited for a sign of life.
+func (l *Link) Silence() time.Duration { return l.pool.loop.Now.Sub(l.heard) }
+
+// AnsweredWithin reports whether the node has lately sent anything.
+func (l *Link) AnsweredWithin(d time.Duration) bool { return l.pool.loop.Now.Sub(l.spoke) < d }
 
 // connect runs on a goroutine of its own.
 func (l *Link) connect() {
-	pool := l.group.pool
+	pool := l.pool
 	var socket *reactor.Socket
-	conn, err := pool.nodes.Connect(pool.ctx, l.addr, l.group.login, reactor.Wrap)
+	conn, err := pool.dialer.Connect(pool.ctx, l.addr, l.login, reactor.Wrap)
 	if err == nil {
 		socket, err = reactor.Detach(conn)
 	}
@@ -140,8 +125,10 @@ func (l *Link) connect() {
 			socket.Close()
 			return
 		}
-		l.socket = socket
-		delete(l.group.unreachable, l.addr)
+		l.socket, l.spoke = socket, pool.loop.Now
+		if l.group != nil {
+			delete(l.group.unreachable, l.addr)
+		}
 		if socket.Start(pool.loop, l); !l.closed {
 			l.revive()
 		}
@@ -152,7 +139,7 @@ func (l *Link) connect() {
 }
 
 func (l *Link) revive() {
-	l.heard, l.suspect = l.group.pool.loop.Now, false
+	l.heard, l.suspect = l.pool.loop.Now, false
 	if l.held.Len() > 0 {
 		l.socket.Out.Take(&l.held)
 		l.socket.Flush()
@@ -161,27 +148,28 @@ func (l *Link) revive() {
 
 // Received hands each reply to its waiter.
 func (l *Link) Received(data []byte) {
+	l.spoke, l.answered = l.pool.loop.Now, true
 	l.revive()
 	if len(l.partial) > 0 {
 		data, l.partial = append(l.partial, data...), nil
 	}
-	for len(data) > 0 {
-		if l.first == len(l.pending) {
+	for len(data) > 0 && !l.closed {
+		if !l.Busy() {
 			l.Failed(errUnasked)
 			return
 		}
 		oldest, starts := &l.pending[l.first], l.scanner.Idle()
 		n, last, err := l.scanner.Scan(data)
-		if last && oldest.preludes == 0 && oldest.end > l.socket.Taken {
+		if last && oldest.skipReplies == 0 && oldest.end > l.socket.Taken {
 			err = fmt.Errorf("it rejected a request half way: %q", data[:min(n, maxEarly)])
 		}
 		if err != nil {
 			l.Failed(err)
 			return
 		}
-		if oldest.preludes > 0 {
+		if oldest.skipReplies > 0 {
 			l.inEarly = l.inEarly || starts && l.early == nil && resp.Kind(data[0]) == resp.SimpleError
-			l.dropPrelude(oldest, data[:n], last)
+			l.skipReply(oldest, data[:n], last)
 		} else if n > 0 {
 			l.deliver(oldest, data[:n], last)
 		}
@@ -190,16 +178,16 @@ func (l *Link) Received(data []byte) {
 			break
 		}
 	}
-	l.writingFirst = l.first < len(l.pending) && l.pending[l.first].end > l.socket.Taken
+	l.writingFirst = l.Busy() && l.pending[l.first].end > l.socket.Taken
 }
 
-func (l *Link) dropPrelude(oldest *exchange, piece []byte, last bool) {
+func (l *Link) skipReply(oldest *exchange, piece []byte, last bool) {
 	if l.inEarly {
 		l.early = append(l.early, piece[:min(len(piece), maxEarly-len(l.early))]...)
 	}
 	if last {
 		l.inEarly = false
-		oldest.preludes--
+		oldest.skipReplies--
 	}
 }
 
@@ -218,7 +206,7 @@ func (l *Link) deliver(oldest *exchange, piece []byte, last bool) {
 
 // Sent notes that the node is taking a large request.
 func (l *Link) Sent() {
-	if l.writingFirst && l.first < len(l.pending) {
+	if l.writingFirst && l.Busy() {
 		l.writingFirst = l.pending[l.first].end > l.socket.Taken
 		l.revive()
 	}
@@ -233,7 +221,7 @@ func (l *Link) Failed(cause error) {
 		return
 	}
 	l.closed = true
-	l.group.forget(l)
+	l.pool.forget(l)
 	var taken int64
 	if l.socket != nil {
 		taken = l.socket.Taken
@@ -243,39 +231,39 @@ func (l *Link) Failed(cause error) {
 
 	lost := l.pending[l.first:]
 	l.pending, l.first = nil, 0
-	_, refused := errors.AsType[*nodes.LoginError](cause)
-	l.group.pool.ended(l, !refused && !errors.Is(cause, errIdle))
-	if l.group.holders > 0 {
-		l.group.lostHeld(l, refused)
+	_, refused := errors.AsType[*LoginError](cause)
+	l.pool.Ended(l, !refused && !errors.Is(cause, errIdle) && !errors.Is(cause, errTakenBack))
+	if l.pinned() {
+		l.group.lostPinned(l, refused)
 	}
-	if len(lost) > 0 && !refused {
-		l.group.pool.nodes.Suspect()
+	if len(lost) > 0 && !refused && !errors.Is(cause, errIdle) {
+		l.pool.dialer.topology.Suspect()
 	}
 	for _, e := range lost {
 		if refused {
 			e.waiter.Lost(cause)
 		} else {
-			e.waiter.Lost(&nodes.LinkError{Addr: l.addr, Sent: e.end <= taken, Err: cause})
+			e.waiter.Lost(&Error{Addr: l.addr, Sent: e.end <= taken, Err: cause})
 		}
 	}
 }
 
 // check ends a link that has been idle or silent for too long.
 func (l *Link) check(now time.Time) {
-	cluster, silence := l.group.pool.nodes, now.Sub(l.heard)
+	dialer, silence := l.pool.dialer, now.Sub(l.heard)
 	switch {
-	case l.first == len(l.pending):
-		if l.group.holders > 0 {
+	case !l.Busy():
+		if l.pinned() {
 			l.keepAlive(silence)
 		} else if silence > idleLife {
 			l.Failed(errIdle)
 		}
-	case silence > cluster.Timeout() || l.ToReplica() && !l.group.login.Patient && silence > replicaTimeout:
+	case silence > dialer.Timeout() || l.ToReplica() && !l.login.Patient && silence > replicaTimeout:
 		l.Failed(errSilent)
-	case cluster.Deposed(l.addr, l.heard):
+	case dialer.Deposed(l.addr, l.heard):
 		l.Failed(errDeposed)
 	case silence > suspectAfter:
 		l.suspect = true
-		cluster.Suspect()
+		dialer.topology.Suspect()
 	}
 }

@@ -5,43 +5,87 @@ import (
 	"time"
 
 	"github.com/bitspan/bitspan/internal/reactor"
-	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
-// Pool is the shared links of one loop, to which it belongs.
+// Pool is the links of one loop, to which it belongs.
 type Pool struct {
 	ctx    context.Context // ends the dials
 	loop   *reactor.Loop
-	nodes  *nodes.Cluster
-	groups map[nodes.Login]*Group
-	ended  func(l *Link, broken bool)
-	unheld func(nodes.Login)
+	loops  int
+	dialer *Dialer
+	groups map[Login]*Group
+	// private is by address.
+	private map[string]*privateLinks
+	Events
+	scratch [smallCommand]byte
 }
 
-// NewPool makes an empty pool. Links are dialled when they are first wanted. ended hears of the end of each link before
-// its waiters do, and whether the node was at fault. unheld hears when a held group has lost a link, or been refused one.
-func NewPool(ctx context.Context, loop *reactor.Loop, cluster *nodes.Cluster, ended func(l *Link, broken bool), unheld func(nodes.Login)) *Pool {
-	return &Pool{ctx: ctx, loop: loop, nodes: cluster, groups: map[nodes.Login]*Group{}, ended: ended, unheld: unheld}
+// Events is how a pool tells its owner of links that have ended.
+type Events struct {
+	// Ended hears of the end of each link before its waiters do, and whether the node was at fault.
+	Ended func(l *Link, broken bool)
+	// Unpinned hears when a pinned group has lost a link, or been refused one.
+	Unpinned func(Login)
+}
+
+// NewPool makes an empty pool, for one of so many loops. Links are dialled when they are first wanted.
+func NewPool(ctx context.Context, loop *reactor.Loop, loops int, dialer *Dialer, events Events) *Pool {
+	return &Pool{ctx: ctx, loop: loop, loops: loops, dialer: dialer, Events: events, groups: map[Login]*Group{}, private: map[string]*privateLinks{}}
+}
+
+func (p *Pool) dial(addr string, login Login) *Link {
+	l := &Link{pool: p, login: login, addr: addr, created: p.loop.Now, heard: p.loop.Now}
+	go l.connect()
+	return l
+}
+
+func (p *Pool) forget(l *Link) {
+	if g := l.group; g != nil {
+		delete(g.byAddr, l.addr)
+		g.view = nil
+	} else {
+		p.private[l.addr].forget(l)
+	}
+}
+
+// Suspects reports whether a login's shared link to a node has been silent for too long.
+func (p *Pool) Suspects(login Login, addr string) bool {
+	group := p.groups[login]
+	return group != nil && group.byAddr[addr] != nil && group.byAddr[addr].suspect
+}
+
+// PrivateLinks counts the private links.
+func (p *Pool) PrivateLinks() (count int) {
+	for _, node := range p.private {
+		count += len(node.all)
+	}
+	return count
 }
 
 // Check ends the links that have been idle or silent for too long. Call it several times a second.
 func (p *Pool) Check() {
+	for addr, node := range p.private {
+		node.check(p)
+		if len(node.all) == 0 {
+			delete(p.private, addr)
+		}
+	}
 	for login, group := range p.groups {
 		for _, l := range group.byAddr {
 			l.check(p.loop.Now)
 		}
-		if group.holders > 0 && p.loop.Now.Sub(group.opened) > reopenAfter {
+		if group.pins > 0 && p.loop.Now.Sub(group.opened) > reopenAfter {
 			group.openAll()
 		}
-		if group.holders == 0 && len(group.byAddr) == 0 {
+		if group.pins == 0 && len(group.byAddr) == 0 {
 			group.retired = true
 			delete(p.groups, login)
 		}
 	}
 }
 
-// All yields every link.
+// All yields every shared link.
 func (p *Pool) All(yield func(*Link) bool) {
 	for _, group := range p.groups {
 		for _, l := range group.byAddr {
@@ -55,21 +99,21 @@ func (p *Pool) All(yield func(*Link) bool) {
 // Group is the links of one login, at most one to each node.
 type Group struct {
 	pool    *Pool
-	login   nodes.Login
+	login   Login
 	retired bool
 	byAddr  map[string]*Link
 	// byShard spares the fast path a look-up by address. It follows the shards of view.
 	byShard []*Link
 	view    *slotmap.Map
-	// holders counts the calls of Hold, and opened is when the links that they lacked were last dialled.
-	holders int
-	opened  time.Time
+	// pins counts the calls of Pin, and opened is when the links that they lacked were last dialled.
+	pins   int
+	opened time.Time
 	// unreachable has the nodes whose last dial failed.
 	unreachable map[string]bool
 }
 
 // Group finds the group of a login. Keep it only for as long as it is Current.
-func (p *Pool) Group(login nodes.Login) *Group {
+func (p *Pool) Group(login Login) *Group {
 	group := p.groups[login]
 	if group == nil {
 		group = &Group{pool: p, login: login, byAddr: map[string]*Link{}, unreachable: map[string]bool{}}
@@ -82,15 +126,14 @@ func (p *Pool) Group(login nodes.Login) *Group {
 func (g *Group) Current() bool { return g != nil && !g.retired }
 
 // Login is what the group's links are logged in as.
-func (g *Group) Login() nodes.Login { return g.login }
+func (g *Group) Login() Login { return g.login }
 
 // To is the link to a node.
 func (g *Group) To(addr string) *Link {
 	l := g.byAddr[addr]
 	if l == nil {
-		l = &Link{group: g, addr: addr, created: g.pool.loop.Now, heard: g.pool.loop.Now}
-		g.byAddr[addr] = l
-		go l.connect()
+		l = g.pool.dial(addr, g.login)
+		l.group, g.byAddr[addr] = g, l
 	}
 	return l
 }
@@ -104,9 +147,4 @@ func (g *Group) Primary(m *slotmap.Map, shard int) *Link {
 		g.byShard[shard] = g.To(m.Shards()[shard].Primary.Addr)
 	}
 	return g.byShard[shard]
-}
-
-func (g *Group) forget(l *Link) {
-	delete(g.byAddr, l.addr)
-	g.view = nil
 }

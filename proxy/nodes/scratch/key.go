@@ -1,5 +1,4 @@
-// Package scratch gives plans what they need to write safely: names for
-// temporary keys, and turns on a destination. It does no I/O.
+// Package scratch names the proxy's temporary keys. It does no I/O.
 package scratch
 
 import (

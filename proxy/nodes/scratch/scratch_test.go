@@ -1,12 +1,7 @@
 package scratch
 
 import (
-	"context"
-	"errors"
-	"slices"
-	"sync"
 	"testing"
-	"testing/synctest"
 
 	"github.com/bitspan/bitspan/slotmap"
 )
@@ -22,33 +17,4 @@ func TestKeysAreNewAndInTheirSlot(t *testing.T) {
 			t.Errorf("%q is a user's key", name)
 		}
 	}
-}
-
-func TestTurnsComeInOrder(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var (
-			turns Turns
-			plans sync.WaitGroup
-			order []int
-		)
-		first, _ := turns.Take(t.Context(), "a", "b", "a")
-		for i, keys := range [][]string{{"a"}, {"b", "a"}, {"a", "b"}} {
-			plans.Go(func() {
-				done, _ := turns.Take(t.Context(), keys...)
-				order = append(order, i)
-				done()
-			})
-			synctest.Wait()
-		}
-		ctx, cancel := context.WithCancel(t.Context())
-		cancel()
-		if _, err := turns.Take(ctx, "0", "b"); !errors.Is(err, context.Canceled) {
-			t.Errorf("a cancelled wait gave %v", err)
-		}
-		first()
-		plans.Wait()
-		if !slices.Equal(order, []int{0, 1, 2}) || len(turns.lines) != 0 {
-			t.Errorf("order %v, with %d lines left", order, len(turns.lines))
-		}
-	})
 }

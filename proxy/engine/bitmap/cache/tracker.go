@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -41,7 +41,7 @@ type tracker struct {
 	sending sync.Mutex
 
 	// The cache's lock guards the rest.
-	conn *nodes.Conn
+	conn *link.Stream
 	// versions is nil unless the node is tracking for this link.
 	versions  map[string]*Version
 	inquiries []*inquiry
@@ -55,7 +55,7 @@ type inquiry struct {
 }
 
 // Observe asks a node about keys. Any failure but a refused login is a
-// *nodes.LinkError.
+// *link.Error.
 func (c *Cache) Observe(ctx context.Context, node Node, keys [][]byte) ([]Sighting, error) {
 	t := c.tracker(node)
 	q := &inquiry{keys: keys, done: make(chan error, 1)}
@@ -140,7 +140,7 @@ func (c *Cache) ask(ctx context.Context, t *tracker, q *inquiry) error {
 }
 
 func (c *Cache) open(ctx context.Context, t *tracker) error {
-	login := nodes.Own(resp.RESP3)
+	login := link.Own(resp.RESP3)
 	login.Replica = t.node.Replica
 	conn, err := c.cluster.Open(ctx, t.node.Addr, login)
 	if err != nil {
@@ -167,7 +167,7 @@ func (c *Cache) open(ctx context.Context, t *tracker) error {
 	return nil
 }
 
-func (c *Cache) listen(t *tracker, conn *nodes.Conn) {
+func (c *Cache) listen(t *tracker, conn *link.Stream) {
 	for {
 		message, err := conn.Value(nil)
 		if err == nil {
@@ -232,10 +232,10 @@ func (c *Cache) closeLocked(t *tracker, cause error) {
 	if t.failure != nil {
 		return
 	}
-	_, broken := errors.AsType[*nodes.LinkError](cause)
-	_, refused := errors.AsType[*nodes.LoginError](cause)
+	_, broken := errors.AsType[*link.Error](cause)
+	_, refused := errors.AsType[*link.LoginError](cause)
 	if t.failure = cause; !broken && !refused {
-		t.failure = &nodes.LinkError{Addr: t.node.Addr, Sent: true, Err: cause}
+		t.failure = &link.Error{Addr: t.node.Addr, Sent: true, Err: cause}
 	}
 	if t.conn != nil {
 		t.conn.Close()

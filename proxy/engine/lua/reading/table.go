@@ -3,6 +3,7 @@ package reading
 import (
 	"slices"
 
+	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 )
 
@@ -67,11 +68,11 @@ func needsEveryShard(cmd *planner.Command, args [][]byte) bool {
 func sortsByPattern(args [][]byte) bool {
 	for i := 2; i < len(args); i++ {
 		switch {
-		case args[i] == nil || planner.Is(args[i], "by") || planner.Is(args[i], "get"):
+		case args[i] == nil || resp.Is(args[i], "by") || resp.Is(args[i], "get"):
 			return true
-		case planner.Is(args[i], "limit"):
+		case resp.Is(args[i], "limit"):
 			i += 2
-		case planner.Is(args[i], "store"):
+		case resp.Is(args[i], "store"):
 			i++
 		}
 	}

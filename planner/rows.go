@@ -1,0 +1,255 @@
+package planner
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/bitspan/bitspan/internal/resp"
+)
+
+// Traits is what the proxy knows of a command beyond what COMMAND says. Nothing else compares a command's name.
+type Traits struct {
+	Class Class
+	// Reason says why a command of ClassRefused is refused.
+	Reason string
+	ACL    ACL
+	Verb   Verb
+
+	// AllKeys marks a command that reads or writes every key, and names none.
+	AllKeys bool
+	// Early marks one that the later commands of its transaction may need, such as SCRIPT LOAD.
+	Early bool
+	// AsCaller marks one whose keys or commands the ACL judges only as it runs, so that it must run as its caller.
+	AsCaller bool
+	// Repeatable marks a write that leaves the same data however often it runs.
+	Repeatable bool
+	// PrimaryOnly marks a read whose meaning depends on the node that serves it, such as an HSCAN cursor.
+	PrimaryOnly bool
+	// NullIsMiss marks a read whose null reply means that its key is missing.
+	NullIsMiss bool
+	// ForSubscribers marks one that a RESP2 subscriber may send.
+	ForSubscribers bool
+
+	kind   Kind // when the keys share a slot
+	syntax syntax
+	merge  Merge
+	// writes marks one that replicates although COMMAND hides that flag.
+	writes bool
+	// standIn is the command that reveals the same as one of the proxy's own, which the ACL does not know.
+	standIn string
+}
+
+// ACL says when Redis's ACL is asked about a command that no node gets from its caller.
+type ACL uint8
+
+const (
+	// ACLFirst asks before the command's handler runs.
+	ACLFirst ACL = iota
+	// ACLBeside asks along with its first reads. It suits a handler that has no effect but its steps.
+	ACLBeside
+	// ACLByHandler leaves it to the handler, which asks by itself or runs as the caller.
+	ACLByHandler
+	// ACLNone is for what every client may do.
+	ACLNone
+)
+
+// Verb names the commands that a session has to know, because they govern how it reads the next ones.
+type Verb uint8
+
+// The verbs. Any other command has none.
+const (
+	NoVerb Verb = iota
+	VerbMulti
+	VerbExec
+	VerbDiscard
+	VerbWatch
+	VerbQuit
+	VerbReset
+	VerbLogin
+	VerbSelect
+	VerbPing
+	VerbEcho
+	VerbReply
+	VerbCaching
+)
+
+// row gives some commands their traits. A name such as "cluster|*" stands for the subcommands that have no row.
+type row struct {
+	names string
+	Traits
+}
+
+func refused(reason string) Traits { return Traits{Class: ClassRefused, kind: Refused, Reason: reason} }
+
+// noClusterSupport is what a standalone Redis says. Clients match on it.
+const noClusterSupport = "This instance has cluster support disabled"
+
+// rows has every command but the ordinary ones with one key, which route themselves.
+var rows = []row{
+	{"get", Traits{NullIsMiss: true}},
+	{"setbit", Traits{syntax: syntaxSetbit}},
+	{"bitfield", Traits{syntax: syntaxBitfield}},
+	{"hscan sscan zscan memory|usage object|encoding object|freq object|idletime object|refcount", Traits{PrimaryOnly: true}},
+	{"sort_ro", Traits{PrimaryOnly: true, AsCaller: true}},
+	{"bitspan.scan", Traits{kind: Planned, ACL: ACLBeside, standIn: "BITPOS"}},
+
+	{`bitop copy lcs pfcount pfmerge geosearchstore sdiff sdiffstore sinter sintercard sinterstore sunion sunionstore
+		zdiff zdiffstore zinter zintercard zinterstore zrangestore zunion zunionstore`, Traits{Class: ClassGather, ACL: ACLBeside}},
+	{"sort", Traits{Class: ClassGather, ACL: ACLBeside, syntax: syntaxSort, AsCaller: true}},
+	{"georadius georadiusbymember", Traits{Class: ClassGather, ACL: ACLBeside, syntax: syntaxGeoradius}},
+	{"bitspan.count bitspan.retention", Traits{Class: ClassGather, kind: Planned, ACL: ACLBeside, standIn: "BITCOUNT"}},
+
+	{"mget", Traits{Class: ClassIndependent, merge: MergeArray}},
+	{"exists", Traits{Class: ClassIndependent, merge: MergeSum}},
+	{"touch", Traits{Class: ClassIndependent, merge: MergeSum, PrimaryOnly: true}},
+	{"mset", Traits{Class: ClassIndependent, ACL: ACLBeside, merge: MergeOK, Repeatable: true}},
+	{"del unlink", Traits{Class: ClassIndependent, ACL: ACLBeside, merge: MergeSum, Repeatable: true}},
+
+	{"lmpop zmpop", Traits{Class: ClassWait, ACL: ACLBeside}},
+	{"xread xreadgroup", Traits{Class: ClassWait, ACL: ACLBeside, syntax: syntaxStreams}},
+	{"blmpop blpop brpop bzmpop bzpopmax bzpopmin", Traits{Class: ClassWait, kind: Planned, ACL: ACLBeside}},
+	{"lmove msetex msetnx rename renamenx rpoplpush smove", Traits{Class: ClassAllOrNothing, ACL: ACLBeside}},
+	{"blmove brpoplpush", Traits{Class: ClassAllOrNothing, kind: Planned, ACL: ACLBeside}},
+
+	{"eval evalsha fcall", Traits{Class: ClassScript, AsCaller: true, writes: true}},
+	{"eval_ro fcall_ro", Traits{Class: ClassScript, AsCaller: true}},
+	{"evalsha_ro", Traits{Class: ClassScript, AsCaller: true, PrimaryOnly: true}},
+
+	{"dbsize keys randomkey scan", Traits{Class: ClassKeyspace, kind: Planned, ACL: ACLBeside, AllKeys: true}},
+	{"flushall flushdb", Traits{Class: ClassKeyspace, kind: Planned, AllKeys: true}},
+	{"info", Traits{Class: ClassKeyspace, kind: Planned, ACL: ACLBeside}},
+	{`wait waitaof config|get config|resetstat config|rewrite config|set slowlog|get slowlog|len slowlog|reset
+		acl|deluser acl|load acl|log acl|save acl|setuser bgrewriteaof bgsave lastsave save memory|purge memory|stats`,
+		Traits{Class: ClassKeyspace, kind: Planned}},
+	{"script|exists script|flush script|load function|delete function|flush function|load function|restore",
+		Traits{Class: ClassKeyspace, kind: Planned, Early: true}},
+	// A node that is busy with a script answers no question about the ACL.
+	{"script|kill function|kill function|stats", Traits{Class: ClassKeyspace, kind: Planned, ACL: ACLByHandler}},
+
+	{"multi", Traits{Class: ClassTransaction, kind: Local, ACL: ACLByHandler, Verb: VerbMulti}},
+	{"exec", Traits{Class: ClassTransaction, kind: Local, ACL: ACLBeside, Verb: VerbExec}},
+	{"discard", Traits{Class: ClassTransaction, kind: Local, ACL: ACLNone, Verb: VerbDiscard}},
+	{"watch", Traits{Class: ClassTransaction, kind: Local, ACL: ACLByHandler, Verb: VerbWatch}},
+	{"unwatch", Traits{Class: ClassTransaction, kind: Local, ACL: ACLNone}},
+
+	{"publish spublish", Traits{Class: ClassPubSub, writes: true}},
+	{"pubsub|channels pubsub|numpat pubsub|numsub pubsub|shardchannels pubsub|shardnumsub", Traits{Class: ClassPubSub, kind: Planned, ACL: ACLBeside}},
+	{"psubscribe punsubscribe ssubscribe subscribe sunsubscribe unsubscribe", Traits{Class: ClassPubSub, kind: Local, ForSubscribers: true}},
+
+	{"auth hello", Traits{Class: ClassConnection, kind: Local, ACL: ACLNone, Verb: VerbLogin}},
+	{"ping", Traits{Class: ClassConnection, kind: Local, ACL: ACLNone, Verb: VerbPing, ForSubscribers: true}},
+	{"echo", Traits{Class: ClassConnection, kind: Local, ACL: ACLNone, Verb: VerbEcho}},
+	{"select", Traits{Class: ClassConnection, kind: Local, ACL: ACLNone, Verb: VerbSelect}},
+	{"quit", Traits{Class: ClassConnection, kind: Local, ACL: ACLNone, Verb: VerbQuit, ForSubscribers: true}},
+	{"reset", Traits{Class: ClassConnection, kind: Local, ACL: ACLNone, Verb: VerbReset, ForSubscribers: true}},
+	{"client|reply", Traits{Class: ClassConnection, kind: Local, ACL: ACLNone, Verb: VerbReply}},
+	{"client|caching", Traits{Class: ClassConnection, kind: Local, ACL: ACLNone, Verb: VerbCaching}},
+	{`client|getname client|getredir client|id client|info client|kill client|list
+		client|setinfo client|setname client|tracking client|trackinginfo client|unblock`, Traits{Class: ClassConnection, kind: Local}},
+
+	{"lolwut time module|list function|dump function|list acl|cat acl|dryrun acl|genpass acl|getuser acl|list acl|users acl|whoami",
+		Traits{Class: ClassServer}},
+	{"role command command|count command|docs command|getkeys command|getkeysandflags command|info command|list",
+		Traits{Class: ClassServer, kind: Planned, ACL: ACLBeside}},
+	{"bitspan.explain", Traits{Class: ClassServer, kind: Planned, ACL: ACLByHandler}},
+	{"bitspan.status", Traits{Class: ClassServer, kind: Planned, standIn: "INFO"}},
+
+	{"asking cluster|* cluster|help clusterscan readonly readwrite restore-asking trimslots", refused(noClusterSupport)},
+	{"failover psync replconf replicaof slaveof sync", refused("it would change the cluster's replication")},
+	{"move swapdb", refused("a cluster has only database 0")},
+	{"migrate", refused("it would move keys behind the cluster's back; use DUMP and RESTORE")},
+	{"client|capa client|import-source client|no-evict client|no-touch script|debug", refused("it would act on a link to a node that other clients share")},
+	{`client|pause client|unpause commandlog|* debug hotkeys|* latency|* memory|doctor memory|malloc-stats
+		module|load module|loadex module|unload monitor pfselftest script|show shutdown`, refused("it is about one node, so send it to that node")},
+}
+
+var listed = func() map[string]*Traits {
+	byName := map[string]*Traits{}
+	for i := range rows {
+		for name := range strings.FieldsSeq(rows[i].names) {
+			byName[name] = &rows[i].Traits
+		}
+	}
+	return byName
+}()
+
+// classify adds what COMMAND does not say.
+func (c *Command) classify() {
+	c.arityError = "ERR wrong number of arguments for '" + c.Name + "' command"
+	c.Traits = c.traits()
+	c.Script = c.Class == ClassScript
+	c.Write = c.Write || c.writes
+	c.DenyOOM = c.DenyOOM || c.Script && c.Write
+	c.ReadOnly = c.ReadOnly && len(c.keySpecs) > 0 && c.kind != Refused
+	switch {
+	case c.Reason == noClusterSupport:
+		c.refusal, c.keySpecs = "ERR "+noClusterSupport, nil
+	case c.kind == Refused:
+		c.refusal, c.keySpecs = "ERR bitspan does not run "+c.Title()+": "+c.Reason, nil
+	case c.hasOneKey():
+		c.onlyKey = c.keySpecs[0].start
+	}
+}
+
+func (c *Command) traits() Traits {
+	parent, word, _ := strings.Cut(c.Name, "|")
+	switch {
+	case listed[c.Name] != nil:
+		return *listed[c.Name]
+	case word == "help", c.IsContainer():
+		return Traits{Class: ClassServer}
+	case listed[parent+"|*"] != nil:
+		return *listed[parent+"|*"]
+	}
+	c.Unlisted = !c.hasOneKey() || c.Blocking
+	switch {
+	case len(c.keySpecs) == 0:
+		return refused("it has no key to route by, and one node's answer may be partial")
+	case c.Blocking:
+		return refused("it would hold up other clients while it blocks")
+	}
+	return Traits{AsCaller: c.Unlisted}
+}
+
+func (c *Command) hasOneKey() bool {
+	if len(c.keySpecs) != 1 || c.syntax == syntaxSort {
+		return false
+	}
+	spec := c.keySpecs[0]
+	return spec.keyword == "" && !spec.counted && spec.last == 0 && spec.start > 0 && spec.start < max(c.Arity, -c.Arity)
+}
+
+// IsContainer reports whether the command only groups subcommands, as CLIENT does.
+func (c *Command) IsContainer() bool { return c.subcommands != nil && c.Arity == -2 }
+
+// IsOwn reports whether the command is the proxy's, and unknown to the nodes.
+func (c *Command) IsOwn() bool { return strings.HasPrefix(c.Name, "bitspan.") }
+
+// shortArg is the size beyond which an argument that is no key cannot matter to the ACL.
+const shortArg = 256
+
+// AppendStandIns appends the commands that the ACL must allow for this one to run. For one of the proxy's own, each key
+// needs the command that reveals the same. Long values are left out, so that they are not sent twice.
+func (c *Command) AppendStandIns(commands []resp.Args, args resp.Args, keys [][]byte) []resp.Args {
+	switch {
+	case c.standIn != "" && len(keys) == 0:
+		return append(commands, words(c.standIn))
+	case c.IsOwn():
+		for _, key := range keys {
+			commands = append(commands, words(c.standIn, key, []byte("1")))
+		}
+		return commands
+	case c.Class == ClassPubSub || !slices.ContainsFunc(args, func(arg []byte) bool { return len(arg) > shortArg }):
+		return append(commands, args)
+	}
+	short := make(resp.Args, len(args))
+	for i, arg := range args {
+		if len(arg) <= shortArg {
+			short[i] = arg
+		}
+	}
+	for _, key := range c.Keys(args) {
+		short[key.Position] = args[key.Position]
+	}
+	return append(commands, short)
+}

@@ -1,0 +1,142 @@
+package txn
+
+import (
+	"fmt"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/engine"
+	"github.com/bitspan/bitspan/proxy/hold"
+	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/scratch"
+	"github.com/bitspan/bitspan/slotmap"
+)
+
+// trialScript tells whether a node takes a dump, and leaves nothing.
+const trialScript = `#!lua flags=allow-oom
+redis.set_repl(redis.REPL_NONE)
+local restored = redis.pcall('RESTORE', KEYS[1], 0, ARGV[1])
+redis.call('UNLINK', KEYS[1])
+return restored`
+
+// CheckImport bounds the bytes that one command copies into a slot. A node closes a link that sends it too much.
+func CheckImport(view engine.View, command *planner.Command, size int) error {
+	limit := min(view.Limits().Bulk, view.Limits().Request/2)
+	if int64(size) <= limit {
+		return nil
+	}
+	return fmt.Errorf("%s would copy %s between slots, and the nodes' proto-max-bulk-len and client-query-buffer-limit allow %s; "+
+		"give its keys one {tag}", command.Title(), planner.Size(int64(size)), planner.Size(limit))
+}
+
+// move is the effect that takes something out of one key and puts it into another.
+func move(from []byte, take []resp.Args, to []byte, put []resp.Args, reply []byte) Effect {
+	return Effect{
+		Parts: []hold.Part{{Slot: slotmap.Slot(from), Commands: take, Write: true}, {Slot: slotmap.Slot(to), Commands: put, Write: true}},
+		Reply: func(replies [][]resp.Value) []byte {
+			if failure := FirstError(replies[1]); failure != nil {
+				return failure
+			}
+			return reply
+		},
+	}
+}
+
+// rename plans RENAME, or RENAMENX. The value goes through temporary keys so that the keyspace events are a rename's.
+func rename(ifAbsent bool) Planner {
+	return func(call *client.Call) Plan {
+		from, to := call.Args[1], call.Args[2]
+		plan, reads, reply := Plan{Reads: call.Args[1:2]}, []resp.Args{resp.Command("DUMP", from), resp.Command("PEXPIRETIME", from)}, resp.OK
+		if ifAbsent {
+			plan.Reads, reads, reply = call.Args[1:3], append(reads, resp.Command("EXISTS", to)), resp.AppendInt(nil, 1)
+		}
+		plan.Prepare = func(a *Attempt) (Effect, error) {
+			replies, err := a.Read(reads...)
+			if failure := FirstError(replies); err != nil || failure != nil {
+				return Answer(failure), err
+			}
+			dump, expiry := replies[0].Bytes(), replies[1].Int()
+			switch {
+			case replies[0].IsNull() || expiry == -2:
+				return Fail(resp.Error("ERR no such key")), nil
+			case ifAbsent && replies[2].Int() == 1:
+				return Answer(resp.AppendInt(nil, 0)), nil
+			}
+			if err := CheckImport(a, call.Command, len(dump)); err != nil {
+				return Fail(err), nil
+			}
+			leaving, arriving := scratch.Key(slotmap.Slot(from)), scratch.Key(slotmap.Slot(to))
+			if !a.Explaining() {
+				// During an upgrade a node may turn down a newer one's dump, and by then the source would be gone.
+				trial, err := a.Do(nodes.Request{Target: nodes.Key(to), Login: a.Own(), Args: resp.Command("EVAL", trialScript, 1, arriving, dump)})
+				if err != nil || trial.Err() != nil {
+					return Answer(trial), err
+				}
+			}
+			put := []resp.Args{resp.Command("RESTORE", arriving, 0, dump), resp.Command("RENAME", arriving, to)}
+			if expiry > 0 {
+				put = append(put, resp.Command("PEXPIREAT", to, expiry))
+			}
+			return move(from, []resp.Args{resp.Command("RENAME", from, leaving), resp.Command("UNLINK", leaving)}, to, put, reply), nil
+		}
+		return plan
+	}
+}
+
+func smove(call *client.Call) Plan {
+	from, to, member := call.Args[1], call.Args[2], call.Args[3]
+	return Plan{Reads: call.Args[1:3], Prepare: func(a *Attempt) (Effect, error) {
+		replies, err := a.Read(resp.Command("SCARD", from), resp.Command("SISMEMBER", from, member), resp.Command("SCARD", to))
+		if err != nil {
+			return Effect{}, err
+		}
+		// Redis looks at the destination's type only if there is a source.
+		if failure := FirstError(replies); failure != nil && (replies[0].Err() != nil || replies[0].Int() > 0) {
+			return Answer(failure), nil
+		}
+		if replies[1].Int() == 0 {
+			return Answer(resp.AppendInt(nil, 0)), nil
+		}
+		return move(from, []resp.Args{resp.Command("SREM", from, member)}, to, []resp.Args{resp.Command("SADD", to, member)}, resp.AppendInt(nil, 1)), nil
+	}}
+}
+
+// lmove plans LMOVE, RPOPLPUSH and their blocking forms.
+func lmove(call *client.Call) Plan {
+	if !call.Route.CrossSlot() {
+		return asItIs(call)
+	}
+	args := call.Args
+	from, to, index, take, put := args[1], args[2], -1, "RPOP", "LPUSH"
+	if hasEnds := len(args) > 4; hasEnds {
+		if !isEnd(args[3]) || !isEnd(args[4]) {
+			return Refuse(client.ErrSyntax)
+		}
+		if resp.Is(args[3], "left") {
+			index, take = 0, "LPOP"
+		}
+		if resp.Is(args[4], "right") {
+			put = "RPUSH"
+		}
+	}
+	if _, refusal := planner.Seconds(args[len(args)-1]); call.Command.Blocking && refusal != "" {
+		return Refuse(resp.Error(refusal))
+	}
+	return Plan{Reads: args[1:3], Prepare: func(a *Attempt) (Effect, error) {
+		replies, err := a.Read(resp.Command("LINDEX", from, index), resp.Command("LLEN", to))
+		if err != nil {
+			return Effect{}, err
+		}
+		element := replies[0]
+		if element.IsNull() {
+			return Answer(element), nil
+		}
+		if failure := FirstError(replies); failure != nil {
+			return Answer(failure), nil
+		}
+		return move(from, []resp.Args{resp.Command(take, from)}, to, []resp.Args{resp.Command(put, to, element.Bytes())}, element), nil
+	}}
+}
+
+func isEnd(arg []byte) bool { return resp.Is(arg, "left") || resp.Is(arg, "right") }

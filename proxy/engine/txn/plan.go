@@ -1,0 +1,116 @@
+// Package txn runs commands and transactions over several slots so that they take effect at one instant. A lone
+// command is a transaction of one statement.
+//
+// Each statement has a Plan: it first reads what it needs, and then has an Effect, which is commands for some slots.
+// The transaction holds the keys (layout.go), prepares its statements, and sends all their effects together (run.go).
+package txn
+
+import (
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/engine"
+	"github.com/bitspan/bitspan/proxy/hold"
+)
+
+// Planner gives the plan of a command that no node can run as it is.
+type Planner func(*client.Call) Plan
+
+// Plan is how one statement runs. The keys that it writes are those that its command declares as written.
+type Plan struct {
+	// Reads are the keys that Prepare reads. No client of any proxy writes them until the effect is over. The effect may
+	// touch the command's other keys, and those that it writes.
+	Reads [][]byte
+	// Prepare works out the effect, and changes nothing. It may be called again. Its error ends the transaction, so a
+	// command's own error, such as WRONGTYPE, is an Effect.
+	Prepare func(*Attempt) (Effect, error)
+
+	// WritesOne says that the effect writes at most one of the keys that the command declares as written.
+	WritesOne bool
+	// Slow asks for Attempt.Exclusive from the start.
+	Slow bool
+	// Apart, if not nil, gives the plan for when a migration keeps the effect's keys on two nodes. Only a lone command
+	// uses it; a transaction waits for the migration.
+	Apart func() Plan
+	// Guard, if not nil, is a key that Prepare reads and the effect replaces. If a client that goes straight to the node
+	// changes it in between, the command starts again.
+	Guard []byte
+}
+
+// Effect is what a statement adds to its transaction.
+type Effect struct {
+	// Parts run in order, and several may be for one slot.
+	Parts []hold.Part
+	// Reply makes the statement's reply from those to the parts' commands.
+	Reply func(replies [][]resp.Value) []byte
+	// Release, if not nil, is called when the parts' bytes are no longer needed.
+	Release func()
+}
+
+// Answer is the effect of a statement that has nothing to send.
+func Answer(reply []byte) Effect { return Effect{Reply: func([][]resp.Value) []byte { return reply }} }
+
+// Fail is the effect of a statement that fails by itself.
+func Fail(err error) Effect { return Answer(resp.AppendError(nil, err)) }
+
+// Known is the plan of a statement whose effect depends on no read.
+func Known(effect Effect) Plan {
+	return Plan{Prepare: func(*Attempt) (Effect, error) { return effect, nil }}
+}
+
+// Refuse is the plan of a statement that fails by itself, whatever its keys hold.
+func Refuse(err error) Plan { return Known(Fail(err)) }
+
+// Last is the effect of commands for one slot, whose reply is that to the last.
+func Last(slot int, write bool, commands ...resp.Args) Effect {
+	return Effect{Parts: []hold.Part{{Slot: slot, Commands: commands, Write: write}}, Reply: lastReply}
+}
+
+func lastReply(replies [][]resp.Value) []byte { return replies[0][len(replies[0])-1] }
+
+// FirstError is the first of the replies that is an error, or nil.
+func FirstError(replies ...[]resp.Value) resp.Value {
+	for _, part := range replies {
+		for _, reply := range part {
+			if reply.Err() != nil {
+				return reply
+			}
+		}
+	}
+	return nil
+}
+
+// Attempt is one try at a transaction, under its hold.
+type Attempt struct {
+	*engine.Run
+	// Exclusive says that the keys which the transaction writes are kept from every other client. That costs concurrency,
+	// and lets a slow plan give its sources back early.
+	Exclusive bool
+	// MayRestart says that nothing has been written yet.
+	MayRestart bool
+
+	transaction *transaction
+	// uses counts how often the transaction names each key.
+	uses map[string]int
+}
+
+// Done says that Prepare has read a key for the last time, so that others may write it if the attempt is Exclusive.
+func (a *Attempt) Done(key []byte) {
+	if !a.Exclusive {
+		return
+	}
+	if a.uses == nil {
+		a.uses = a.transaction.uses()
+	}
+	if a.uses[string(key)] == 1 {
+		a.ReleaseKey(key)
+	}
+}
+
+// Restart is an error by which Prepare has the transaction give up its hold and start again, as Exclusive. It is
+// allowed only while MayRestart.
+type Restart struct {
+	// Wait, if not nil, is called while nothing is held. It is the place to wait for memory.
+	Wait func(*engine.Run) error
+}
+
+func (Restart) Error() string { return "the command has to start again" }

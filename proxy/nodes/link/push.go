@@ -1,0 +1,126 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/bitspan/bitspan/internal/memory"
+	"github.com/bitspan/bitspan/internal/resp"
+)
+
+// ErrNoMemory ends a link on which a message came that there is no room for.
+var ErrNoMemory = errors.New("the proxy has no memory for a message")
+
+// overhead is about the memory of a link's buffers and goroutines.
+const overhead = 40 << 10
+
+// fence ends each batch, because a subscribing command has a reply only if it fails. Every user may send it, and no
+// command that is sent here has a map as its reply.
+var fence = resp.Command("HELLO")
+
+// Push is a RESP3 link on which a node sends messages unasked. It never interprets them, and never reconnects. Any
+// goroutine may use it.
+type Push struct {
+	conn    *Stream
+	timeout time.Duration
+
+	// writing keeps batches whole, and in the order of awaiting.
+	writing sync.Mutex
+
+	mu       sync.Mutex
+	awaiting []chan []resp.Value
+	// failure is set before ended is closed.
+	failure error
+	ended   chan struct{}
+}
+
+// OpenPush makes a link, which needs Listen.
+func (d *Dialer) OpenPush(ctx context.Context, addr string, identity Identity) (*Push, error) {
+	conn, err := d.Open(ctx, addr, Login{Identity: identity, Proto: resp.RESP3})
+	if err != nil {
+		return nil, err
+	}
+	conn.Patient(true)
+	return &Push{conn: conn, timeout: d.Timeout(), ended: make(chan struct{})}, nil
+}
+
+// Listen gives each message to receive, in order, until the link ends, and returns the reason. A message that came
+// before a reply has been received by the time Do returns that reply.
+func (l *Push) Listen(budget *memory.Budget, receive func(message resp.Value)) error {
+	budget.ForceCharge(overhead)
+	defer budget.Refund(overhead)
+	var (
+		replies []resp.Value
+		charged int64
+	)
+	grow := func(n int) error {
+		const uncounted = 16 << 10
+		if n > uncounted {
+			if !budget.Charge(int64(n)) {
+				return ErrNoMemory
+			}
+			charged += int64(n)
+		}
+		return nil
+	}
+	for {
+		value, err := l.conn.Value(grow)
+		switch {
+		case err != nil:
+			l.failure = l.conn.Fail(err)
+			close(l.ended)
+		case value.Kind() == resp.Push:
+			receive(value)
+		case value.Kind() == resp.Map:
+			l.mu.Lock()
+			l.awaiting[0] <- replies
+			l.awaiting, replies = l.awaiting[1:], nil
+			l.mu.Unlock()
+		default:
+			replies = append(replies, value)
+		}
+		if charged > 0 {
+			budget.Refund(charged)
+			charged = 0
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// Do sends commands and gives the replies that are no messages. Its error is a [Error], after which the
+// link is closed.
+func (l *Push) Do(commands ...[][]byte) ([]resp.Value, error) {
+	answer := make(chan []resp.Value, 1)
+	l.writing.Lock()
+	l.mu.Lock()
+	l.awaiting = append(l.awaiting, answer)
+	l.mu.Unlock()
+	for _, command := range commands {
+		l.conn.Send(command)
+	}
+	l.conn.Send(fence)
+	err := l.conn.Flush()
+	l.writing.Unlock()
+	if err != nil {
+		return nil, l.conn.Fail(err)
+	}
+	select {
+	case replies := <-answer:
+		return replies, nil
+	case <-l.ended:
+		return nil, l.failure
+	case <-time.After(l.timeout):
+		return nil, l.conn.Fail(os.ErrDeadlineExceeded)
+	}
+}
+
+// Ended is closed when Listen is about to return.
+func (l *Push) Ended() <-chan struct{} { return l.ended }
+
+// Close ends the link. It may be called more than once.
+func (l *Push) Close() { l.conn.Close() }

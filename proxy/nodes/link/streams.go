@@ -1,0 +1,155 @@
+package link
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+)
+
+const (
+	// maxIdle bounds the idle streams to one node, over all logins, and those that are borrowed.
+	maxIdle        = 48
+	streamIdleLife = 30 * time.Second
+)
+
+// streams knows every stream, and keeps those that are idle.
+type streams struct {
+	mu   sync.Mutex
+	open map[*Stream]struct{}
+	idle map[string][]*Stream // by address, the longest idle first
+	lent map[string]*semaphore.Weighted
+}
+
+func newStreams() streams {
+	return streams{open: map[*Stream]struct{}{}, idle: map[string][]*Stream{}, lent: map[string]*semaphore.Weighted{}}
+}
+
+// Borrow lends a stream, which is closed if ctx ends first. It waits while the node has many. Give it back with Release,
+// or Close it.
+func (d *Dialer) Borrow(ctx context.Context, addr string, login Login) (*Stream, error) {
+	lent := d.streams.lentTo(addr)
+	if lent.Acquire(ctx, 1) != nil {
+		return nil, context.Cause(ctx)
+	}
+	conn := d.streams.take(addr, login)
+	for ; conn != nil && !conn.quiet(); conn = d.streams.take(addr, login) {
+		conn.Close()
+	}
+	if conn == nil {
+		var err error
+		if conn, err = d.Open(ctx, addr, login); err != nil {
+			lent.Release(1)
+			return nil, err
+		}
+	}
+	conn.lent.Store(lent)
+	conn.unbind = context.AfterFunc(ctx, conn.Close)
+	return conn, nil
+}
+
+func (p *streams) lentTo(addr string) *semaphore.Weighted {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.lent[addr] == nil {
+		p.lent[addr] = semaphore.NewWeighted(maxIdle)
+	}
+	return p.lent[addr]
+}
+
+func (c *Stream) giveBack() {
+	if lent := c.lent.Swap(nil); lent != nil {
+		lent.Release(1)
+	}
+}
+
+// Release gives a link back for others to use, and does nothing to a closed one. Every reply must have been read, and
+// no state left on it: no WATCH, MULTI, ASKING, tracking or subscription.
+func (c *Stream) Release() {
+	if c.unbind != nil && !c.unbind() || c.Buffered() > 0 || c.out.Buffered() > 0 {
+		c.Close()
+		return
+	}
+	c.unbind, c.stream.patient = nil, false
+	c.giveBack()
+	if surplus := c.dialer.streams.put(c); surplus != nil {
+		_ = surplus.tcp.Close()
+	}
+}
+
+// Streams is the number of streams that are open.
+func (d *Dialer) Streams() int {
+	d.streams.mu.Lock()
+	defer d.streams.mu.Unlock()
+	return len(d.streams.open)
+}
+
+func (p *streams) add(conn *Stream) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.open[conn] = struct{}{}
+}
+
+func (p *streams) take(addr string, login Login) *Stream {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, conn := range slices.Backward(p.idle[addr]) {
+		if conn.login == login {
+			p.wake(conn)
+			return conn
+		}
+	}
+	return nil
+}
+
+// put makes a link idle, and returns the one that has to be closed to make room for it, if any.
+func (p *streams) put(conn *Stream) (surplus *Stream) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if _, open := p.open[conn]; !open {
+		return nil
+	}
+	if idle := p.idle[conn.addr]; len(idle) == maxIdle {
+		surplus = idle[0]
+		p.forget(surplus)
+	}
+	conn.idleSince = time.Now()
+	p.idle[conn.addr] = append(p.idle[conn.addr], conn)
+	return surplus
+}
+
+func (p *streams) remove(conn *Stream) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.forget(conn)
+}
+
+func (p *streams) closeWhere(doomed func(*Stream) bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for conn := range p.open {
+		if doomed(conn) {
+			p.forget(conn)
+			_ = conn.tcp.Close()
+		}
+	}
+}
+
+func (p *streams) forget(conn *Stream) {
+	delete(p.open, conn)
+	p.wake(conn)
+}
+
+// wake takes a link off the idle list, if it is there.
+func (p *streams) wake(conn *Stream) {
+	if conn.idleSince.IsZero() {
+		return
+	}
+	conn.idleSince = time.Time{}
+	p.idle[conn.addr] = slices.DeleteFunc(p.idle[conn.addr], func(other *Stream) bool { return other == conn })
+	if len(p.idle[conn.addr]) == 0 {
+		delete(p.idle, conn.addr)
+	}
+}

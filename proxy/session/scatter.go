@@ -1,0 +1,68 @@
+package session
+
+import (
+	"slices"
+
+	"github.com/bitspan/bitspan/internal/buffer"
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/policy"
+	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/engine"
+)
+
+// keyCost is about the memory that a scattered command takes for each key, beyond its bytes.
+const keyCost = 192
+
+// scatter is a read that runs as one request for each slot. They stand together in the session's queue.
+type scatter struct {
+	split planner.Parts
+	parts []*request
+	// left counts the parts that are not done.
+	left int
+	// refusal keeps all the parts from being sent.
+	refusal error
+}
+
+func (s *Session) scatter(command *planner.Command, route planner.Route, frame resp.Request, rules *policy.Policy) {
+	if !s.room(2*len(frame.Wire) + keyCost*len(route.Keys)) {
+		s.replyError(errNoRoom)
+		return
+	}
+	split := planner.SplitBySlot(command, frame.Args)
+	whole := &scatter{split: split, parts: make([]*request, len(split.Parts)), left: len(split.Parts)}
+	reading := s.readingFor(command, route.Keys, rules)
+	for i, part := range split.Parts {
+		r := s.enqueue(command)
+		r.scatter, r.slot, r.reading = whole, part.Slot, reading
+		r.setWire(resp.AppendCommand(r.space(resp.CommandSize(part.Args)), part.Args))
+		if len(part.Keys) > 1 {
+			r.hashKeys(part.Keys)
+		}
+		// They point into the client's input.
+		whole.parts[i], split.Parts[i].Args, split.Parts[i].Keys = r, nil, nil
+	}
+	s.commands -= len(split.Parts) - 1
+	if s.client.Tracking.Mode != client.TrackingOff {
+		s.track(whole.parts[0], command, frame.Args, route.Keys)
+	}
+}
+
+// merge delivers a scattered command, whose parts are all done and at the head of the queue.
+func (s *Session) merge(whole *scatter) {
+	for _, r := range whole.parts {
+		s.heldBytes -= r.reply.Len()
+	}
+	switch failed := slices.IndexFunc(whole.parts, func(r *request) bool { return resp.Kind(r.reply.Front()[0]) == resp.SimpleError }); {
+	case whole.parts[0].silent:
+	case failed >= 0:
+		s.socket.Out.Take(&whole.parts[failed].reply)
+	default:
+		engine.Merge(&s.socket.Out, whole.split, func(part int) *buffer.Queue { return &whole.parts[part].reply })
+	}
+	s.commands += len(whole.parts) - 1
+	for _, r := range whole.parts {
+		r.reply.Reset()
+		s.pop()
+	}
+}
