@@ -113,7 +113,9 @@ func withRun(ctx context.Context, config Config, work func(*run) error) error {
 	r.source.sparesIdleTimes = true
 	for _, s := range []*server{r.source, r.target} {
 		defer s.close()
-		if err := s.connect(ctx); err != nil {
+		if err := s.connect(ctx); replyHas(err, "NOAUTH") {
+			return fmt.Errorf("%w Give its password in a file, with --from-password-file or --to-password-file", err)
+		} else if err != nil {
 			return err
 		}
 	}

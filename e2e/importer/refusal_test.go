@@ -28,7 +28,9 @@ func TestADumpThatTheTargetCannotReadIsSaidFirst(t *testing.T) {
 	t.Parallel()
 	source := filled(t)
 	harness.On(t, source, "FUNCTION", "LOAD", library)
-	for _, engine := range []harness.Engine{harness.Redis72, harness.Valkey91} {
+	valkey := harness.StartStandalone(t, harness.Options{Engine: harness.Valkey91})
+	harness.On(t, valkey, "SET", "a", 1)
+	for engine, source := range map[harness.Engine]*harness.Node{harness.Redis72: source, harness.Valkey91: source, harness.Redis88: valkey} {
 		target := harness.StartStandalone(t, harness.Options{Engine: engine})
 		checkTarget := untouched(t, target)
 		rig.Start(t, source.Addr(), target.Addr()).Fails("nothing was copied: the target cannot read the source's DUMP")
@@ -166,6 +168,7 @@ func TestNoErrorRepeatsAPassword(t *testing.T) {
 	withoutAuth := standalone(t, `rename-command AUTH ""`, `rename-command HELLO ""`)
 	for _, c := range []struct{ from, want string }{
 		{"--from=redis://:" + secret + "@" + locked.Addr(), "WRONGPASS"},
+		{"--from=" + locked.Addr(), "--from-password-file"},
 		{"--from=redis://:" + secret + "@" + withoutAuth.Addr(), "unknown command"},
 		{"--from=redis://:" + secret + "@" + open.Addr() + "/x", "--from is not"},
 		{"--from=redis://localhost:" + secret + "#x@" + open.Addr(), "--from is not"},
