@@ -1,6 +1,8 @@
 package importer
 
 import (
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -55,22 +57,17 @@ func TestKeysThatMoveBetweenNodesAreNotMissed(t *testing.T) {
 	rig.Fill(t, client, 600)
 
 	// The nodes are scanned in the order of their addresses, so this key leaves the last for the first.
-	first, last := source.Nodes[0], source.Nodes[0]
-	for _, n := range source.Nodes {
-		if n.Addr() < first.Addr() {
-			first = n
-		} else if n.Addr() > last.Addr() {
-			last = n
-		}
-	}
+	inOrder := slices.SortedFunc(slices.Values(source.Nodes), func(a, b *harness.Node) int { return strings.Compare(a.Addr(), b.Addr()) })
+	first, middle, last := inOrder[0], inOrder[1], inOrder[2]
 	moved := source.KeyOn(t, last, "moved")
 	harness.On(t, last, "SET", moved, 1)
 	relays, target := source.Relay(t), standalone(t)
+	held := relays[middle].HoldReply("scan", 0)
+	// The rate makes pages so small that the first checks sample only the first node.
 	run := rig.Start(t, relays[first].Addr, target.Addr(), "--rate=400")
-	harness.Until(t, "some keys are copied", func() bool { return harness.On(t, target, "DBSIZE").(int64) > 1 })
-	relays[last].Hold()
+	harness.Await(t, "the first node has been scanned", held)
 	source.MoveSlot(t, slotmap.Slot(moved), first)
-	relays[last].Release()
+	relays[middle].Release()
 	run.Succeeds("has moved slots")
 	rig.Equal(t, 0, source.Nodes, nodes(target))
 
