@@ -1,6 +1,7 @@
 // Package agent runs one Redis or Valkey server as the first process of its container. It holds the server's
-// start while that could erase a replica, applies the operator's settings, serves probes, and hands the
-// primary's role over before it stops. It never calls Kubernetes or the operator, so all that works without them.
+// start while that could erase a replica or its files are damaged, keeps the operator's settings in force, serves
+// probes, and hands the primary's role over before it stops. It never calls Kubernetes or the operator, so all that
+// works without them.
 package agent
 
 import (
@@ -14,6 +15,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync"
 	"syscall"
@@ -22,6 +24,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/bitspan/bitspan/operator/node"
+	"github.com/bitspan/bitspan/operator/step"
 )
 
 const (
@@ -31,6 +34,18 @@ const (
 	checkInterval = 250 * time.Millisecond
 	idleInterval  = time.Second
 	probeTimeout  = 5 * time.Second
+	// maxStarts allows for a server that refuses its table, then the spare, and then its data.
+	maxStarts  = 4
+	maxNotices = 16
+)
+
+// The reasons of notices.
+const (
+	noticeRestored  = "SettingRestored"
+	noticeRecovered = "IdentityRecovered"
+	noticeSetAside  = "FilesSetAside"
+	noticeRewritten = "FileRewritten"
+	noticeLogShort  = "LogShort"
 )
 
 // Config places one agent.
@@ -61,7 +76,12 @@ type agent struct {
 
 	// These belong to the goroutine of Run.
 	inForce *setup
+	// owned holds the settings that are the operator's own.
+	owned   map[string]string
 	network node.Network
+	record  record
+	// refused is the file that the server would not start with.
+	refused string
 	// logDroppedAt is when AOF was turned off, until a snapshot has replaced its files.
 	logDroppedAt time.Time
 
@@ -76,6 +96,11 @@ func Run(ctx context.Context, config Config) error {
 	a.local = node.NewClient(redis.Options{Network: "unix", Addr: a.runFile("server.sock"), Username: agentUser, Password: a.password})
 	defer func() { _ = a.local.Close() }()
 
+	found, err := a.inspect()
+	if err != nil {
+		return err
+	}
+	a.showGate(found.Start, step.Step{Message: "looking at the other nodes"})
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(a.Listen, strconv.Itoa(a.AgentPort)))
 	if err != nil {
 		return err
@@ -85,61 +110,98 @@ func Run(ctx context.Context, config Config) error {
 	defer func() { _ = probes.Close() }()
 	defer context.AfterFunc(ctx, a.announceStop)()
 
-	if err := a.awaitGate(ctx); err != nil {
-		if ctx.Err() != nil {
+	for range maxStarts {
+		if err = a.awaitGate(ctx); err == nil {
+			err = a.runServer(ctx)
+		} else if ctx.Err() != nil {
 			return nil
+		} else {
+			return err
 		}
-		return err
+		if a.refused == "" || ctx.Err() != nil {
+			break
+		}
+		a.Logger.Warn("the server refuses a file", "file", a.refused)
 	}
-	server, err := a.startServer(context.WithoutCancel(ctx))
-	if err != nil {
-		return err
-	}
-	return a.supervise(ctx, server)
+	return err
 }
 
-func (a *agent) startServer(ctx context.Context) (*exec.Cmd, error) {
-	if err := a.writeStartFiles(ctx); err != nil {
-		return nil, err
+// runServer ends with the server, so that Kubernetes counts a crash and restarts the container.
+// If a file was the cause, it names that in a.refused.
+func (a *agent) runServer(ctx context.Context) error {
+	if err := a.writeStartFiles(context.WithoutCancel(ctx)); err != nil {
+		return err
 	}
-	server := exec.CommandContext(ctx, a.Server, a.runFile("redis.conf"))
-	server.Stdout, server.Stderr = os.Stdout, os.Stderr
+	var output outputTail
+	server := exec.CommandContext(context.WithoutCancel(ctx), a.Server, a.runFile("redis.conf"))
+	// A child of a server that was killed still holds its output open.
+	server.Stdout, server.Stderr, server.WaitDelay = &output, &output, checkInterval
 	if err := server.Start(); err != nil {
-		return nil, err
+		return err
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.started, a.report.Gate = true, ""
-	return server, nil
-}
-
-// supervise ends with the server, so that Kubernetes counts a crash and restarts the container.
-func (a *agent) supervise(ctx context.Context, server *exec.Cmd) error {
+	a.setStarted(true)
+	defer a.setStarted(false)
 	alive, died := context.WithCancelCause(context.WithoutCancel(ctx))
 	go func() { died(server.Wait()) }()
 
-	var upkeep upkeep
+	upkeep := newUpkeep()
 	for ctx.Err() == nil {
 		select {
 		case <-alive.Done():
+			if !upkeep.loaded {
+				a.refused = a.refusedFile(output.text)
+			}
 			return fmt.Errorf("the server ended: %s", server.ProcessState)
 		case <-ctx.Done():
 		case <-time.After(upkeep.interval()):
 			upkeep.run(ctx, a)
 		}
 	}
+	return a.stopServer(alive, server, upkeep)
+}
 
+func (a *agent) stopServer(alive context.Context, server *exec.Cmd, upkeep *upkeep) error {
 	a.handOver(alive)
+	// A client may have turned the log off since the last look.
+	if upkeep.loaded && a.local.DBSize(alive).Err() == nil {
+		if err := upkeep.guard(alive, a); err != nil {
+			a.Logger.Error("cannot look after the server", "error", err)
+		}
+	}
 	// A server refuses to stop while it writes its first log, as after a full sync, and does not try again.
 	for running := true; running; running = pause(alive, idleInterval) {
 		if err := server.Process.Signal(syscall.SIGTERM); err != nil && !errors.Is(err, os.ErrProcessDone) {
 			return err
 		}
 	}
-	if !server.ProcessState.Success() {
+	switch {
+	case !server.ProcessState.Success():
 		return fmt.Errorf("the server ended: %s", server.ProcessState)
+	case !upkeep.loaded:
+		return nil
 	}
-	return a.markComplete()
+	return errors.Join(a.sealRecord(), a.markComplete())
+}
+
+func (a *agent) setStarted(started bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.started, a.report.Gate, a.report.Fault = started, "", nil
+}
+
+func (a *agent) id() string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.report.ID
+}
+
+// notify tells a person, through the log and through the operator's events.
+func (a *agent) notify(reason, format string, args ...any) {
+	notice := node.Notice{At: time.Now(), Reason: reason, Message: fmt.Sprintf(format, args...)}
+	a.Logger.Warn(notice.Message)
+	a.update(func(r *node.Report) {
+		r.Notices = slices.Concat(r.Notices[max(0, len(r.Notices)+1-maxNotices):], []node.Notice{notice})
+	})
 }
 
 func (a *agent) announceStop() { a.update(func(r *node.Report) { r.Stopping = true }) }

@@ -27,7 +27,7 @@ import (
 
 const password = "a \"password\" with\\ odd\tbytes \xff"
 
-// pod is an agent and a real server on loopback, with no peers.
+// pod is an agent and a real server on loopback.
 type pod struct {
 	*testing.T
 	config   Config
@@ -36,6 +36,8 @@ type pod struct {
 	network  node.Network
 	client   *redis.Client
 	stop     func()
+	// ended has the error of Run, once.
+	ended chan error
 }
 
 func user(name, rules string) node.User {
@@ -44,6 +46,13 @@ func user(name, rules string) node.User {
 
 func newPod(t *testing.T, engine harness.Engine, config map[string]string) *pod {
 	t.Parallel()
+	p := preparePod(t, engine)
+	p.mount(config)
+	p.start()
+	return p
+}
+
+func preparePod(t *testing.T, engine harness.Engine) *pod {
 	port := func() int {
 		port, err := localcluster.ReservePort()
 		if err != nil {
@@ -64,12 +73,9 @@ func newPod(t *testing.T, engine harness.Engine, config map[string]string) *pod 
 		MaxMemory: 100 << 20, HandoverTime: time.Second, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 	}}
 	p.settings = node.Settings{
-		Users: []node.User{user(node.OperatorUser, "~* +@all")}, OperatorPassword: []byte(password), ReplicationPassword: []byte(password),
+		Users:            []node.User{user(node.OperatorUser, "~* +@all"), user(node.ReplicationUser, "~* +@all")},
+		OperatorPassword: []byte(password), ReplicationPassword: []byte(password),
 	}
-	p.network, err = node.NewNetwork(p.config.Cluster, p.config.Port, p.config.AgentPort, p.settings)
-	p.check(err)
-	p.mount(config)
-	p.start()
 	return p
 }
 
@@ -92,13 +98,25 @@ func (p *pod) mount(config map[string]string) {
 }
 
 func (p *pod) start() *node.Report {
+	p.Helper()
+	p.launch()
+	return p.applied()
+}
+
+// launch starts the agent, which may hold the server's start.
+func (p *pod) launch() {
+	var err error
+	p.network, err = node.NewNetwork(p.config.Cluster, p.config.Port, p.config.AgentPort, p.settings)
+	p.check(err)
 	// A server that another test is starting holds the last agent's listener between its fork and its exec.
 	harness.Eventually(p, func() error {
 		return localcluster.CheckUnused(net.JoinHostPort(p.config.Listen, strconv.Itoa(p.config.AgentPort)))
 	})
 	ctx, cancel := context.WithCancel(context.Background())
-	ended := make(chan error)
-	go func() { ended <- Run(ctx, p.config) }()
+	ended, config := make(chan error, 1), p.config
+	config.Logger = config.Logger.With("pod", config.Pod)
+	p.ended = ended
+	go func() { ended <- Run(ctx, config); close(ended) }()
 	client := p.network.Connect(p.config.IP)
 	p.client, p.stop = client, sync.OnceFunc(func() {
 		cancel()
@@ -108,7 +126,6 @@ func (p *pod) start() *node.Report {
 		client.Close()
 	})
 	p.Cleanup(p.stop)
-	return p.applied()
 }
 
 func (p *pod) applied() (report *node.Report) {
@@ -192,8 +209,6 @@ func TestBadSettingsAreReportedAndStopNothing(t *testing.T) {
 }
 
 func TestDataSurvivesEachChangeOfPersistence(t *testing.T) {
-	logged := map[string]string{"appendonly": "yes", "save": ""}
-	snapshots := map[string]string{"appendonly": "no", "save": "3600 1"}
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
 		p := newPod(t, engine, logged)
 		p.check(p.client.ClusterAddSlotsRange(t.Context(), 0, 16383).Err())

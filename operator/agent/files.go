@@ -1,10 +1,13 @@
 package agent
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
+	"syscall"
 
 	"github.com/bitspan/bitspan/operator/node"
 	"github.com/bitspan/bitspan/operator/step"
@@ -18,6 +21,11 @@ const (
 	logManifest  = logDir + "/appendonly.aof.manifest"
 	// completeFile is there between an orderly shutdown that saved the data and the next start.
 	completeFile = "bitspan-complete"
+	// spareFile is the agent's copy of the table, and recordFile its record of the data.
+	spareFile  = "bitspan-table"
+	recordFile = "bitspan-record"
+	// asideDir has a folder of files for each time that the node could not use them.
+	asideDir = "bitspan-set-aside"
 )
 
 // table is the node's saved view of the cluster. It is empty before the first start.
@@ -26,14 +34,38 @@ type table struct {
 	*step.Node
 }
 
-func (a *agent) readTable() (table, error) {
-	text, err := os.ReadFile(a.dataFile(tableFile))
+// wholeTable matches what a server writes: lines that start with an ID, and then its variables.
+var wholeTable = regexp.MustCompile(`^([0-9a-f]{40} [ -~]+\n)+vars [ -~]+\n$`)
+
+// readTable returns an empty table if the file is missing or damaged.
+func (a *agent) readTable(name string) (table, error) {
+	text, err := os.ReadFile(a.dataFile(name))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return table{}, err
 	}
-	t := table{text: string(text)}
-	t.id, t.Node, err = node.ParseTable(t.text)
-	return t, err
+	if id, view, err := node.ParseTable(string(text)); err == nil && id != "" && wholeTable.Match(text) {
+		return table{string(text), id, view}, nil
+	}
+	return table{Node: &step.Node{}}, nil
+}
+
+// keepTable copies the table to the spare, or has the server write it again if it was damaged under the server.
+func (a *agent) keepTable(ctx context.Context) error {
+	saved, errSaved := a.readTable(tableFile)
+	spare, errSpare := a.readTable(spareFile)
+	switch err := errors.Join(errSaved, errSpare); {
+	case err != nil:
+		return err
+	case saved.id == "":
+		if err := a.local.ClusterSaveConfig(ctx).Err(); err != nil {
+			return err
+		}
+		a.notify(noticeRewritten, "%s was damaged while the server ran, and has been written again", tableFile)
+	case saved.text != spare.text:
+		a.update(func(r *node.Report) { r.ID = saved.id })
+		return writeFile(a.dataFile(spareFile), []byte(saved.text))
+	}
+	return nil
 }
 
 func (a *agent) has(name string) bool {
@@ -41,17 +73,18 @@ func (a *agent) has(name string) bool {
 	return err == nil
 }
 
-func (a *agent) files() step.Files {
-	files := step.NoFiles
-	if a.has(logManifest) {
-		files = step.Log
-	} else if a.has(snapshotFile) {
-		files = step.Snapshot
+// measureVolume counts a volume with no free inode as full. It gives zeros where the system does not say.
+func (a *agent) measureVolume() node.Volume {
+	var stat syscall.Statfs_t
+	if syscall.Statfs(a.DataDir, &stat) != nil {
+		return node.Volume{}
 	}
-	if files != step.NoFiles && a.has(completeFile) {
-		return step.Complete
+	bytes := func(blocks uint64) int64 { return int64(blocks * uint64(stat.Bsize)) }
+	volume := node.Volume{Used: bytes(stat.Blocks - stat.Bfree), Free: bytes(stat.Bavail)}
+	if stat.Files > 0 && stat.Ffree == 0 {
+		volume.Free = 0
 	}
-	return files
+	return volume
 }
 
 func (a *agent) saves() bool {

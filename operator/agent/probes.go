@@ -34,16 +34,19 @@ func probe(check func(context.Context) error) http.HandlerFunc {
 }
 
 func (a *agent) serveReport(w http.ResponseWriter, _ *http.Request) {
-	// A report without the ID would say that the node is gone.
-	saved, err := a.readTable()
-	if err != nil {
-		http.Error(w, err.Error(), http.StatusInternalServerError)
-		return
-	}
 	a.mu.Lock()
 	report := a.report
 	a.mu.Unlock()
-	report.ID = saved.id
+	// A new server makes its ID as it starts. A report without that would say that the node is gone.
+	if report.ID == "" && report.Gate == "" {
+		saved, err := a.readTable(tableFile)
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
+		report.ID = saved.id
+	}
+	report.Volume = a.measureVolume()
 	_ = json.NewEncoder(w).Encode(report) // the caller has gone
 }
 

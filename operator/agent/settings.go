@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/bitspan/bitspan/operator/node"
-	"github.com/bitspan/bitspan/operator/step"
 )
 
 // readSettings returns the mounted settings and their revision, and logs in to peers with them from now on.
@@ -40,7 +39,7 @@ func (a *agent) writeStartFiles(ctx context.Context) error {
 	}
 	// With AOF on, a server ignores its snapshot, and with it off, its log. So it starts in the mode that
 	// wrote its files, and changes once it has loaded them.
-	if a.files() != step.NoFiles {
+	if a.has(logManifest) || a.has(snapshotFile) {
 		mode := "no"
 		if a.has(logManifest) {
 			mode = "yes"
@@ -75,6 +74,8 @@ func (a *agent) writeStartFiles(ctx context.Context) error {
 			"port": "0", "tls-port": strconv.Itoa(a.Port), "tls-cluster": "yes", "tls-replication": "yes", "tls-auth-clients": "no",
 		})
 	}
+
+	a.owned = owned
 
 	// A user default that the file does not name would need no password.
 	users := map[string][]string{"default": {"off"}, agentUser: {"on", ">" + a.password, "+@all"}}

@@ -77,11 +77,11 @@ func (a *agent) learn(ctx context.Context, trial *redis.Client, s *setup) error 
 		names = slices.AppendSeq(names, maps.Keys(a.inForce.config))
 	}
 	// "*" leaves out hidden settings.
-	values := redis.NewMapStringStringCmd(ctx, words([]string{"config", "get", "*"}, names)...)
-	if err := trial.Process(ctx, values); err != nil {
+	values, err := getConfig(ctx, trial, append(names, "*"))
+	if err != nil {
 		return err
 	}
-	s.values, s.users = values.Val(), map[string][]string{}
+	s.values, s.users = values, map[string][]string{}
 	for _, user := range s.Users {
 		rules := append([]string{"reset", "on"}, strings.Fields(user.Rules)...)
 		for _, hash := range user.Hashes {

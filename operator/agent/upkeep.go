@@ -8,7 +8,6 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/bitspan/bitspan/operator/node"
@@ -23,6 +22,14 @@ type upkeep struct {
 	retryAt  time.Time
 	// noFailoverSince is when the server was first seen to be barred from elections.
 	noFailoverSince time.Time
+	drift           drift
+	recorder        recorder
+	// loaded is set once the server has loaded its files.
+	loaded bool
+}
+
+func newUpkeep() *upkeep {
+	return &upkeep{drift: drift{fixed: map[string]bool{}, users: map[string]string{}}}
 }
 
 func (u *upkeep) interval() time.Duration {
@@ -37,11 +44,17 @@ func (u *upkeep) run(ctx context.Context, a *agent) {
 	if time.Now().Before(u.retryAt) || a.local.DBSize(ctx).Err() != nil {
 		return
 	}
-	if err := errors.Join(u.followSettings(ctx, a), u.allowFailover(ctx, a)); err != nil && ctx.Err() == nil {
-		a.Logger.Error("cannot apply the settings", "error", err)
+	u.loaded = true
+	if err := errors.Join(u.followSettings(ctx, a), u.allowFailover(ctx, a), u.guard(ctx, a), a.expireAside()); err != nil && ctx.Err() == nil {
+		a.Logger.Error("cannot look after the server", "error", err)
 		u.retryAt = time.Now().Add(retryInterval)
 	}
 	a.update(func(r *node.Report) { r.Saves = a.saves() })
+}
+
+// guard undoes what was changed under the server, and records how far its files reach.
+func (u *upkeep) guard(ctx context.Context, a *agent) error {
+	return errors.Join(u.drift.restoreConfig(ctx, a), u.drift.restoreUsers(ctx, a), a.keepTable(ctx), u.recorder.run(ctx, a))
 }
 
 func (u *upkeep) followSettings(ctx context.Context, a *agent) error {
@@ -53,7 +66,7 @@ func (u *upkeep) followSettings(ctx context.Context, a *agent) error {
 	if err != nil {
 		return err
 	}
-	if err := a.applyLogins(ctx, next); err != nil {
+	if err := u.applyLogins(ctx, a, next); err != nil {
 		return err
 	}
 	needRestart, err := a.applyConfig(ctx, next)
@@ -83,15 +96,16 @@ func (u *upkeep) allowFailover(ctx context.Context, a *agent) error {
 	return nil
 }
 
-// applyLogins changes users one by one, since ACL LOAD would close their connections on some versions.
-func (a *agent) applyLogins(ctx context.Context, next *setup) error {
-	pipe := a.local.Pipeline()
-	for name, rules := range next.users {
-		pipe.Do(ctx, words([]string{"acl", "setuser", name}, rules)...)
+func (u *upkeep) applyLogins(ctx context.Context, a *agent, next *setup) error {
+	if err := u.drift.setUsers(ctx, a, next.users); err != nil {
+		return err
 	}
+	maps.Copy(a.inForce.users, next.users)
+	pipe := a.local.Pipeline()
 	for _, old := range a.inForce.Users {
 		if !slices.ContainsFunc(next.Users, func(u node.User) bool { return u.Name == old.Name }) {
 			pipe.Do(ctx, "acl", "deluser", old.Name)
+			delete(a.inForce.users, old.Name)
 		}
 	}
 	pipe.ConfigSet(ctx, "masterauth", string(next.ReplicationPassword))
@@ -106,7 +120,7 @@ func (a *agent) applyLogins(ctx context.Context, next *setup) error {
 	if _, err := pipe.Exec(ctx); err != nil {
 		return err
 	}
-	a.inForce.Settings = next.Settings
+	a.inForce.Settings, a.owned["masterauth"] = next.Settings, string(next.ReplicationPassword)
 	return nil
 }
 
@@ -118,7 +132,7 @@ func (a *agent) applyConfig(ctx context.Context, next *setup) (needRestart []str
 		value, known := next.values[name]
 		if known && value != a.inForce.values[name] {
 			err := a.local.ConfigSet(ctx, name, value).Err()
-			if err != nil && (strings.Contains(err.Error(), "immutable") || strings.Contains(err.Error(), "protected")) {
+			if err != nil && needsRestart(err) {
 				needRestart = append(needRestart, name)
 				continue
 			} else if err != nil {
@@ -153,5 +167,11 @@ func (a *agent) dropStaleLog(ctx context.Context) error {
 		}
 	}
 	a.logDroppedAt = time.Time{}
-	return errors.Join(os.RemoveAll(a.dataFile(logManifest)), os.RemoveAll(a.dataFile(logDir)))
+	// In this order, no moment looks like the loss of a log, or of a part of one.
+	r, stale := a.record, a.dataFile(logDir+".stale")
+	r.Log = nil
+	if err := errors.Join(a.writeRecord(r), os.RemoveAll(stale)); err != nil {
+		return err
+	}
+	return errors.Join(os.Rename(a.dataFile(logDir), stale), os.RemoveAll(stale))
 }

@@ -2,7 +2,9 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"time"
 
@@ -21,7 +23,7 @@ func (n Network) moveAtomically(ctx context.Context, s step.Step) error {
 		driver, command = s.Pod, append(withRanges(s.Slots, "cluster", "migrateslots", "slotsrange"), "node", s.Target.ID)
 	}
 	if err := n.send(ctx, driver, command...); err != nil {
-		return err
+		return markRefusal(err)
 	}
 	client := n.Connect(driver.IP)
 	defer func() { _ = client.Close() }()
@@ -39,9 +41,22 @@ func (n Network) moveAtomically(ctx context.Context, s step.Step) error {
 		return err
 	}
 	if after.Slots.Overlaps(s.Slots) != (driver == s.Target) {
-		return fmt.Errorf("the migration of slots %s failed: %s", s.Slots, failure)
+		return markRefusal(fmt.Errorf("the migration of slots %s failed: %s", s.Slots, failure))
 	}
 	return nil
+}
+
+// ErrAtomicRefused wraps the error of a server that will not migrate slots atomically, however often it is asked.
+var ErrAtomicRefused = errors.New("the server refuses atomic migration")
+
+// refusals are in the errors of a server that lacks the command or has it turned off, or has a module that cannot take part.
+var refusals = regexp.MustCompile(`(?i)not support|unsupported|unknown (sub)?command|NOPERM|disabled`)
+
+func markRefusal(err error) error {
+	if refusals.MatchString(err.Error()) {
+		return fmt.Errorf("%w: %w", ErrAtomicRefused, err)
+	}
+	return err
 }
 
 func (n Network) cancel(ctx context.Context, pod *step.Pod) error {

@@ -34,6 +34,11 @@ func (n Network) Take(ctx context.Context, s step.Step) (notes []string, err err
 		}
 	case step.Replicate:
 		err = n.send(ctx, s.Pod, "cluster", "replicate", s.Target.ID)
+	case step.Demote:
+		_, err = n.pipeline(ctx, s.Pod, func(pipe redis.Pipeliner) {
+			pipe.FlushAllAsync(ctx)
+			pipe.ClusterReplicate(ctx, s.Target.ID)
+		})
 	case step.Detach:
 		err = n.send(ctx, s.Pod, "cluster", "reset", "soft")
 	case step.Failover, step.Promote, step.Takeover:

@@ -43,19 +43,25 @@ var ErrNotBegun = errors.New("the move was not begun")
 type legacyMove struct {
 	Network
 	step.Step
+	// source and target have selected the database.
 	source, target *redis.Client
+	database       int
 	notes          []string
 }
 
 func (n Network) moveKeys(ctx context.Context, s step.Step) ([]string, error) {
-	m := &legacyMove{Network: n, Step: s, source: n.Connect(s.Pod.IP), target: n.Connect(s.Target.IP)}
-	defer func() { _, _ = m.source.Close(), m.target.Close() }()
+	m := &legacyMove{Network: n, Step: s}
 	if err := m.open(ctx); err != nil {
 		return nil, err
 	}
-	for slot := range s.Slots.Each {
-		if err := m.drain(ctx, slot); err != nil {
-			return m.notes, fmt.Errorf("move slot %d from %s to %s: %w", slot, s.Pod.Name, s.Target.Name, err)
+	// From here on the source creates no key in the slots, so no other database can come to have one.
+	replies, err := n.pipeline(ctx, s.Pod, func(pipe redis.Pipeliner) { pipe.Info(ctx, "keyspace") })
+	if err != nil {
+		return nil, err
+	}
+	for database := range parseFields(replies[0].(*redis.StringCmd).Val(), "\r\n", ":").databases() {
+		if err := m.drainDatabase(ctx, database); err != nil {
+			return m.notes, err
 		}
 	}
 	if err := n.setSlots(ctx, s.Target, s.Slots, "node", s.Target.ID); err != nil {
@@ -81,6 +87,17 @@ func (m *legacyMove) open(ctx context.Context) error {
 		}
 	}
 	return m.setSlots(ctx, m.Pod, m.Slots, "migrating", m.Target.ID)
+}
+
+func (m *legacyMove) drainDatabase(ctx context.Context, database int) error {
+	m.database, m.source, m.target = database, m.connectTo(m.Pod.IP, database), m.connectTo(m.Target.IP, database)
+	defer func() { _, _ = m.source.Close(), m.target.Close() }()
+	for slot := range m.Slots.Each {
+		if err := m.drain(ctx, slot); err != nil {
+			return fmt.Errorf("move slot %d from %s to %s: %w", slot, m.Pod.Name, m.Target.Name, err)
+		}
+	}
+	return nil
 }
 
 // drain empties the slot on the source, which creates no key in it any more.
@@ -136,7 +153,7 @@ func (m *legacyMove) migrate(ctx context.Context, keys []string, bytes int64) er
 	}
 	limit := commandTimeout + time.Duration(bytes/slowestRate)*time.Second
 	ip, port, _ := net.SplitHostPort(m.Addr(m.Target.IP))
-	command := []any{"migrate", ip, port, "", 0, limit.Milliseconds(), "auth2", OperatorUser, m.Password, "keys"}
+	command := []any{"migrate", ip, port, "", m.database, limit.Milliseconds(), "auth2", OperatorUser, m.Password, "keys"}
 	for _, key := range keys {
 		command = append(command, key)
 	}

@@ -14,6 +14,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
+
+	"github.com/bitspan/bitspan/operator/step"
 )
 
 // The operator's own ACL users.
@@ -63,7 +65,7 @@ type Report struct {
 	Cluster, Pod string
 	Shard        int
 	ID           string
-	// Gate says why the server's start is held, if the node owned slots.
+	// Gate says why the server's start is held, if the node owned slots or cannot use its volume.
 	Gate     string `json:",omitempty"`
 	Stopping bool   `json:",omitempty"`
 	// EmptiedAt is when the server was started with slots whose data no file and no replica had.
@@ -76,7 +78,37 @@ type Report struct {
 	NeedRestart []string `json:",omitempty"`
 	// Rejected says which settings and users the server refuses, and why.
 	Rejected []string `json:",omitempty"`
+
+	// Copy, Damaged and Fault are as in step.Pod.
+	Copy    step.Copy   `json:",omitzero"`
+	Damaged bool        `json:",omitempty"`
+	Fault   *step.Fault `json:",omitempty"`
+	Volume  Volume      `json:",omitzero"`
+	// Notices are the latest things that the agent did by itself, and that a person should know. The oldest is first.
+	Notices []Notice `json:",omitempty"`
 }
+
+// Notice is one thing that an agent did. Its reason and message are those of an event.
+type Notice struct {
+	At              time.Time
+	Reason, Message string
+}
+
+const (
+	// NearlyFullPercent is how much of a volume may be used before that is reported.
+	NearlyFullPercent = 85
+	// leastRoom is what a server needs to start, and to save its table.
+	leastRoom = 1 << 20
+)
+
+// Volume holds the bytes that are used on a node's volume, and those that it can still write. Both are 0 if unknown.
+type Volume struct{ Used, Free int64 }
+
+// Percent is how much is used, as df counts it.
+func (v Volume) Percent() int64 { return v.Used * 100 / max(1, v.Used+v.Free) }
+
+// Full reports whether the volume has no room to speak of.
+func (v Volume) Full() bool { return v.Used > 0 && v.Free < leastRoom }
 
 // Network is the way to one cluster's nodes.
 type Network struct {
@@ -107,8 +139,11 @@ func NewNetwork(cluster string, port, agentPort int, settings Settings) (Network
 }
 
 // Connect returns a client of the server at an IP. The caller closes it.
-func (n Network) Connect(ip string) *redis.Client {
-	return NewClient(redis.Options{Addr: n.Addr(ip), Username: OperatorUser, Password: n.Password, TLSConfig: n.TLS})
+func (n Network) Connect(ip string) *redis.Client { return n.connectTo(ip, 0) }
+
+// connectTo is Connect for one of Valkey's numbered databases.
+func (n Network) connectTo(ip string, database int) *redis.Client {
+	return NewClient(redis.Options{Addr: n.Addr(ip), Username: OperatorUser, Password: n.Password, TLSConfig: n.TLS, DB: database})
 }
 
 // NewClient returns a client that fails fast and never sends a command twice.

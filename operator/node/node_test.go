@@ -1,10 +1,16 @@
 package node
 
 import (
+	"errors"
+	"os/exec"
+	"path/filepath"
 	"reflect"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/bitspan/bitspan/e2e/harness"
 	"github.com/bitspan/bitspan/operator/step"
@@ -21,6 +27,7 @@ vars currentEpoch 2 lastVoteEpoch 0
 func TestParseTable(t *testing.T) {
 	id, got, err := ParseTable(table)
 	want := &step.Node{
+		Epoch:     1,
 		Slots:     step.Span(0, 5).Plus(step.Span(9, 9)),
 		Migrating: []step.OpenSlot{{Slot: 7, Peer: "b"}},
 		Importing: []step.OpenSlot{{Slot: 20, Peer: "b"}},
@@ -175,5 +182,58 @@ func TestALargeKeyThatBlocksItsPrimaryCausesNoFailover(t *testing.T) {
 	}
 	if got := replica.Client().ConfigGet(t.Context(), NoFailoverSetting); got.Val()[NoFailoverSetting] != "no" {
 		t.Errorf("the replica is left with %v", got)
+	}
+}
+
+func TestValkeyWithAModuleMovesEveryDatabaseTheLegacyWay(t *testing.T) {
+	t.Parallel()
+	module := filepath.Join(t.TempDir(), "sample.so")
+	if out, err := exec.Command("cc", "-shared", "-fPIC", "-o", module, "../agent/testdata/module.c").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	c := harness.StartCluster(t, harness.Options{Engine: harness.Valkey91, Config: []string{"loadmodule " + module, "cluster-databases 4"}})
+	network, from, to, key := reach(t, c), c.Nodes[0], c.Nodes[1], "{"+slotmap.Tag(0)+"}k"
+	in := func(n *harness.Node, database int) *redis.Client {
+		client := network.connectTo(n.Addr(), database)
+		t.Cleanup(func() { client.Close() })
+		return client
+	}
+	for _, database := range []int{0, 3} {
+		if err := in(from, database).Set(t.Context(), key, database, 0).Err(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	move := step.Step{Kind: step.Move, Pod: describe(t, from), Target: describe(t, to), Slots: step.Span(0, 3), Atomic: true}
+	if _, err := network.Take(t.Context(), move); !errors.Is(err, ErrAtomicRefused) || move.Pod.Node.Keys != 2 {
+		t.Fatalf("with %d keys, the atomic way gives %v", move.Pod.Node.Keys, err)
+	}
+	move.Atomic = false
+	if _, err := network.Take(t.Context(), move); err != nil {
+		t.Fatal(err)
+	}
+	for _, database := range []int{0, 3} {
+		if got := in(to, database).Get(t.Context(), key); got.Val() != strconv.Itoa(database) {
+			t.Errorf("in database %d: %v", database, got)
+		}
+	}
+}
+
+func TestPrimaryWithKeysAndNoSlotIsSeenAndDemoted(t *testing.T) {
+	t.Parallel()
+	c := harness.StartCluster(t, harness.Options{Engine: harness.Redis72})
+	network, stray, lead := reach(t, c), c.Nodes[0], c.Nodes[1]
+	for _, slot := range []int{5, 6, 900} {
+		harness.On(t, stray, "set", "{"+slotmap.Tag(slot)+"}k", "v")
+	}
+	harness.On(t, stray, withRanges(describe(t, stray).Node.Slots, "cluster", "delslotsrange")...)
+	pod := describe(t, stray)
+	if err := network.FindKeySlots(t.Context(), []*step.Pod{pod}); err != nil || pod.Node.KeySlots.String() != "5-6,900" {
+		t.Fatalf("its keys are in %v (error: %v)", pod.Node.KeySlots, err)
+	}
+	if _, err := network.Take(t.Context(), step.Step{Kind: step.Demote, Pod: pod, Target: describe(t, lead)}); err != nil {
+		t.Fatal(err)
+	}
+	if got := describe(t, stray).Node.PrimaryID; got != lead.ID {
+		t.Errorf("it follows %q", got)
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/bitspan/bitspan/operator/step"
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 // ReportPath is where an agent serves its Report.
@@ -72,6 +73,7 @@ func (n Network) Observe(ctx context.Context, pod *step.Pod) (*Report, error) {
 	}
 	pod.Name, pod.Shard, pod.ID, pod.Phase = report.Pod, report.Shard, report.ID, step.Starting
 	pod.Terminating = pod.Terminating || report.Stopping
+	pod.Copy, pod.Damaged, pod.Fault, pod.Full = report.Copy, report.Damaged, report.Fault, report.Volume.Full()
 	if report.Gate != "" {
 		pod.Phase = step.Gated
 		return report, fmt.Errorf("its agent holds its start: %s", report.Gate)
@@ -83,6 +85,9 @@ func (n Network) Observe(ctx context.Context, pod *step.Pod) (*Report, error) {
 		return report, err
 	}
 	pod.ID, pod.Node, pod.Phase = id, state, step.Running
+	if state.Linked { // the agent's figures are up to a second old
+		pod.Copy.History, pod.Copy.Offset = state.History, state.Offset
+	}
 	return report, nil
 }
 
@@ -92,7 +97,10 @@ func Read(ctx context.Context, client *redis.Client) (string, *step.Node, error)
 	defer cancel()
 	pipe := client.Pipeline()
 	table, infoText, keys := pipe.ClusterNodes(ctx), pipe.Info(ctx), pipe.DBSize(ctx)
-	if _, err := pipe.Exec(ctx); err != nil {
+	// A server that refuses writes for its files' sake refuses PING too.
+	ping := pipe.Ping(ctx)
+	cannotSave := func() bool { return redis.HasErrorPrefix(ping.Err(), "MISCONF") }
+	if _, err := pipe.Exec(ctx); err != nil && (!cannotSave() || table.Err() != nil || infoText.Err() != nil || keys.Err() != nil) {
 		return "", nil, err
 	}
 	id, n, err := ParseTable(table.Val())
@@ -100,11 +108,16 @@ func Read(ctx context.Context, client *redis.Client) (string, *step.Node, error)
 		return "", nil, err
 	}
 	info := parseFields(infoText.Val(), "\r\n", ":")
-	n.Keys = keys.Val()
+	n.Keys, n.CannotSave = keys.Val(), cannotSave()
+	for database, keys := range info.databases() {
+		if database != 0 {
+			n.Keys += keys
+		}
+	}
 	n.UsedMemory = info.number("used_memory") - info.number("mem_not_counted_for_evict")
 	n.DataMemory, n.MaxMemory = info.number("used_memory_dataset"), info.number("maxmemory")
 	if n.PrimaryID != "" {
-		n.PrimaryIP, n.Offset = info["master_host"], info.number("slave_repl_offset")
+		n.PrimaryIP, n.History, n.Offset = info["master_host"], info["master_replid"], info.number("slave_repl_offset")
 		n.Synced = info["master_link_status"] == "up"
 		n.Linked = n.Synced || info["master_link_status"] == "down" && info.number("master_link_down_since_seconds") >= 0
 	}
@@ -166,6 +179,36 @@ func (n Network) FindImports(ctx context.Context, pods []*step.Pod) error {
 	return nil
 }
 
+// FindKeySlots says where the keys are of each primary that has some, and neither has nor imports a slot.
+func (n Network) FindKeySlots(ctx context.Context, pods []*step.Pod) error {
+	for _, pod := range pods {
+		if state := pod.Node; state == nil || state.PrimaryID != "" || state.Keys == 0 || len(state.Slots)+len(state.Importing) > 0 || state.Task != step.NoTask {
+			continue
+		}
+		replies, err := n.pipeline(ctx, pod, func(pipe redis.Pipeliner) {
+			for slot := range slotmap.Slots {
+				pipe.ClusterCountKeysInSlot(ctx, slot)
+			}
+			pipe.Info(ctx, "keyspace")
+		})
+		if err != nil {
+			return err
+		}
+		// The counts leave out Valkey's other databases.
+		if databases := parseFields(replies[slotmap.Slots].(*redis.StringCmd).Val(), "\r\n", ":").databases(); len(databases) != 1 || databases[0] == 0 {
+			continue
+		}
+		var slots step.Slots
+		for slot, count := range replies[:slotmap.Slots] {
+			if count.(*redis.IntCmd).Val() > 0 {
+				slots = append(slots, slotmap.Range{First: slot, Last: slot})
+			}
+		}
+		pod.Node.KeySlots = step.Slots{}.Plus(slots)
+	}
+	return nil
+}
+
 // fields holds the named values of INFO and replies like it.
 type fields map[string]string
 
@@ -183,4 +226,17 @@ func parseFields(text, between, within string) fields {
 func (f fields) number(name string) int64 {
 	n, _ := strconv.ParseInt(f[name], 10, 64)
 	return n
+}
+
+// databases returns the number of keys in each database that INFO lists.
+func (f fields) databases() map[int]int64 {
+	keys := map[int]int64{}
+	for name, value := range f {
+		if digits, found := strings.CutPrefix(name, "db"); found {
+			if database, err := strconv.Atoi(digits); err == nil {
+				keys[database] = parseFields(value, ",", "=").number("keys")
+			}
+		}
+	}
+	return keys
 }

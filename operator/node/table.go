@@ -1,7 +1,9 @@
 package node
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -36,7 +38,7 @@ func ParseTable(text string) (string, *step.Node, error) {
 		}
 		switch flags := strings.Split(fields[fieldFlags], ","); {
 		case slices.Contains(flags, "myself"):
-			id, n.PrimaryID, n.Slots = fields[fieldID], peer.PrimaryID, peer.Slots
+			id, n.PrimaryID, n.Slots, n.Epoch = fields[fieldID], peer.PrimaryID, peer.Slots, peer.Epoch
 			if n.PrimaryID == "" { // a Valkey replica mirrors its primary's marks
 				n.Migrating, n.Importing = open["->-"], open["-<-"]
 			}
@@ -114,4 +116,30 @@ func readdressLine(fields []string, ip string) string {
 	}
 	fields[fieldAddress], fields[fieldFlags] = ip+ports, strings.Join(flags, ",")
 	return strings.Join(fields, " ") + "\n"
+}
+
+// RebuildTable returns a nodes.conf for the node with this ID, from what a running node knows. The server learns
+// what it leaves out from its peers.
+func RebuildTable(id string, witness *step.Pod, port, busPort int) string {
+	view := maps.Clone(witness.Node.Peers)
+	view[witness.ID] = step.Peer{IP: witness.IP, PrimaryID: witness.Node.PrimaryID, Slots: witness.Node.Slots, Epoch: witness.Node.Epoch}
+	var out strings.Builder
+	var epoch int64
+	for _, other := range slices.Sorted(maps.Keys(view)) {
+		peer, flags := view[other], "master"
+		if peer.PrimaryID != "" {
+			flags = "slave"
+		}
+		if other == id {
+			flags = "myself," + flags
+		} else if peer.IP == "" {
+			flags += ",noaddr"
+		}
+		line := fmt.Sprintf("%s %s:%d@%d %s %s 0 0 %d connected %s",
+			other, peer.IP, port, busPort, flags, cmp.Or(peer.PrimaryID, "-"), peer.Epoch, strings.ReplaceAll(peer.Slots.String(), ",", " "))
+		out.WriteString(strings.TrimSpace(line) + "\n")
+		epoch = max(epoch, peer.Epoch)
+	}
+	fmt.Fprintf(&out, "vars currentEpoch %d lastVoteEpoch %d\n", epoch, epoch)
+	return out.String()
 }

@@ -7,15 +7,28 @@ import (
 
 // Start is what an agent knows before it starts its server.
 type Start struct {
-	// ID, Slots and Replicas come from the node's last view of the cluster. A new node has none.
-	// Replicas leaves out those whose pods have been removed since.
-	ID       string
-	Slots    Slots
-	Replicas int
+	// ID, Epoch, Slots, Inherits and Replicas come from the node's last view of the cluster. A new node has none.
+	// Inherits are its primary's slots. Replicas leaves out those whose pods have been removed since.
+	ID              string
+	Epoch           int64
+	Slots, Inherits Slots
+	Replicas        int
+	// TableLost is set if the node has run, and that view is missing or damaged. The fields above then come from
+	// the agent's spare copy of it, if HasSpare is set. If not, there is at most an ID.
+	TableLost, HasSpare bool
 
 	IP    string
 	Shard int
+	// Alone is set if the shard has no other pod.
+	Alone bool
 	Files Files
+	Copy  Copy
+	// Missing counts the bytes that were written to its log, and are not there.
+	Missing int64
+	// Damage names the file and the cure, if the table is lost or the files are Unloadable or Short.
+	Damage string
+	// Full is set when its volume has no room to speak of.
+	Full bool
 	// Waited is how long the start has been held.
 	Waited time.Duration
 }
@@ -26,6 +39,10 @@ type Files int
 // What a node's files can be, from worst to best.
 const (
 	NoFiles Files = iota
+	// Unloadable files are corrupt, or some are missing.
+	Unloadable
+	// Short is a log that has lost more than a power cut explains.
+	Short
 	// Snapshot may be of any age.
 	Snapshot
 	// Log may lack the last second before a crash.
@@ -34,51 +51,119 @@ const (
 	Complete
 )
 
+// Damaged reports whether the node has files that it cannot start with as they are.
+func (me Start) Damaged() bool {
+	return me.Files == Unloadable || me.Files == Short && len(me.Slots) > 0 || me.TableLost && me.Files != NoFiles
+}
+
+// isBehind reports whether the copy is known to be better than the node's own.
+func (me Start) isBehind(other Copy) bool {
+	if me.Missing > 0 {
+		return other.isAhead(me.Copy, 0)
+	}
+	return other.isAhead(me.Copy, pingBytes)
+}
+
+// yieldsTo reports whether the replica should be the primary in this node's place.
+func (me Start) yieldsTo(heir *Pod) bool {
+	return me.Files <= Unloadable || heir.Node.Linked && me.Files != Complete || me.isBehind(heir.Copy) ||
+		me.Full && !heir.Full && (heir.Node.Linked || heir.Copy.History == me.Copy.History && !me.Copy.isAhead(heir.Copy, pingBytes))
+}
+
+// stuck is the step of a node that can do nothing about its damage. The others get time to start first.
+func (me Start) stuck() Step {
+	if me.Waited < ElectionTime {
+		return *wait(ReasonFilesDamaged, "%s", me.Damage)
+	}
+	return *hold(ReasonFilesDamaged, "%s", me.Damage)
+}
+
 // Gate says whether a node may start, given the other pods that answer. A replica copies whatever it finds
-// at its primary's address, so a node that starts there with less data erases the better copy.
-// The step is Done (start), Wait, Promote, Takeover or Detach. Done has the Slots whose data is gone, if any is.
+// at its primary's address, so a node that starts there with less data erases the better copy. The step is
+// Done (start), Wait, Hold, Promote, Takeover, Detach, Recover or SetAside. Done has the Slots whose data is gone, if any is.
 func Gate(me Start, others []*Pod) Step {
 	n := newNodes(others)
+	siblings := filter(others, func(p *Pod) bool { return p.Shard == me.Shard && p.Phase >= Starting })
+	var s Step
+	if me.TableLost {
+		s = n.identify(me, siblings)
+	} else {
+		s = n.admit(me, siblings)
+	}
+	if me.Full && (s.Kind == Done || s.Kind == Recover || s.Kind == SetAside) {
+		// A server ends when it cannot save its table.
+		return *hold(ReasonVolumeFull, "its volume is full; %s", cureForFull)
+	}
+	return s
+}
+
+// admit decides for a node that is new, or knows who it is.
+func (n *nodes) admit(me Start, siblings []*Pod) Step {
 	overdue := me.Waited >= ElectionTime
 	if misled := find(n.running, func(p *Pod) bool { return p.Node.PrimaryIP == me.IP && p.Node.PrimaryID != me.ID }); misled != nil {
 		return *n.redirect(misled, me)
 	}
 
 	start := Step{Kind: Done}
-	siblings := filter(others, func(p *Pod) bool { return p.Shard == me.Shard && p.Phase >= Starting })
+	loading := find(siblings, func(p *Pod) bool { return p.Phase == Starting && p.ID != "" })
 	if me.ID == "" {
-		if loading := find(siblings, func(p *Pod) bool { return p.Phase == Starting && p.ID != "" }); loading != nil {
+		if loading != nil {
 			return *wait(ReasonPrimaryDown, "waiting to see where %s looks for its primary", loading.Name)
 		}
 		return start
 	}
-	if me.Files == Complete {
-		return start
-	}
+	// A replica that does not answer may have the better copy, or the only one.
+	absent := len(siblings) < me.Replicas
+	unseen := *wait(ReasonPrimaryDown, "waiting to see what this node's replicas hold")
 	if heirs := filter(n.running, func(p *Pod) bool { return n.isHeir(p) && p.Node.PrimaryID == me.ID }); len(heirs) > 0 {
-		heir := freshest(heirs)
-		// Nodes cannot tell the older of two primaries without slots, so one with a log stays the primary.
-		if len(heir.inherits()) == 0 && me.Files == Log {
+		switch heir := freshest(heirs); {
+		case len(heir.inherits()) == 0 && me.Files >= Log:
+			// Nodes cannot tell the older of two primaries without slots, so one with a log stays the primary.
 			return start
-		}
-		if heir.Node.Linked || me.Files == NoFiles {
+		case !me.yieldsTo(heir):
+		case !heir.Node.Linked && (absent && !overdue || find(siblings, func(p *Pod) bool { return p.Phase == Starting && p.Copy.isAhead(heir.Copy, 0) }) != nil):
+			return unseen
+		default:
 			return *n.promotion(heir, overdue)
 		}
 	}
+
 	unserved := me.Slots.Minus(n.served)
 	if len(unserved) == 0 {
-		return start
+		// With no data, it must not win its slots back from a primary that has missed the last election.
+		outranks := find(n.running, func(p *Pod) bool {
+			return p.Node.Slots.Overlaps(me.Slots) && p.Node.Epoch < me.Epoch && p.Node.Keys > 0
+		}) != nil
+		switch {
+		case outranks && me.Files <= Short:
+			return joinAsNew()
+		case !me.Damaged():
+			return start
+		case len(me.Inherits.Minus(n.served)) > 0:
+			return me.stuck()
+		}
+		return *Step{Kind: SetAside, ID: me.ID}.because(ReasonFilesDamaged, "another node has the data")
 	}
 
-	// A replica that does not answer may have the better copy, or the only one.
-	unseen := len(siblings) < me.Replicas || slices.ContainsFunc(siblings, func(p *Pod) bool { return p.Phase == Starting })
-	if unseen && (me.Files == NoFiles || !overdue) {
-		return *wait(ReasonPrimaryDown, "waiting to see what this node's replicas hold")
-	}
-	if me.Files == NoFiles {
+	starting := slices.ContainsFunc(siblings, func(p *Pod) bool { return p.Phase == Starting })
+	better := slices.ContainsFunc(siblings, func(p *Pod) bool {
+		return p.Node == nil && (me.isBehind(p.Copy) || me.Files <= Unloadable && p.Copy.History != "" || me.Files == NoFiles && p.Damaged)
+	})
+	switch {
+	case better, me.Files <= Short && starting, me.Files == NoFiles && absent:
+		return unseen
+	case me.Damaged():
+		return me.stuck()
+	case !overdue && (absent || starting && me.Files != Complete):
+		return unseen
+	case me.Files == NoFiles:
 		start.Slots = unserved
 	}
 	return start
+}
+
+func joinAsNew() Step {
+	return *Step{Kind: SetAside}.because(ReasonFilesDamaged, "the node joins as a new one")
 }
 
 // redirect deals with a replica that looks for another node at the address of the one that is starting.
@@ -110,7 +195,9 @@ func Handover(me *Pod, others []*Pod) Step {
 	if len(me.Node.Migrating)+len(me.Node.Importing) > 0 || me.Node.Task != NoTask || find(others, importsFromMe) != nil {
 		return *wait(ReasonClosingSlots, "waiting for a move of slots to end")
 	}
-	followers := filter(others, func(p *Pod) bool { return p.isReplica() && p.Node.PrimaryID == me.ID && !p.Terminating })
+	followers := filter(others, func(p *Pod) bool {
+		return p.isReplica() && p.Node.PrimaryID == me.ID && !p.Terminating && p.canWrite()
+	})
 	synced := filter(followers, func(p *Pod) bool { return p.Node.Synced })
 	switch {
 	case !me.ownsSlots():

@@ -79,12 +79,17 @@ func (c *cluster) attach(shard Shard, p, lead *Pod) *Step {
 			return nil
 		}
 	}
-	if p.isPrimary() && !p.isEmpty() {
+	// Failovers that overlap can leave a primary with no slot, and with the copy that it had as a replica.
+	superseded := p.hasKeysOnlyIn(lead.Node.Slots) && lead.Node.Keys > 0
+	if p.isPrimary() && !p.isEmpty() && !superseded {
 		c.postpone(strayKeys(p))
 		return nil
 	}
 	if view, known := p.Node.Peers[lead.ID]; !known || view.PrimaryID != "" || view.IP != lead.IP || lead.Terminating {
 		return nil
+	}
+	if superseded {
+		return Step{Kind: Demote, Pod: p, Target: lead}.because(ReasonSyncing, "making %s, whose keys are an older copy, a replica of %s", p.Name, lead.Name)
 	}
 	return Step{Kind: Replicate, Pod: p, Target: lead}.because(ReasonSyncing, "making %s a replica of %s", p.Name, lead.Name)
 }
@@ -106,7 +111,7 @@ func strayKeys(p *Pod) *Step {
 
 // forget drops the IDs that no pod has any more. An ID with slots stays: it is the record of what was lost.
 func (c *cluster) forget() *Step {
-	if slices.ContainsFunc(c.Shards, func(s Shard) bool { return !s.reached(Starting) }) {
+	if slices.ContainsFunc(c.Shards, func(s Shard) bool { return !s.reached(Starting) }) || find(c.pods, (*Pod).isNameless) != nil {
 		return nil
 	}
 	absent := c.absent()
@@ -115,7 +120,7 @@ func (c *cluster) forget() *Step {
 			return p.ID == id || p.Node != nil && p.Node.PrimaryID == id
 		})
 		if !needed {
-			others := filter(c.running, func(p *Pod) bool { _, known := p.Node.Peers[id]; return known })
+			others := filter(c.running, func(p *Pod) bool { return p.knows(id) })
 			return Step{Kind: Forget, ID: id, Others: others}.because(ReasonForgetting, "forgetting node %s, which no pod has", id)
 		}
 	}
@@ -124,6 +129,9 @@ func (c *cluster) forget() *Step {
 
 // awaitHealth keeps planned changes waiting until every node runs, is synced, and agrees with the others.
 func (c *cluster) awaitHealth() *Step {
+	if s := c.findFault(); s != nil {
+		return s
+	}
 	if p := find(c.pods, func(p *Pod) bool { return p.Problem != "" && p.Node == nil }); p != nil {
 		return hold(ReasonPodFailing, "%s: %s", p.Name, p.Problem)
 	}

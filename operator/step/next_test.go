@@ -1,10 +1,10 @@
 package step
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"testing"
-	"time"
 )
 
 // scene is a cluster to set up by hand. Pod "1b" is ordinal 1 of shard 1, and its node's ID is also "1b".
@@ -122,6 +122,10 @@ func brief(s Step) string {
 		return fmt.Sprintf("%s %d to %d", s.Kind, s.Shard, s.Size)
 	case Forget:
 		return "Forget " + s.ID
+	case SetAside:
+		return "SetAside, as " + cmp.Or(s.ID, "a new node")
+	case Recover:
+		return "Recover " + s.ID + " from " + cmp.Or(s.Pod, &Pod{Name: "the spare"}).Name
 	}
 	text := fmt.Sprint(s.Kind, " ", s.Pod.Name)
 	if s.Target != nil {
@@ -180,6 +184,15 @@ func TestNextFormsACluster(t *testing.T) {
 func TestNextHeals(t *testing.T) {
 	overdue := func(s *scene) { s.seen.DownFor = ElectionTime }
 	restarted := func(s *scene, name string) { s.node(name).Linked = false }
+	circle := func(s *scene) {
+		s.node("0a").PrimaryID, s.node("0a").Slots, s.node("0a").Linked = "0b", nil, true
+		s.gossip()
+	}
+	usurp := func(s *scene) {
+		s.stop("0b")
+		p := s.pods["0b"]
+		p.ID, p.Phase, p.Node = "new", Running, &Node{Slots: Span(0, 9), Keys: 10}
+	}
 	checkNext(t, []row{
 		{"nodes get time to elect", func(s *scene) { s.stop("0a") }, "Wait PrimaryDown"},
 		{"an election that does not come", func(s *scene) { s.stop("0a"); overdue(s) }, "Promote 0b"},
@@ -206,6 +219,26 @@ func TestNextHeals(t *testing.T) {
 		{"a lost replica rejoins", func(s *scene) { s.wipe("1b") }, "Replicate 1b to 1a"},
 		{"a pod that is down is not forgotten", func(s *scene) { s.stop("1b") }, "Wait WaitingForPods"},
 		{"a node with keys is never reset", func(s *scene) { s.node("1b").PrimaryID = ""; s.gossip() }, "Hold StrayKeys"},
+		{"unless they are an older copy of its shard's", func(s *scene) {
+			s.node("1b").PrimaryID, s.node("1b").KeySlots = "", Span(6000, 6001)
+		}, "Demote 1b to 1a"},
+		{"and not another shard's", func(s *scene) { s.node("1b").PrimaryID, s.node("1b").KeySlots = "", Span(5000, 6001) }, "Hold StrayKeys"},
+		{"nodes that follow each other", func(s *scene) { circle(s); s.node("0b").Offset = 9; overdue(s) }, "Takeover 0b"},
+		{"may be in the middle of a failover", circle, "Hold SlotsLost"},
+		{"and the slots go back to the keys", func(s *scene) { circle(s); s.node("0b").PrimaryID, s.node("0b").KeySlots = "", Span(1, 9) }, "Assign 0b 0-5461"},
+		{"a node that started with data and no table is not met", usurp, "Hold FilesDamaged"},
+		{"a full primary", func(s *scene) { s.pods["0a"].Full = true }, "Failover 0b"},
+		{"one that cannot save, with an open slot", func(s *scene) {
+			s.node("0a").CannotSave, s.node("1a").Importing = true, []OpenSlot{{7, "0a"}}
+		}, "Failover 0b reopening [{7 1a}]"},
+		{"whose replica is full too", func(s *scene) { s.pods["0a"].Full, s.pods["0b"].Full = true, true }, "Hold VolumeFull"},
+		{"a full replica gets no role back", func(s *scene) { s.pods["0b"].Full = true; s.outdate("0a") }, "Hold VolumeFull"},
+		{"and can get a new volume", func(s *scene) { s.pods["0b"].Full, s.pods["0b"].LosesVolume = true, true; s.outdate("0b") }, "Restart 0b"},
+		{"an only copy that is damaged", func(s *scene) {
+			*s = *healthy(3, 0)
+			s.stop("0a")
+			s.pods["0a"].Phase, s.pods["0a"].ID, s.pods["0a"].Fault = Gated, "0a", &Fault{Reason: ReasonFilesDamaged}
+		}, "Hold FilesDamaged"},
 		{"a replica of another shard", func(s *scene) { s.node("1b").PrimaryID = "0a" }, "Detach 1b"},
 		{"two claims on a slot", func(s *scene) { s.node("0b").PrimaryID, s.node("0b").Slots = "", s.node("0a").Slots }, "Wait Settling"},
 	})
@@ -238,6 +271,7 @@ func TestNextScales(t *testing.T) {
 	checkNext(t, []row{
 		{"out", out, "Move 0a to 3a 0-1023 atomically"},
 		{"out, the legacy way", func(s *scene) { out(s); s.node("0a").Atomic = "" }, "Move 0a to 3a 0-127"},
+		{"out, where the server refuses the other way", func(s *scene) { out(s); s.seen.AtomicRefused = true }, "Move 0a to 3a 0-127"},
 		{"full slots go few at a time", func(s *scene) { out(s); s.node("0a").Atomic, s.node("0a").Keys = "", 1e9 }, "Move 0a to 3a 0"},
 		{"not to a shard whose replica is syncing", func(s *scene) { out(s); s.node("3b").Synced = false }, "Wait Syncing"},
 		{"not to an older server", func(s *scene) { out(s); s.node("0a").Version = 808 }, "Hold VersionsDiffer"},
@@ -283,54 +317,11 @@ func TestNextRollsAndSpreads(t *testing.T) {
 	})
 }
 
-func TestGate(t *testing.T) {
-	restarted := func(s *scene, _ *Start) { s.node("0b").Linked = false }
-	away := func(s *scene, _ *Start) { s.stop("0b") }
-	fresh := func(_ *scene, me *Start) { *me = Start{IP: me.IP} }
-	for _, row := range []struct {
-		name   string
-		files  Files
-		waited time.Duration
-		setUp  func(*scene, *Start)
-		want   string
-	}{
-		{"no files", NoFiles, 0, nil, "Promote 0b"},
-		{"a stale snapshot", Snapshot, 0, nil, "Promote 0b"},
-		{"a log that may lack its end", Log, 0, nil, "Promote 0b"},
-		{"an orderly stop", Complete, 0, nil, "Done"},
-		{"the replica restarted too", Log, 0, restarted, "Done"},
-		{"and alone has data", NoFiles, 0, restarted, "Promote 0b"},
-		{"the replica never synced", NoFiles, 0, func(s *scene, _ *Start) { s.node("0b").Linked, s.node("0b").Keys = false, 0 }, "Done, and empty"},
-		{"the replica is away", Log, 0, away, "Wait PrimaryDown"},
-		{"for long", Log, ElectionTime, away, "Done"},
-		{"with the only copy", NoFiles, time.Hour, away, "Wait PrimaryDown"},
-		{"there is no replica", NoFiles, 0, func(s *scene, me *Start) { s.stop("0b"); me.Replicas = 0 }, "Done, and empty"},
-		{"no majority", NoFiles, 0, func(s *scene, _ *Start) { s.stop("1a") }, "Wait PrimaryDown"},
-		{"no majority for long", NoFiles, ElectionTime, func(s *scene, _ *Start) { s.stop("1a") }, "Takeover 0b"},
-		{"already replaced", NoFiles, 0, func(s *scene, me *Start) { *s.node("0b") = Node{Slots: me.Slots} }, "Done"},
-		{"a new node at the primary's address", NoFiles, 0, fresh, "Promote 0b"},
-		{"whose replica is empty", NoFiles, 0, func(s *scene, me *Start) { fresh(s, me); restarted(s, me); s.node("0b").Keys = 0 }, "Detach 0b"},
-		{"another shard's node there", Complete, 0, func(s *scene, me *Start) { restarted(s, me); me.ID, me.Shard = "9a", 9 }, "Wait PrimaryDown"},
-		{"a new node elsewhere", NoFiles, 0, func(_ *scene, me *Start) { *me = Start{IP: "new"} }, "Done"},
-	} {
-		t.Run(row.name, func(t *testing.T) {
-			s := healthy(3, 1)
-			me := Start{ID: "0a", IP: "ip-0a", Slots: s.node("0a").Slots, Replicas: 1, Files: row.files, Waited: row.waited}
-			s.stop("0a")
-			if row.setUp != nil {
-				row.setUp(s, &me)
-			}
-			if got := Gate(me, s.others("0a")); brief(got) != row.want {
-				t.Errorf("got %s (%s), want %s", brief(got), got.Message, row.want)
-			}
-		})
-	}
-}
-
 func TestHandover(t *testing.T) {
 	for _, row := range []row{
 		{"a synced replica", func(*scene) {}, "Failover 0b"},
 		{"one that is syncing", func(s *scene) { s.node("0b").Synced = false }, "Wait Syncing"},
+		{"one that is full", func(s *scene) { s.pods["0b"].Full = true }, "Done"},
 		{"one that is stopping too", func(s *scene) { s.pods["0b"].Terminating = true }, "Done"},
 		{"none", func(s *scene) { s.stop("0b") }, "Done"},
 		{"an open slot", func(s *scene) { s.node("0a").Migrating = []OpenSlot{{7, "1a"}} }, "Wait ClosingSlots"},

@@ -19,6 +19,8 @@ type Observation struct {
 	GrowthRefused string
 	// DownFor is how long some slot has gone unserved.
 	DownFor time.Duration
+	// AtomicRefused is set once a server has refused an atomic migration, until the slots are even.
+	AtomicRefused bool
 	// Unfinished is a legacy move that was begun. Failovers erase the nodes' own marks of it.
 	Unfinished *Transfer
 }
@@ -50,7 +52,7 @@ const (
 	Silent
 	// Starting: its agent answers, and its server does not yet.
 	Starting
-	// Gated: it owned slots, and its agent keeps its server from starting.
+	// Gated: its agent keeps its server from starting, and it owned slots or cannot use its volume.
 	Gated
 	// Running: its server answers.
 	Running
@@ -79,7 +81,19 @@ type Pod struct {
 	Saves bool
 	// Problem is why Kubernetes cannot run it, if it gives a reason.
 	Problem string
+
+	// Copy says how recent its data is.
+	Copy Copy
+	// Damaged is set while it has files that it cannot start with, which may be all that is left of some data.
+	Damaged bool
+	// Full is set when its volume has no room to speak of.
+	Full bool
+	// Fault is why it cannot start without a person, if so.
+	Fault *Fault
 }
+
+// Fault is the reason and the message of an agent's Hold.
+type Fault struct{ Reason, Message string }
 
 // Node is what one server says of itself and of the others.
 type Node struct {
@@ -87,10 +101,18 @@ type Node struct {
 	PrimaryID, PrimaryIP string
 	// Synced is set on a replica whose link is up. Linked is set if it has been at any time since its start.
 	Synced, Linked bool
-	Offset, Keys   int64
+	// History names the stream of writes that a replica's Offset counts in.
+	History      string
+	Offset, Keys int64
+	// Epoch is that of its claim on its slots, or of its primary's.
+	Epoch int64
+	// CannotSave is set while it refuses writes because it cannot write its files.
+	CannotSave bool
 	// Slots, Migrating and Importing are set on a primary only.
 	Slots                Slots
 	Migrating, Importing []OpenSlot
+	// KeySlots are the slots that a primary has keys in, if it has none of its own and imports none. It is nil if unknown.
+	KeySlots Slots
 	// SharesMarks is set if the server replicates Migrating and Importing, so that they survive a failover.
 	SharesMarks bool
 	// Version is the server's major version times 100, plus its minor version.
@@ -136,6 +158,24 @@ type Peer struct {
 func (p *Pod) isPrimary() bool { return p.Node != nil && p.Node.PrimaryID == "" }
 func (p *Pod) isReplica() bool { return p.Node != nil && p.Node.PrimaryID != "" }
 func (p *Pod) ownsSlots() bool { return p.Node != nil && len(p.Node.Slots) > 0 }
+
+// canWrite reports whether the pod runs a server that could take writes as a primary.
+func (p *Pod) canWrite() bool { return p.Node != nil && !p.Full && !p.Node.CannotSave }
+
+// isNameless reports whether the pod has data, and has lost the ID that goes with it.
+func (p *Pod) isNameless() bool { return p.Damaged && p.ID == "" }
+
+func (p *Pod) knows(id string) bool {
+	if p.Node == nil {
+		return false
+	}
+	_, known := p.Node.Peers[id]
+	return known
+}
+
+func (p *Pod) hasKeysOnlyIn(slots Slots) bool {
+	return p.Node != nil && len(p.Node.KeySlots) > 0 && len(p.Node.KeySlots.Minus(slots)) == 0
+}
 
 // isEmpty reports whether the pod runs a primary with nothing to lose.
 func (p *Pod) isEmpty() bool { return p.isPrimary() && !p.ownsSlots() && p.Node.Keys == 0 }

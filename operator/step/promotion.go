@@ -1,7 +1,6 @@
 package step
 
 import (
-	"cmp"
 	"slices"
 	"time"
 )
@@ -22,6 +21,12 @@ func (c *cluster) replacePrimaries() *Step {
 				return s
 			}
 		}
+		if s := c.breakCircle(shard); s != nil {
+			return s
+		}
+	}
+	if s := c.reclaim(); s != nil {
+		return s
 	}
 	for _, gap := range c.gaps {
 		if gap.Owner == Unowned && !c.Formed {
@@ -30,7 +35,9 @@ func (c *cluster) replacePrimaries() *Step {
 		if s := c.abandon(gap); s != nil {
 			return s
 		}
-		if gap.Lost {
+		if s := c.findFault(); s != nil {
+			c.postpone(s)
+		} else if gap.Lost {
 			c.postpone(hold(ReasonSlotsLost, "no node has the data of slots %s; restore a volume, or give them up in spec.abandonSlots", gap.Slots))
 		} else {
 			c.postpone(wait(ReasonPrimaryDown, "no running primary serves slots %s", gap.Slots))
@@ -41,8 +48,9 @@ func (c *cluster) replacePrimaries() *Step {
 
 func (c *cluster) promoteHeir(shard Shard, heir *Pod) *Step {
 	id := heir.Node.PrimaryID
-	gone := shard.reached(Starting) && find(shard.Pods, func(p *Pod) bool { return p.ID == id }) == nil
 	overdue := c.DownFor >= ElectionTime
+	// A pod that has lost its ID may yet turn out to be the primary.
+	gone := shard.reached(Starting) && find(shard.Pods, func(p *Pod) bool { return p.ID == id || p.isNameless() && p.Fault == nil }) == nil
 	switch {
 	case slices.Contains(c.want.Abandoned, id):
 	case gone && (heir.Node.Linked || find(shard.Pods, func(p *Pod) bool { return p.Phase == Starting && p.ID != "" }) == nil):
@@ -59,6 +67,38 @@ func (c *cluster) promoteHeir(shard Shard, heir *Pod) *Step {
 	return nil
 }
 
+// breakCircle promotes a node of a shard whose nodes all follow each other, as when word of one failover arrives
+// after that of the next. No election ends that, since no primary has failed.
+func (c *cluster) breakCircle(shard Shard) *Step {
+	if c.DownFor < ElectionTime || !shard.reached(Running) || len(shard.Pods) == 0 || slices.ContainsFunc(shard.Pods, func(p *Pod) bool {
+		return !p.isReplica() || p.Terminating || find(shard.Pods, func(q *Pod) bool { return q.ID == p.Node.PrimaryID }) == nil
+	}) {
+		return nil
+	}
+	heir := freshest(shard.Pods)
+	if heir.inherits().Overlaps(c.served) {
+		return nil
+	}
+	return Step{Kind: Takeover, Pod: heir}.because(ReasonPromoting, "promoting %s, since the nodes of shard %d follow each other", heir.Name, shard.Index)
+}
+
+// reclaim gives slots whose owner no node remembers to the one shard that has no slot, if its keys are in them.
+func (c *cluster) reclaim() *Step {
+	if !c.Formed || len(c.gaps) != 1 || c.gaps[0].Owner != Unowned || !c.allRunning() {
+		return nil
+	}
+	var idle []*Pod
+	for _, shard := range c.Shards {
+		if lead := c.leads[shard.Index]; lead == nil || !lead.ownsSlots() {
+			idle = append(idle, lead)
+		}
+	}
+	if slots := c.gaps[0].Slots; len(idle) == 1 && idle[0] != nil && idle[0].hasKeysOnlyIn(slots) {
+		return Step{Kind: Assign, Pod: idle[0], Slots: slots}.because(ReasonPromoting, "giving slots %s back to %s, which has their keys", slots, idle[0].Name)
+	}
+	return nil
+}
+
 // promotion returns the step that makes the heir a primary, or says why it must wait.
 func (n *nodes) promotion(heir *Pod, overdue bool) *Step {
 	id, slots := heir.Node.PrimaryID, heir.inherits()
@@ -70,7 +110,24 @@ func (n *nodes) promotion(heir *Pod, overdue bool) *Step {
 	for other, peer := range n.absent() {
 		stale = stale || other != id && peer.Epoch > heir.Node.Peers[id].Epoch && peer.Slots.Overlaps(slots)
 	}
-	// The replica counts the votes, so its own view says what a majority is.
+	s := Step{Kind: Promote, Pod: heir, Reopen: n.imports(slots)}
+	switch {
+	case stale:
+		return wait(ReasonPrimaryDown, "waiting for %s to learn which slots have moved", heir.Name)
+	case len(slots) == 0:
+		s.Kind = Takeover // nobody votes for a shard without slots
+	case n.hasMajority(heir):
+	case overdue:
+		s.Kind = Takeover
+	default:
+		return wait(ReasonPrimaryDown, "too few primaries run to elect %s", heir.Name)
+	}
+	return s.because(ReasonPromoting, "promoting %s in place of node %s", heir.Name, id)
+}
+
+// hasMajority reports whether enough primaries run to elect the replica. It counts the votes, so its own view
+// says what a majority is.
+func (n *nodes) hasMajority(heir *Pod) bool {
 	owners, voters := 0, 0
 	for other, peer := range heir.Node.Peers {
 		if len(peer.Slots) > 0 {
@@ -80,43 +137,19 @@ func (n *nodes) promotion(heir *Pod, overdue bool) *Step {
 			}
 		}
 	}
-	s := Step{Kind: Promote, Pod: heir}
-	switch {
-	case stale:
-		return wait(ReasonPrimaryDown, "waiting for %s to learn which slots have moved", heir.Name)
-	case len(slots) == 0:
-		s.Kind = Takeover // nobody votes for a shard without slots
-	case voters*2 > owners:
-	case overdue:
-		s.Kind = Takeover
-	default:
-		return wait(ReasonPrimaryDown, "too few primaries run to elect %s", heir.Name)
-	}
+	return voters*2 > owners
+}
+
+// imports returns those of the slots that a node is importing.
+func (n *nodes) imports(slots Slots) (imported []OpenSlot) {
 	for _, p := range n.running {
 		for _, open := range p.Node.Importing {
 			if slots.Overlaps(Span(open.Slot, open.Slot)) {
-				s.Reopen = append(s.Reopen, OpenSlot{Slot: open.Slot, Peer: p.ID})
+				imported = append(imported, OpenSlot{Slot: open.Slot, Peer: p.ID})
 			}
 		}
 	}
-	return s.because(ReasonPromoting, "promoting %s in place of node %s", heir.Name, id)
-}
-
-// freshest returns the replica with the newest data. The operator and the agents must pick the same one.
-func freshest(replicas []*Pod) *Pod {
-	linked := func(p *Pod) int {
-		if p.Node.Linked {
-			return 1
-		}
-		return 0
-	}
-	return slices.MaxFunc(replicas, func(a, b *Pod) int {
-		return cmp.Or(
-			cmp.Compare(linked(a), linked(b)),
-			cmp.Compare(a.Node.Offset, b.Node.Offset),
-			cmp.Compare(a.Node.Keys, b.Node.Keys),
-			cmp.Compare(b.ID, a.ID))
-	})
+	return imported
 }
 
 // abandon gives a gap that the user has given up to the primary with the fewest slots.

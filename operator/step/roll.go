@@ -14,8 +14,9 @@ func (c *cluster) restartBroken() *Step {
 		}
 		lead := c.leads[p.Shard]
 		unsynced := c.delay == nil && lead != nil && !lead.Terminating && p.isReplica() && p.Node.PrimaryID == lead.ID && !p.Node.Synced && !p.Node.Linked
+		broken := p.Phase == Stopped || p.Phase == Gated && p.Fault != nil && !p.isNameless() || p.isReplica() && !p.canWrite() && c.isSpare(p)
 		erases := p.LosesVolume && (len(c.gaps) > 0 || c.delay != nil)
-		if p.Phase == Stopped && !erases || unsynced {
+		if broken && !erases || unsynced {
 			return restart(p)
 		}
 	}

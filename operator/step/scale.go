@@ -170,7 +170,7 @@ func (c *cluster) rebalance() *Step {
 		return nil
 	}
 	s := Step{Kind: Move, Pod: source, Target: target, Others: c.replicasOf(source, target), Remaining: c.surplus()}
-	s.Atomic = source.Node.Atomic != "" && source.Node.Atomic == target.Node.Atomic
+	s.Atomic = !c.AtomicRefused && source.Node.Atomic != "" && source.Node.Atomic == target.Node.Atomic
 	batch := atomicBatch
 	if !s.Atomic {
 		keysPerSlot := int(source.Node.Keys) / source.Node.Slots.Count()
@@ -258,7 +258,7 @@ func (c *cluster) removePods(shard Shard, size int) *Step {
 	lead := c.leads[shard.Index]
 	staying := filter(shard.Pods, func(p *Pod) bool { return p.Ordinal < size && !p.Terminating })
 	if lead != nil && lead.ownsSlots() {
-		ready := filter(staying, func(p *Pod) bool { return p == lead || p.Follows(lead) })
+		ready := filter(staying, func(p *Pod) bool { return p == lead || p.Follows(lead) && p.canWrite() })
 		leaving := find(shard.Pods, func(p *Pod) bool { return p.Ordinal >= size && p.Node != nil })
 		if leaving != nil && len(ready) < size {
 			return nil

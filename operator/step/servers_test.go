@@ -26,6 +26,9 @@ type server struct {
 	id    string
 	epoch int64
 	data  content
+	copy  Copy
+	// leading is set once it has taken writes as a primary, since its start or its promotion.
+	leading bool
 }
 
 func (w *world) newEpoch() int64 { w.epoch++; return w.epoch }
@@ -139,6 +142,11 @@ func (s *server) follow(id string) {
 
 func (w *world) replicate() {
 	for _, p := range w.live() {
+		if p.server.PrimaryID == "" {
+			w.advanceCopy(p.server)
+		}
+	}
+	for _, p := range w.live() {
 		s := p.server
 		if s.PrimaryID == "" {
 			continue
@@ -148,7 +156,7 @@ func (w *world) replicate() {
 			s.Synced = false
 		} else if s.Synced || w.chance(70) {
 			s.data, s.Synced, s.Linked = source.server.data, true, true
-			s.Offset = w.ticks
+			s.Offset, s.copy, s.leading = w.ticks, source.server.copy, false
 		}
 	}
 }
@@ -217,6 +225,9 @@ func (w *world) transfer(source, target *server, slots Slots, half int) {
 	for _, s := range w.servers() {
 		s.data = s.data.minus(moved)
 	}
+	for _, p := range w.pods {
+		p.unread = p.unread.minus(moved)
+	}
 	target.data = target.data.plus(moved)
 	w.replicate()
 }
@@ -255,6 +266,9 @@ func (w *world) command(s Step, stages int) {
 			w.hear(p, w.pod(other))
 			w.hear(w.pod(other), p)
 		}
+	case Demote:
+		me.data = content{}
+		fallthrough
 	case Replicate:
 		if me.PrimaryID == "" && (len(me.Slots) > 0 || me.data.keys() > 0) {
 			w.failf("%s is not empty, and would refuse to replicate", p.name)
@@ -263,7 +277,7 @@ func (w *world) command(s Step, stages int) {
 	case Detach:
 		*me = server{id: me.id, epoch: me.epoch, Node: Node{Peers: map[string]Peer{}}}
 	case Failover:
-		if old := w.at(me.PrimaryIP); len(old.server.Migrating)+len(old.server.Importing) > 0 {
+		if old := w.at(me.PrimaryIP); len(old.server.Migrating)+len(old.server.Importing) > 0 && !old.full {
 			w.failf("failing over %s, which has an open slot", old.name)
 		}
 		fallthrough

@@ -78,7 +78,7 @@ func (w *world) advance() {
 
 // calm runs without faults until the operator is done. A person does only what the status asks for.
 func (w *world) calm() {
-	for range calmTicks {
+	for turn := range calmTicks {
 		w.advance()
 		s := w.operate(wholeStep)
 		for s.Kind != Done && s.Kind != Wait && s.Kind != Hold && w.chance(90) {
@@ -89,6 +89,8 @@ func (w *world) calm() {
 			return
 		case s.Reason == ReasonWouldErase:
 			w.want.Replicas = 1
+		case s.Kind == Hold && (s.Reason == ReasonFilesDamaged || s.Reason == ReasonVolumeFull) && turn%50 == 49:
+			w.mend(s.Reason) // by now each host has power, and the nodes have done what they can
 		case s.Reason == ReasonSlotsLost:
 			for _, gap := range Summarize(w.observe()).Gaps {
 				if gap.Lost {
@@ -115,6 +117,8 @@ func (w *world) strike() {
 		}
 	}
 	all := func(*simPod) bool { return true }
+	inShard := func(q *simPod) bool { return q.shard == p.shard }
+	stop := func(q *simPod) { w.deletePod(q, true) }
 	evict := func(q *simPod) { q.terminating, q.since = true, w.ticks }
 	faults := []struct {
 		name string
@@ -124,9 +128,25 @@ func (w *world) strike() {
 		{"delete the pod", func() { evict(p) }},
 		{"force the pod's deletion", func() { w.deletePod(p, false) }},
 		{"lose the volume and the pod", func() { p.doomed = true; w.deletePod(p, false) }},
-		{"empty the volume in place", func() { w.kill(p); p.server, p.complete = nil, false }},
+		{"empty the volume in place", func() { w.kill(p); p.wipe() }},
 		{"delete the claim", func() { p.doomed = p.doomed || p.claimed && p.ip != "" }},
-		{"kill the shard", func() { each(func(q *simPod) bool { return q.shard == p.shard }, w.kill) }},
+		{"kill the shard", func() { each(inShard, w.kill) }},
+		{"cut the log", func() { w.harmFiles(p, Short) }},
+		{"corrupt the files", func() { w.harmFiles(p, Unloadable) }},
+		{"stop the shard in order, and cut the log", func() { each(inShard, stop); w.harmFiles(p, Short) }},
+		{"stop the shard in order, and delete a file", func() { each(inShard, stop); w.harmFiles(p, Unloadable) }},
+		{"turn the log off, and stop the shard in order", func() { each(inShard, stop); w.harmFiles(p, Log) }},
+		{"damage the table", func() { w.loseTable(p, spareKept+w.IntN(3)) }},
+		{"damage the replicas' tables", func() {
+			each(func(q *simPod) bool { return q.server != nil && q.server.PrimaryID != "" }, func(q *simPod) { w.loseTable(q, spareKept+w.IntN(3)) })
+		}},
+		{"damage every table", func() { each(all, func(q *simPod) { w.loseTable(q, spareKept) }) }},
+		{"promote a replica that has missed a failover", func() {
+			if s := p.server; p.phase == Running && s.Synced && len(w.live()) == w.want.Shards*(w.want.Replicas+1) && w.unfinished == nil {
+				s.PrimaryID, s.PrimaryIP, s.Synced, s.Linked = "", "", false, false
+			}
+		}},
+		{"fill the volume", func() { p.full = p.ip != "" }},
 		{"delete every pod", func() { each(all, evict) }},
 		{"force every pod's deletion", func() { each(all, func(q *simPod) { w.deletePod(q, false) }) }},
 		{"cut the host's power", func() {
@@ -134,7 +154,7 @@ func (w *world) strike() {
 			each(func(q *simPod) bool { return q.host == p.host }, w.kill)
 		}},
 		{"install again", func() {
-			each(all, func(q *simPod) { w.deletePod(q, true) })
+			each(all, stop)
 			w.sizes, w.formed, w.downSince, w.unfinished = [maxShards]int{}, false, 0, nil
 		}},
 		{"change the shards", func() { w.want.Shards = 3 + w.IntN(maxShards-2) }},

@@ -33,10 +33,12 @@ const (
 	Forget Kind = "Forget"
 	// Replicate has Pod follow Target, and drop what it holds.
 	Replicate Kind = "Replicate"
+	// Demote deletes the keys of the primary Pod, which has no slot, and has it follow Target.
+	Demote Kind = "Demote"
 	// Detach makes the replica Pod an empty primary.
 	Detach Kind = "Detach"
 
-	// Failover swaps the replica Pod with its running primary, and loses no write.
+	// Failover swaps the replica Pod with its running primary, loses no write, and opens Reopen on it.
 	Failover Kind = "Failover"
 	// Promote has the primaries elect the replica Pod, whose primary is down, and opens Reopen on it.
 	Promote Kind = "Promote"
@@ -52,6 +54,11 @@ const (
 	Close Kind = "Close"
 	// Cancel ends Pod's atomic migrations.
 	Cancel Kind = "Cancel"
+
+	// Recover has an agent give its node the ID and a table: Pod's view of the cluster, or with no Pod its own spare.
+	Recover Kind = "Recover"
+	// SetAside has an agent move its node's data out of the server's way. The node keeps its ID, or with no ID starts anew.
+	SetAside Kind = "SetAside"
 )
 
 // Reasons for a step, as conditions and events show them.
@@ -79,6 +86,8 @@ const (
 	ReasonVersionsDiffer  = "VersionsDiffer"
 	ReasonRefused         = "RefusedByKubernetes"
 	ReasonStrayKeys       = "StrayKeys"
+	ReasonFilesDamaged    = "FilesDamaged"
+	ReasonVolumeFull      = "VolumeFull"
 )
 
 // Step is one thing to do, and why.
@@ -119,7 +128,7 @@ func counted(n int, noun string) string { return english.Plural(n, noun, "") }
 func Next(want Spec, seen Observation) Step {
 	c := survey(want, seen)
 	for _, stage := range [][]func() *Step{
-		{c.grow, c.meet, c.replacePrimaries, c.finishMoves, c.restartBroken, c.attachReplicas, c.form, c.forget},
+		{c.grow, c.meet, c.replacePrimaries, c.relieveFull, c.finishMoves, c.restartBroken, c.attachReplicas, c.form, c.forget},
 		{c.shrink, c.awaitHealth},
 		{c.rebalance, c.roll, c.spread},
 	} {

@@ -45,6 +45,7 @@ type cluster struct {
 }
 
 func survey(want Spec, seen Observation) *cluster {
+	seen.Shards = withoutUsurpers(seen.Shards)
 	var pods []*Pod
 	for _, shard := range seen.Shards {
 		pods = append(pods, shard.Pods...)

@@ -37,7 +37,13 @@ type simPod struct {
 	// Its volume, or its emptyDir. server is nil before the first start on it.
 	claimed, bound, doomed, complete bool
 	server                           *server
+	damage
+	// emptied is set if the volume has a table and no data. fault is why the agent holds the start.
+	emptied bool
+	fault   *Fault
 }
+
+func (p *simPod) wipe() { p.server, p.complete, p.emptied, p.damage = nil, false, false, damage{} }
 
 type world struct {
 	*rand.Rand
@@ -48,8 +54,10 @@ type world struct {
 
 	ephemeral bool
 	atomic    string
-	want      Spec
-	template  int
+	// refusesAtomic is set if the servers have atomic migration, and will not use it.
+	refusesAtomic bool
+	want          Spec
+	template      int
 
 	sizes [maxShards]int
 	pods  []*simPod
@@ -57,9 +65,10 @@ type world struct {
 	offUntil [hosts]int64
 
 	// The resource's status.
-	formed     bool
-	downSince  int64
-	unfinished *Transfer
+	formed        bool
+	downSince     int64
+	unfinished    *Transfer
+	atomicRefused bool
 
 	// kept is the data that faults have spared.
 	kept content
@@ -71,6 +80,7 @@ func newWorld(seed uint64) *world {
 	if w.chance(30) {
 		w.atomic = ""
 	}
+	w.refusesAtomic = w.chance(10)
 	for shard := range maxShards {
 		for ordinal := range maxPods {
 			w.pods = append(w.pods, &simPod{name: fmt.Sprintf("%d-%d", shard, ordinal), shard: shard, ordinal: ordinal})
@@ -143,12 +153,12 @@ func (w *world) fault(harm func()) {
 // kill ends a pod's process, as SIGKILL would.
 func (w *world) kill(p *simPod) {
 	if s := p.server; s != nil {
-		s.Synced, s.Linked, s.Offset = false, false, 0
+		s.Synced, s.Linked, s.Offset, s.leading = false, false, 0, false
 		if w.ephemeral {
 			s.data = content{}
 		}
 	}
-	p.phase = Stopped
+	p.phase, p.fault = Stopped, nil
 }
 
 func (w *world) deletePod(p *simPod, orderly bool) {
@@ -156,7 +166,8 @@ func (w *world) deletePod(p *simPod, orderly bool) {
 	w.kill(p)
 	p.exists, p.terminating, p.ip = false, false, ""
 	if p.doomed || w.ephemeral {
-		p.claimed, p.bound, p.doomed, p.complete, p.server = false, false, false, false, nil
+		p.claimed, p.bound, p.doomed = false, false, false
+		p.wipe()
 	}
 }
 
@@ -169,14 +180,14 @@ func (w *world) runKubernetes() {
 			w.stop(p)
 		case !p.exists && p.ordinal < w.sizes[p.shard]:
 			p.exists, p.template, p.claimed = true, w.template, !w.ephemeral
+		case p.phase == Running && p.full && p.server.PrimaryID != "":
+			w.fault(func() { w.kill(p) }) // a replica that cannot write its log ends
 		case !p.exists || p.template == unschedulable || p.phase == Running:
 		case p.ip == "":
 			w.schedule(p)
 		case p.phase < Starting:
-			p.phase, p.since = Starting, w.ticks
-			if p.server != nil && len(p.server.Slots) > 0 {
-				p.phase = Gated
-			}
+			p.since = w.ticks
+			w.showGate(p)
 		default:
 			w.gate(p)
 		}
@@ -208,30 +219,38 @@ func (w *world) peersOf(p *simPod) (peers []*Pod) {
 	return peers
 }
 
-func (w *world) gate(p *simPod) {
-	me := Start{IP: p.ip, Shard: p.shard, Waited: time.Duration(w.ticks-p.since) * tick}
-	if s := p.server; s != nil {
-		me.ID, me.Slots = s.id, s.Slots
-		for _, peer := range s.Peers {
-			if peer.PrimaryID == s.id {
-				me.Replicas++
-			}
-		}
-		me.Replicas = min(me.Replicas, max(w.want.Replicas, w.sizes[p.shard]-1))
-		if !w.ephemeral {
-			me.Files = map[bool]Files{false: Log, true: Complete}[p.complete]
-		}
+func (w *world) showGate(p *simPod) {
+	me := w.inspect(p)
+	if p.phase = Starting; len(me.Slots) > 0 || me.Damaged() || me.TableLost || p.fault != nil {
+		p.phase = Gated
 	}
-	peers := w.peersOf(p)
-	switch s := Gate(me, peers); s.Kind {
-	case Wait:
-		w.logf("agent of %s waits: %s", p.name, s.Message)
+}
+
+func (w *world) gate(p *simPod) {
+	me, peers := w.inspect(p), w.peersOf(p)
+	s := Gate(me, peers)
+	if p.fault = nil; s.Kind == Hold {
+		p.fault = &Fault{s.Reason, s.Message}
+	}
+	w.showGate(p)
+	switch s.Kind {
+	case Wait, Hold:
+		w.logf("agent of %s waits: %s %s", p.name, s.Reason, s.Message)
+	case Recover:
+		w.logf("agent of %s recovers its table from %s", p.name, s.Message)
+		w.recoverTable(p, s)
+		w.showGate(p)
+	case SetAside:
+		w.logf("agent of %s sets its files aside", p.name)
+		w.setAside(p, s.ID)
+		w.showGate(p)
 	case Done:
 		if p.server == nil {
 			w.ids++
 			p.server = &server{id: "n" + strconv.Itoa(w.ids), Node: Node{Peers: map[string]Peer{}}}
 		}
 		w.logf("%s starts as %s at %s", p.name, p.server.id, p.ip)
+		w.load(p, me)
 		p.server.readdress(peers)
 		p.phase, p.complete = Running, false
 		w.broadcast(p, w.live())
@@ -272,17 +291,21 @@ func (w *world) describe(p *simPod) *Pod {
 		out.Phase = Silent
 	}
 	if p.phase >= Starting && p.server != nil {
-		out.ID = p.server.id
+		me := w.inspect(p)
+		out.ID, out.Copy, out.Damaged = me.ID, me.Copy, me.Damaged()
+	}
+	if p.phase >= Starting {
+		out.Full, out.Fault = p.full, p.fault
 	}
 	if p.phase == Running {
 		out.Node = new(p.server.Node)
-		out.Node.Keys, out.Node.Atomic = p.server.data.keys(), w.atomic
+		out.Node.Keys, out.Node.Atomic, out.Node.Epoch = p.server.data.keys(), w.atomic, p.server.epoch
 	}
 	return out
 }
 
 func (w *world) observe() Observation {
-	seen := Observation{Formed: w.formed}
+	seen := Observation{Formed: w.formed, AtomicRefused: w.atomicRefused}
 	var pods []*Pod
 	for index, size := range w.sizes {
 		shard := Shard{Index: index, Size: size}
@@ -307,6 +330,9 @@ func (w *world) observe() Observation {
 				p.Node.Importing = mark(nil, stray, source.ID)
 			}
 		}
+	}
+	for _, p := range filter(pods, func(p *Pod) bool { return p.isPrimary() && !p.ownsSlots() && len(p.Node.Importing) == 0 }) {
+		p.Node.KeySlots = w.pod(p).server.data[0].Plus(w.pod(p).server.data[1])
 	}
 	seen.Unfinished = w.unfinished
 	if w.downSince > 0 {
@@ -340,6 +366,10 @@ func (w *world) operate(stages int) Step {
 		}
 		w.deletePod(w.pod(s.Pod), true)
 	default:
+		if s.Atomic && w.refusesAtomic {
+			w.atomicRefused = true
+			break
+		}
 		if s.Kind == Move && !s.Atomic && w.unfinished == nil {
 			w.unfinished = &Transfer{To: s.Target.Shard, Slots: s.Slots}
 		}

@@ -1,0 +1,100 @@
+package agent
+
+import (
+	"bufio"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/bitspan/bitspan/operator/step"
+)
+
+// extent is how far a log reaches.
+type extent struct {
+	// Base is the number of its base file, which each rewrite raises. Size counts the bytes of all its files.
+	Base, Size int64
+	// last is the file that grows.
+	last string
+}
+
+// measureLog adds up the files that the manifest lists. The error names a file that is missing or damaged.
+func (a *agent) measureLog() (log extent, err error) {
+	manifest, err := os.ReadFile(a.dataFile(logManifest))
+	if err != nil {
+		return log, err
+	}
+	damaged := fmt.Errorf("%s is damaged", a.dataFile(logManifest))
+	for line := range strings.Lines(string(manifest)) {
+		var name, kind string
+		var number int64
+		if strings.HasPrefix(line, "#") {
+			continue
+		} else if _, err := fmt.Sscanf(line, "file %s seq %d type %s", &name, &number, &kind); err != nil {
+			return log, damaged
+		} else if kind == "h" { // replaced, and about to be deleted
+			continue
+		}
+		log.last = filepath.Join(a.dataFile(logDir), name)
+		file, err := os.Stat(log.last)
+		if err != nil {
+			return log, err
+		}
+		if log.Size += file.Size(); kind == "b" {
+			log.Base = number
+		}
+	}
+	if log.last == "" {
+		return log, damaged
+	}
+	return log, nil
+}
+
+// readSnapshotCopy reads the named values at the start of a snapshot. They say where in the stream of writes it was taken.
+func (a *agent) readSnapshotCopy() step.Copy {
+	const magicLength, namedValue = 9, 0xfa
+	file, err := os.Open(a.dataFile(snapshotFile))
+	if err != nil {
+		return step.Copy{}
+	}
+	defer func() { _ = file.Close() }()
+	in, values := bufio.NewReader(file), map[string]string{}
+	for _, err = in.Discard(magicLength); err == nil; {
+		if kind, _ := in.ReadByte(); kind != namedValue {
+			break
+		}
+		name, errName := readSnapshotString(in)
+		values[name], err = readSnapshotString(in)
+		err = errors.Join(errName, err)
+	}
+	offset, errOffset := strconv.ParseInt(values["repl-offset"], 10, 64)
+	taken, errTaken := strconv.ParseInt(values["ctime"], 10, 64)
+	if errOffset != nil || errTaken != nil {
+		return step.Copy{}
+	}
+	return step.Copy{History: values["repl-id"], Offset: offset, At: time.Unix(taken, 0)}
+}
+
+// readSnapshotString reads the forms that those values take: up to 63 bytes, or an integer of 1, 2 or 4.
+func readSnapshotString(in *bufio.Reader) (string, error) {
+	first, err := in.ReadByte()
+	if err != nil {
+		return "", err
+	}
+	if first < 0x40 {
+		text := make([]byte, first)
+		_, err := io.ReadFull(in, text)
+		return string(text), err
+	}
+	if first < 0xc0 || first > 0xc2 {
+		return "", errors.New("the string is long or compressed")
+	}
+	var number [4]byte
+	_, err = io.ReadFull(in, number[:1<<(first-0xc0)])
+	return strconv.FormatUint(uint64(binary.LittleEndian.Uint32(number[:])), 10), err
+}
