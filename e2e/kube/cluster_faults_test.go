@@ -95,8 +95,9 @@ func lostShardWaitsForUser(r rig) {
 	gone := func(e entry) bool { slot := slotmap.Slot(e.key()); return slots.Overlaps(step.Span(slot, slot)) }
 	r.planned(func() {})
 
-	// A primary that may start no full sync leaves its new replica empty.
-	r.do(primary, "acl", "setuser", "bitspan-replication", "-psync", "-sync")
+	// A primary that puts off a full sync leaves its new replica empty.
+	r.patch(`{"config":{"repl-diskless-sync-delay":"3600"}}`)
+	r.settle()
 	r.destroy(replica)
 	r.awaitNode(replica.Name, "a replica that never synced", func(n *step.Node) bool { return n.PrimaryID != "" && !n.Linked })
 	r.destroy(primary)
@@ -116,7 +117,7 @@ func lostShardWaitsForUser(r rig) {
 		return client.SetBit(r.T.Context(), other.key(), other.offset(), 1).Err()
 	})
 
-	r.patch(fmt.Sprintf(`{"abandonSlots":[%q]}`, r.cluster().Status.UnservedSlots[0].ID))
+	r.patch(fmt.Sprintf(`{"config":null,"abandonSlots":[%q]}`, r.cluster().Status.UnservedSlots[0].ID))
 	r.settle()
 	r.audit(gone)
 	r.planned(func() {})

@@ -20,6 +20,7 @@ import (
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
 	"github.com/bitspan/bitspan/operator/node"
 	"github.com/bitspan/bitspan/operator/step"
+	"github.com/bitspan/bitspan/operator/workload"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -39,9 +40,11 @@ type rig struct {
 }
 
 // newRig installs a release, and kills its operator while that forms the cluster.
-func newRig(t *testing.T, values ...string) rig {
+func newRig(t *testing.T, values ...string) rig { return newRigIn(NewNamespace(t), values...) }
+
+func newRigIn(n *Namespace, values ...string) rig {
 	logging.Disable() // go-redis would log each dial of a pod that is down
-	r := rig{NewNamespace(t), &ledger{}}
+	r := rig{n, &ledger{}}
 	r.Install(store, append([]string{
 		"proxy.replicas=1",
 		`proxy.placement.nodeSelector.kubernetes\.io/hostname=` + steadyHost,
@@ -116,12 +119,16 @@ func (r rig) matches(c *v1alpha1.RedisCluster) error {
 		}
 		primary := slices.ContainsFunc(c.Status.Topology, func(s v1alpha1.ShardStatus) bool { return s.Primary != nil && s.Primary.ID == id })
 		extra := state.Slots.Count() - slotmap.Slots/int(c.Spec.Shards)
-		if len(state.Peers) != want-1 || len(state.Migrating)+len(state.Importing) > 0 || pod.Spec.Containers[0].Image != c.Spec.Image ||
+		if len(state.Peers) != want-1 || len(state.Migrating)+len(state.Importing) > 0 || serverOf(pod).Image != c.Spec.Image ||
 			primary && (extra < 0 || extra > 1) || !primary && !state.Synced {
-			return fmt.Errorf("%s, on %s, does not match: %+v", pod.Name, pod.Spec.Containers[0].Image, state)
+			return fmt.Errorf("%s, on %s, does not match: %+v", pod.Name, serverOf(pod).Image, state)
 		}
 	}
 	return nil
+}
+
+func serverOf(pod corev1.Pod) *corev1.Container {
+	return workload.Container(pod.Spec.Containers, "redis")
 }
 
 func (r rig) nodePods() []corev1.Pod { return r.Pods(v1alpha1.LabelCluster, store) }
@@ -237,8 +244,13 @@ func (r rig) awaitSetting(name, want string) {
 func (r rig) harm(pod corev1.Pod, script string) {
 	r.T.Helper()
 	pid := r.node(pod).InfoMap(r.T.Context(), "server").Item("Server", "process_id")
+	r.shell(pod, "pid="+pid+"; "+script)
+}
+
+func (r rig) shell(pod corev1.Pod, script string) {
+	r.T.Helper()
 	// The container may end before the script has reported.
-	if _, err := r.TryKubectl("", "exec", pod.Name, "--", "sh", "-c", "set -e; pid="+pid+"; "+script); err != nil && !strings.Contains(err.Error(), "exit code 137") {
+	if _, err := r.TryKubectl("", "exec", pod.Name, "--", "sh", "-c", "set -e; "+script); err != nil && !strings.Contains(err.Error(), "exit code 137") {
 		r.T.Fatal(err)
 	}
 }
@@ -255,7 +267,9 @@ func (r rig) destroy(pod corev1.Pod) {
 func (r rig) restarts() string {
 	var runs []string
 	for _, pod := range r.nodePods() {
-		runs = append(runs, fmt.Sprint(pod.UID, pod.Status.ContainerStatuses[0].RestartCount))
+		for _, container := range pod.Status.ContainerStatuses {
+			runs = append(runs, fmt.Sprint(pod.UID, container.RestartCount))
+		}
 	}
 	return strings.Join(runs, " ")
 }

@@ -35,6 +35,8 @@ func TestSlowSpecChanges(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "tls.enabled=true", "cluster.rotationOverlapSeconds=20")
 	r.run("CertificatesRotate", certificatesRotate)
+	r.run("CPURequestAloneKeepsTheMemoryLimit", cpuRequestAloneKeepsMemoryLimit)
+	r.run("RolloutRestartRollsAShard", rolloutRestartRollsShard)
 	r.run("RollsToNewResources", rollsToNewResources)
 	r.run("RollsForSettingThatNeedsRestart", rollsForSettingThatNeedsRestart)
 	r.run("ChangesReplicasPerShard", changesReplicasPerShard)
@@ -48,6 +50,8 @@ func TestSlowValkey(t *testing.T) {
 	r.run("DeletedPrimaryFailsOverFirst", deletedPrimaryFailsOverFirst)
 	r.run("ScalesOutAndIn", scalesOutAndIn("Atomic"))
 	heals(r)
+	survivesDamage(r)
+	r.run("ThreeQuickFailovers", threeQuickFailoversEndHealthy)
 }
 
 func TestSlowLegacyMigration(t *testing.T) {

@@ -12,6 +12,10 @@ func TestClusterTakesPlannedChanges(t *testing.T) {
 	r := newRig(t, "cluster.image=redis:8.6.2")
 	r.run("LiveSettingsRestartNothing", takesLiveSettingsWithoutRestart)
 	r.run("DeletedPrimaryFailsOverFirst", deletedPrimaryFailsOverFirst)
+	r.run("RefusesMaxMemoryAboveTheLimit", refusesMaxMemoryAboveLimit)
+	r.run("SizeThatTookNoEffectIsTakenBack", sizeThatTookNoEffectIsTakenBack)
+	r.run("ThreeQuickFailovers", threeQuickFailoversEndHealthy)
+	r.run("SettingThatAClientChangesIsPutBack", changedSettingIsPutBack)
 	r.run("RollsToNewImage", rollsToNewImage)
 	r.run("ScalesOutAndIn", scalesOutAndIn("Atomic"))
 	r.run("HoldsScaleInThatWouldNotFit", holdsScaleInThatWouldNotFit)
@@ -21,6 +25,7 @@ func TestClusterHeals(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	heals(r)
+	survivesDamage(r)
 	r.run("PasswordsRotate", passwordsRotate)
 	r.run("UsersComeAndGo", usersComeAndGo)
 }
@@ -34,6 +39,12 @@ func heals(r rig) {
 	r.run("LostShardWaitsForUser", lostShardWaitsForUser)
 }
 
+func survivesDamage(r rig) {
+	r.run("StaleReplicasWithEmptiedTables", staleReplicasWithEmptiedTablesClaimNothing)
+	r.run("LogCutWhileEveryPodIsStopped", cutLogYieldsToCompleteReplica)
+	r.run("CorruptFilesWhereAPeerHasTheData", corruptFilesAreSetAside)
+}
+
 func TestBadClusterIsRefusedNamingTheField(t *testing.T) {
 	t.Parallel()
 	n := NewNamespace(t)
@@ -41,6 +52,7 @@ func TestBadClusterIsRefusedNamingTheField(t *testing.T) {
 		return "apiVersion: bitspan.dev/v1alpha1\nkind: RedisCluster\nmetadata: {name: " + name + "}\nspec: {" + spec + "}"
 	}
 	n.Apply(manifest("old", `paused: true, storage: {size: 8Gi}`))
+	n.Kubectl("patch", "rediscluster/old", "--subresource=status", "--type=merge", "--patch", `{"status":{"storageSize":"8Gi"}}`)
 	for _, bad := range []struct{ name, spec, want string }{
 		{"new", `shards: 2`, "spec.shards"},
 		{"new", `replicasPerShard: -1`, "spec.replicasPerShard"},

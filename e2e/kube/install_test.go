@@ -15,6 +15,7 @@ import (
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
 	"github.com/bitspan/bitspan/operator/pki"
+	"github.com/bitspan/bitspan/operator/workload"
 )
 
 const (
@@ -55,11 +56,15 @@ func TestReleaseOnValkey(t *testing.T) {
 
 func TestReleaseWithTLSThroughout(t *testing.T) {
 	n := NewNamespace(t)
-	installDemo(n, "tls.enabled=true")
+	installDemo(n, "tls.enabled=true", "operator.clusterDomain=corp.example")
 	servesOnlyWithPassword(n)
 	passesHelmTest(n)
+	t.Run("NothingThatOutlivesItLooksPrunable", func(t *testing.T) { keptObjectsLackInstanceLabel(n.For(t)) })
 
 	options := n.RedisOptions("demo")
+	fullName := n.RedisOptions("demo")
+	fullName.TLSConfig.ServerName += ".corp.example"
+	n.Check(n.Connect(fullName).Ping(t.Context()).Err())
 	addrs := []string{options.Addr}
 	for _, node := range n.Pods(v1alpha1.LabelCluster, "demo") {
 		addrs = append(addrs, node.Status.PodIP+":6379")
@@ -86,6 +91,26 @@ func TestReleaseWithTLSThroughout(t *testing.T) {
 			t.Error("a client without a certificate is served")
 		}
 	})
+}
+
+// keptObjectsLackInstanceLabel first gives them the label, as the last release did.
+func keptObjectsLackInstanceLabel(n *Namespace) {
+	const label, made = "app.kubernetes.io/instance", "app.kubernetes.io/managed-by=bitspan-operator"
+	check := func() error {
+		listed := n.Kubectl("get", "secrets,pvc,configmaps", "--selector="+made+","+label,
+			`--output=jsonpath={range .items[*]}{.metadata.name}:{.metadata.ownerReferences[0].kind}{"\n"}{end}`)
+		if listed == "" || strings.Contains(listed, ":\n") {
+			return fmt.Errorf("some have the label and no owner:\n%s", listed)
+		}
+		return nil
+	}
+	n.Check(check())
+	password := n.RedisOptions("demo").Password
+	n.Kubectl("label", "secrets,pvc", "--selector="+made, "--overwrite", label+"=demo")
+	n.Eventually(Patience, check)
+	if n.RedisOptions("demo").Password != password {
+		n.T.Error("the password has changed")
+	}
 }
 
 // issueCertificate makes a Secret from an authority of its own, and returns a client's settings that present it.
@@ -164,7 +189,7 @@ func upgradeKeepsPassword(n *Namespace) {
 	}
 	n.Check(n.Connect(options).Set(n.T.Context(), "upgraded", 1, 0).Err())
 	for _, pod := range n.Pods(v1alpha1.LabelProxy, "demo") {
-		if args := fmt.Sprint(pod.Spec.Containers[0].Args); !strings.Contains(args, "--max-clients=500") {
+		if args := fmt.Sprint(workload.Container(pod.Spec.Containers, "proxy").Args); !strings.Contains(args, "--max-clients=500") {
 			n.T.Errorf("the RedisProxy is Ready, but %s has %s", pod.Name, args)
 		}
 	}

@@ -34,7 +34,7 @@ func TestOperatorForAllNamespaces(t *testing.T) {
 	system, plain, own := NewNamespace(t), NewNamespace(t), NewNamespace(t)
 	own.Install("own", "cluster.enabled=false", "operator.replicas=0")
 	own.Apply(proxyWithoutCluster("demo", ""))
-	// Two releases in a namespace share the leader's lease, which only one can own.
+	// Two releases in a namespace share the leader's lease, so the chart must not hold it.
 	own.Install("beside", "cluster.enabled=false", "operator.replicas=0")
 	own.Helm("uninstall", "beside", "--wait")
 

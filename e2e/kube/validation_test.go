@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -52,11 +53,12 @@ func TestExamplesAreAccepted(t *testing.T) {
 func TestChartRefusesBadValues(t *testing.T) {
 	n := NewNamespace(t)
 	for value, want := range map[string]string{
-		"cluster.shard=4":         "cluster.shard is not a field",
-		"proxy.replica=4":         "proxy.replica is not a field",
-		"cluster.config.save={a}": "cluster.config",
-		"operator.replicas=many":  "/operator/replicas",
-		"images.tag=dev":          "images",
+		"cluster.shard=4":            "cluster.shard is not a field",
+		"proxy.replica=4":            "proxy.replica is not a field",
+		"cluster.config.save={a}":    "cluster.config",
+		"operator.replicas=many":     "/operator/replicas",
+		"operator.clusterDomain=a b": "/operator/clusterDomain",
+		"images.tag=dev":             "images",
 	} {
 		if _, err := n.TryHelm("template", "demo", Chart(), "--set", value); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("--set %s: got %v, want an error with %q", value, err, want)
@@ -72,5 +74,43 @@ func TestChartWritesSettingsAsRedisReadsThem(t *testing.T) {
 	got, err := n.TryKubectl(manifest, "apply", "--dry-run=server", "--filename=-", "--output=jsonpath={.spec.config}")
 	if want := `{"activedefrag":"yes","hz":"20","maxmemory":"500000000","save":""}`; err != nil || got != want {
 		t.Errorf("got %s, %v; want %s", got, err, want)
+	}
+}
+
+func TestTemplatedReleasesShareNoObject(t *testing.T) {
+	n := NewNamespace(t)
+	names := func(release string) []string {
+		out, err := n.TryKubectl(n.Helm("template", release, Chart()), "apply", "--dry-run=client", "--filename=-", "--output=name")
+		n.Check(err)
+		return strings.Fields(out)
+	}
+	first := names("first")
+	for _, name := range names("second") {
+		if slices.Contains(first, name) {
+			t.Errorf("both have %s", name)
+		}
+	}
+}
+
+func TestChartKeepsANumericTagAndPlacesItsTest(t *testing.T) {
+	n := NewNamespace(t)
+	values := filepath.Join(t.TempDir(), "values.yaml")
+	n.Check(os.WriteFile(values, []byte(`
+image: {tag: 20270101, pullSecrets: [ours]}
+cluster:
+  imagePullSecrets: [{name: theirs}]
+  placement:
+    nodeSelector: {pool: redis}
+    tolerations: [{key: redis, operator: Exists}]
+    nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: ssd, operator: Exists}]}]}}
+`), 0o600))
+	for template, row := range map[string]struct{ path, want string }{
+		"operator.yaml":    {"{..image}", "bitspan:20270101"},
+		"tests/bitop.yaml": {"{.spec.imagePullSecrets[*].name} {.spec.nodeSelector.pool} {.spec.tolerations[0].key} {.spec.affinity..key}", "ours theirs redis redis ssd"},
+	} {
+		manifest := n.Helm("template", "demo", Chart(), "--values", values, "--show-only=templates/"+template)
+		if got, err := n.TryKubectl(manifest, "create", "--dry-run=client", "--filename=-", "--output=jsonpath="+row.path); err != nil || got != row.want {
+			t.Errorf("%s: got %s, %v; want %s", template, got, err, row.want)
+		}
 	}
 }
