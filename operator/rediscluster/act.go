@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/bitspan/bitspan/operator/node"
+	"github.com/bitspan/bitspan/operator/owner"
 	"github.com/bitspan/bitspan/operator/step"
 )
 
@@ -56,6 +57,11 @@ func (p *pass) command(ctx context.Context, s step.Step) error {
 	if errors.Is(err, node.ErrNotBegun) {
 		p.cluster.Status.Move = nil
 		return errors.Join(err, p.saveStatus(ctx))
+	}
+	if errors.Is(err, node.ErrAtomicRefused) {
+		p.event(corev1.EventTypeWarning, reasonAtomicRefused, string(s.Kind), "slots will move the legacy way: "+err.Error())
+		p.cluster.Status.AtomicMigrationRefused = owner.Note(err.Error())
+		return p.saveStatus(ctx)
 	}
 	return err
 }

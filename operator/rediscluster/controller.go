@@ -50,6 +50,9 @@ const (
 	// longTime is how long a wait lasts before it is polled like an idle cluster, and how long a step
 	// fails before a person is asked to look.
 	longTime = time.Minute
+	// outageTime is how long slots go unserved before a person is asked to look, whatever the cause.
+	// A new cluster gets formingTime, in which hosts are added and images pulled.
+	outageTime, formingTime = 2 * time.Minute, 10 * time.Minute
 )
 
 // Reconciler runs RedisClusters.
@@ -70,6 +73,8 @@ type history struct {
 	// failure is the error of the last step, if it failed.
 	failure      error
 	failingSince time.Time
+	// told holds, by pod, the time of its agent's latest notice that has had an event.
+	told map[string]time.Time
 }
 
 // Add makes mgr run the controller.
@@ -150,12 +155,15 @@ func (p *pass) run(ctx context.Context) (time.Duration, error) {
 		}
 	}
 	p.noteSettings()
+	p.announceNotices()
 
 	next := step.Next(p.wanted(), p.seen)
 	if next.Kind == step.Grow && !p.cluster.Spec.Paused {
 		// A StatefulSet that Kubernetes refuses must not starve the repair of the other shards.
 		if err := p.grow(ctx, next.Shard, next.Size); apierrors.IsConflict(err) {
 			return afterStep, nil
+		} else if apierrors.IsAlreadyExists(err) && p.leaving {
+			return whileWaiting, nil
 		} else if err != nil {
 			p.seen.GrowthRefused = err.Error()
 			next = step.Next(p.wanted(), p.seen)

@@ -2,6 +2,7 @@ package rediscluster
 
 import (
 	"fmt"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -21,6 +22,7 @@ func (p *pass) event(kind, reason, action, message string) {
 func (p *pass) announceConditions() {
 	for kind, bad := range map[string]metav1.ConditionStatus{
 		v1alpha1.ClusterAvailable: metav1.ConditionFalse, v1alpha1.ClusterDegraded: metav1.ConditionTrue, v1alpha1.ClusterReady: "",
+		v1alpha1.ClusterVolumeNearlyFull: metav1.ConditionTrue,
 	} {
 		before, after := meta.FindStatusCondition(p.saved.Conditions, kind), meta.FindStatusCondition(p.cluster.Status.Conditions, kind)
 		switch {
@@ -53,4 +55,25 @@ func (p *pass) announceShards() {
 		}
 		p.event(corev1.EventTypeNormal, reasonNewPrimary, action, message)
 	}
+}
+
+// noticeLife is how long Kubernetes keeps an event. An operator that starts tells of no older notice.
+const noticeLife = time.Hour
+
+// announceNotices tells of what the agents did about their own files and settings.
+func (p *pass) announceNotices() {
+	told := map[string]time.Time{}
+	for pod := range p.pods {
+		told[pod] = p.told[pod]
+		if p.reports[pod] == nil {
+			continue
+		}
+		for _, notice := range p.reports[pod].Notices {
+			if notice.At.After(told[pod]) && p.now.Sub(notice.At) < noticeLife {
+				p.event(corev1.EventTypeWarning, notice.Reason, fmt.Sprint("Observe-", pod, "-", notice.At.UnixNano()), pod+": "+notice.Message)
+				told[pod] = notice.At
+			}
+		}
+	}
+	p.told = told
 }

@@ -26,6 +26,8 @@ const (
 	dataVolume      = "data"
 	// annotationTemplate tells a pod that is up to date from one that is not.
 	annotationTemplate = "bitspan.dev/template"
+	// annotationRestarted is what `kubectl rollout restart` puts in a pod template.
+	annotationRestarted = "kubectl.kubernetes.io/restartedAt"
 
 	// serverUserID is that of the official Redis and Valkey images.
 	serverUserID = 999

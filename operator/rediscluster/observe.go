@@ -35,6 +35,8 @@ type objects struct {
 	// pods and claims are by the name of the pod.
 	pods   map[string]*corev1.Pod
 	claims map[string]*corev1.PersistentVolumeClaim
+	// leaving is set if a StatefulSet has just been deleted, and still has its name.
+	leaving bool
 }
 
 func (p *pass) listObjects(ctx context.Context) error {
@@ -48,12 +50,13 @@ func (p *pass) listObjects(ctx context.Context) error {
 			return err
 		}
 	}
-	p.objects = objects{map[int]*appsv1.StatefulSet{}, map[string]*corev1.Pod{}, map[string]*corev1.PersistentVolumeClaim{}}
+	p.objects = objects{sets: map[int]*appsv1.StatefulSet{}, pods: map[string]*corev1.Pod{}, claims: map[string]*corev1.PersistentVolumeClaim{}}
 	for i := range sets.Items {
 		set := &sets.Items[i]
 		if shard, _, ok := p.place(set.Name + "-0"); ok && set.DeletionTimestamp == nil && p.checkOwner(set) == nil {
 			p.sets[shard] = set
 		}
+		p.leaving = p.leaving || set.DeletionTimestamp != nil && p.now.Sub(set.DeletionTimestamp.Time) < longTime
 	}
 	for i := range pods.Items {
 		if _, _, ok := p.place(pods.Items[i].Name); ok {
@@ -125,14 +128,14 @@ func (p *pass) look(ctx context.Context) error {
 	}
 	p.readNodes(ctx, pods)
 
-	p.seen = step.Observation{Formed: p.saved.Formed}
+	p.seen = step.Observation{Formed: p.saved.Formed, AtomicRefused: p.saved.AtomicMigrationRefused != ""}
 	for _, index := range slices.Sorted(maps.Keys(shards)) {
 		p.seen.Shards = append(p.seen.Shards, *shards[index])
 	}
 	if since := outageStart(p.saved); !since.IsZero() {
 		p.seen.DownFor = p.now.Sub(since)
 	}
-	return errors.Join(p.recallMove(pods), p.network.FindImports(ctx, pods))
+	return errors.Join(p.recallMove(pods), p.network.FindImports(ctx, pods), p.network.FindKeySlots(ctx, pods))
 }
 
 func (p *pass) readNodes(ctx context.Context, pods []*step.Pod) {
@@ -178,7 +181,9 @@ func (p *pass) describe(ctx context.Context, pod *corev1.Pod) (*step.Pod, error)
 		Terminating: pod.DeletionTimestamp != nil,
 	}
 	if set := p.sets[shard]; set != nil {
-		out.Outdated = pod.Annotations[annotationTemplate] != set.Spec.Template.Annotations[annotationTemplate]
+		want := set.Spec.Template.Annotations
+		out.Outdated = pod.Annotations[annotationTemplate] != want[annotationTemplate] ||
+			want[annotationRestarted] != "" && pod.Annotations[annotationRestarted] != want[annotationRestarted]
 	}
 	if claim := p.claims[pod.Name]; claim != nil {
 		out.HasVolume, out.LosesVolume = claim.Spec.VolumeName != "", claim.DeletionTimestamp != nil

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/events"
@@ -147,5 +148,78 @@ func TestWhatAgentsDoByThemselvesIsToldOnce(t *testing.T) {
 	}
 	if at := p.cluster.Status.Topology[0].EmptiedAt; at == nil || at.Unix() != emptied.Unix() {
 		t.Errorf("once the agent has forgotten, the status has %v", at)
+	}
+}
+
+func TestInjectedContainersAreNotTakenForTheAgent(t *testing.T) {
+	c := example()
+	c.Status.AgentImage = "bitspan:1"
+	spec := podTemplate(c, 0, workload.Image{}).Spec
+	spec.InitContainers = slices.Insert(spec.InitContainers, 0, corev1.Container{Name: "mesh", Image: "mesh:1"})
+	p := &pass{Reconciler: &Reconciler{}, cluster: example(), objects: objects{pods: map[string]*corev1.Pod{"a": {Spec: spec}}}}
+	if p.pinAgentImage(); p.cluster.Status.AgentImage != "bitspan:1" {
+		t.Errorf("the agent's image is %s", p.cluster.Status.AgentImage)
+	}
+}
+
+func TestMaxMemoryAboveTheLimitIsRefused(t *testing.T) {
+	for _, row := range []struct{ limit, had, asked, want string }{
+		{"", "", "1gb", "1gb"},
+		{"", "", "1025MB", ""},
+		{"", "500mb", "2g", "500mb"},
+		{"100Mi", "500mb", "500mb", ""},
+		{"1G", "", "1000000k", "1000000k"},
+		{"1G", "", "1000000001", ""},
+		{"0", "", "64gb", "64gb"},
+		{"", "", "lots", "lots"}, // the server refuses that
+	} {
+		p := &pass{cluster: example(), secret: &nodesSecret{settings: &node.Settings{Config: map[string]string{"maxmemory": row.had}}}}
+		if row.limit != "" {
+			p.cluster.Spec.Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse(row.limit)}
+		}
+		config := map[string]string{"maxmemory": row.asked}
+		if p.limitMaxMemory(config); config["maxmemory"] != row.want || (len(p.problems) == 0) != (row.asked == row.want) {
+			t.Errorf("%+v gives %v, and the problems %v", row, config, p.problems)
+		}
+	}
+}
+
+func TestShardThatStaysDownIsDegradedWhateverTheStep(t *testing.T) {
+	for _, row := range []struct {
+		formed bool
+		down   time.Duration
+		kind   step.Kind
+		want   bool
+	}{
+		{true, outageTime - time.Second, step.Wait, false},
+		{true, outageTime, step.Wait, true},
+		{true, outageTime, step.Meet, true},
+		{false, outageTime, step.Wait, false},
+		{false, formingTime, step.Wait, true},
+	} {
+		p := &pass{history: &history{}, cluster: example(), now: time.Unix(1000, 0).Add(row.down), secret: &nodesSecret{settings: &node.Settings{}}}
+		p.cluster.Status = v1alpha1.RedisClusterStatus{Formed: row.formed, Conditions: []metav1.Condition{{
+			Type: v1alpha1.ClusterAvailable, Status: metav1.ConditionFalse, LastTransitionTime: metav1.Unix(1000, 0),
+		}}}
+		p.reportProgress(step.Step{Kind: row.kind, Reason: step.ReasonPrimaryDown})
+		if got := meta.IsStatusConditionTrue(p.cluster.Status.Conditions, v1alpha1.ClusterDegraded); got != row.want {
+			t.Errorf("%+v: Degraded is %t", row, got)
+		}
+	}
+}
+
+func TestEachNoticeHasOneEvent(t *testing.T) {
+	recorder := events.NewFakeRecorder(10)
+	p := &pass{Reconciler: &Reconciler{events: recorder}, history: &history{}, cluster: example(), now: time.Now()}
+	p.pods, p.reports = map[string]*corev1.Pod{"a": {}}, map[string]*node.Report{"a": {}}
+	for _, turn := range []struct {
+		age    time.Duration
+		events int
+	}{{2 * noticeLife, 0}, {time.Minute, 1}, {0, 2}} {
+		p.reports["a"].Notices = append(p.reports["a"].Notices, node.Notice{At: p.now.Add(-turn.age), Reason: "Some"})
+		p.announceNotices()
+		if p.announceNotices(); len(recorder.Events) != turn.events {
+			t.Errorf("%+v: there are %d", turn, len(recorder.Events))
+		}
 	}
 }

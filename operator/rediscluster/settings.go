@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -65,6 +66,32 @@ func saves(config map[string]string) bool {
 	return strings.EqualFold(config["appendonly"], "yes") || config["save"] != ""
 }
 
+// limitMaxMemory refuses a maxmemory above the memory limit, at which the kernel would kill each node of a shard
+// in turn. The nodes keep the one that they had if that fits, and else get the default.
+func (p *pass) limitMaxMemory(config map[string]string) {
+	limits := resources(p.cluster).Limits
+	exceeds := func(value string) bool {
+		return !limits.Memory().IsZero() && memoryBytes(value) > float64(limits.Memory().Value())
+	}
+	if !exceeds(config["maxmemory"]) {
+		return
+	}
+	p.problem(reasonRejected, "config.maxmemory is %s, which is above the memory limit of %s; lower it, or raise resources.limits.memory",
+		config["maxmemory"], limits.Memory())
+	delete(config, "maxmemory")
+	if had := p.secret.settings; had != nil && had.Config["maxmemory"] != "" && !exceeds(had.Config["maxmemory"]) {
+		config["maxmemory"] = had.Config["maxmemory"]
+	}
+}
+
+// memoryBytes reads an amount as redis.conf writes it. It gives 0 for what the server will refuse.
+func memoryBytes(value string) float64 {
+	digits := strings.TrimRight(strings.ToLower(value), "kmgb")
+	number, _ := strconv.ParseFloat(digits, 64)
+	units := map[string]float64{"": 1, "b": 1, "k": 1e3, "kb": 1 << 10, "m": 1e6, "mb": 1 << 20, "g": 1e9, "gb": 1 << 30}
+	return number * units[strings.ToLower(value)[len(digits):]]
+}
+
 // loadSecret reads the nodes' Secret, and writes it first if there is none.
 func (p *pass) loadSecret(ctx context.Context) error {
 	data, err := p.readSecret(ctx, p.cluster.NodesSecretName())
@@ -89,6 +116,7 @@ func (p *pass) writeSecret(ctx context.Context, applied bool) (err error) {
 	c := clock{now: p.now, overlap: time.Duration(p.cluster.Spec.RotationOverlapSeconds) * time.Second, applied: applied}
 	state := &p.secret.credentials
 	settings := node.Settings{Config: serverConfig(p.cluster), Replicas: int(*p.cluster.Spec.ReplicasPerShard), Surplus: map[int]int{}}
+	p.limitMaxMemory(settings.Config)
 	for shard, set := range p.sets {
 		if replicas := int(*set.Spec.Replicas) - 1; replicas > settings.Replicas {
 			settings.Surplus[shard] = replicas

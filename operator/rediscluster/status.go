@@ -32,6 +32,10 @@ const (
 	reasonKeyConflict      = "KeyConflict"
 	reasonNewPrimary       = "NewPrimary"
 	reasonEmptied          = "RestartedEmpty"
+	reasonShardDown        = "ShardDown"
+	reasonAtomicRefused    = "AtomicMigrationRefused"
+	reasonNearlyFull       = "VolumeNearlyFull"
+	reasonRoom             = "VolumesHaveRoom"
 )
 
 const (
@@ -50,6 +54,7 @@ func (p *pass) report(ctx context.Context, next step.Step) error {
 	p.reportTopology(summary)
 	p.reportGaps(summary.Gaps)
 	p.reportMove(next)
+	p.reportVolumes()
 	p.reportProgress(next)
 	return p.saveStatus(ctx)
 }
@@ -158,6 +163,9 @@ func gapID(status *v1alpha1.RedisClusterStatus, gap step.Gap) string {
 
 func (p *pass) reportMove(next step.Step) {
 	status := &p.cluster.Status
+	if next.Kind == step.Done {
+		status.AtomicMigrationRefused = "" // the next image may allow it
+	}
 	switch {
 	case p.seen.Unfinished != nil: // stays until its target has every slot of it
 	case next.Kind == step.Move && !p.cluster.Spec.Paused:
@@ -181,6 +189,9 @@ func (p *pass) reportProgress(next step.Step) {
 	problems := p.problems
 	if p.failure != nil && p.now.Sub(p.failingSince) > longTime {
 		problems = append([]note{{reasonStepFailing, p.failure.Error()}}, problems...)
+	}
+	if p.isDownForLong() {
+		problems = append(slices.Clip(problems), note{reasonShardDown, "slots have long gone unserved: " + now.message})
 	}
 	working := true
 	switch {
@@ -208,6 +219,15 @@ func (p *pass) reportProgress(next step.Step) {
 	} else {
 		p.setCondition(v1alpha1.ClusterDegraded, false, note{reasonHealthy, "nothing needs a person"})
 	}
+}
+
+func (p *pass) isDownForLong() bool {
+	status := &p.cluster.Status
+	since, limit := outageStart(status), outageTime
+	if !status.Formed && len(status.UnservedSlots) == 0 {
+		limit = formingTime
+	}
+	return !since.IsZero() && p.now.Sub(since) >= limit
 }
 
 // explainSilence adds, to a wait for pods, what keeps the first of them from answering.

@@ -11,7 +11,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -73,12 +73,17 @@ func (p *pass) keepObjects(ctx context.Context) error {
 		errs = append(errs, p.keepShard(ctx, shard, p.sets[shard]))
 	}
 	for _, pod := range slices.Sorted(maps.Keys(p.claims)) {
-		errs = append(errs, p.labelClaim(ctx, p.claims[pod]), p.growClaim(ctx, p.claims[pod]))
+		errs = append(errs, p.keepClaim(ctx, pod, p.claims[pod]))
 	}
 	return errors.Join(errs...)
 }
 
 func (p *pass) keepShard(ctx context.Context, shard int, set *appsv1.StatefulSet) error {
+	if p.asksTooMuch(set) {
+		// A claim template cannot change. The next StatefulSet adopts the pods, which keep running.
+		err := p.client.Delete(ctx, set, client.Preconditions{UID: &set.UID}, client.PropagationPolicy(metav1.DeletePropagationOrphan))
+		return cmp.Or(client.IgnoreNotFound(err), errChanged)
+	}
 	want := statefulSet(p.cluster, shard, 0, p.image)
 	stale := set.Spec.Template.Annotations[annotationTemplate] != templateRevision(p.cluster)
 	if stale || !equality.Semantic.DeepEqual(set.OwnerReferences, want.OwnerReferences) {
@@ -99,39 +104,4 @@ func (p *pass) keepShard(ctx context.Context, shard int, set *appsv1.StatefulSet
 }
 
 // errChanged ends a pass whose observation it has made stale.
-var errChanged = errors.New("the pod template has changed")
-
-// growClaim asks for the wanted size. A StatefulSet's claim template cannot change, so a new pod's claim
-// also starts small and grows here.
-func (p *pass) growClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
-	size := *p.cluster.Spec.Storage.Size
-	if claim.DeletionTimestamp != nil || claim.Status.Phase != corev1.ClaimBound {
-		return nil
-	}
-	tooSmall := claim.Status.Capacity.Storage().Cmp(size) < 0
-	if claim.Spec.Resources.Requests.Storage().Cmp(size) < 0 {
-		grown := claim.DeepCopy()
-		grown.Spec.Resources.Requests[corev1.ResourceStorage] = size
-		if err := p.client.Patch(ctx, grown, client.MergeFrom(claim)); apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
-			if tooSmall {
-				p.problem(reasonNotExpandable, "%v", err)
-			}
-			return nil
-		} else if err != nil {
-			return err
-		}
-	}
-	if tooSmall {
-		p.await(reasonResizing, "waiting for %s to grow to %s", claim.Name, &size)
-	}
-	return nil
-}
-
-// labelClaim corrects a claim's labels, which come from a claim template that cannot change.
-func (p *pass) labelClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
-	changed := claim.DeepCopy()
-	if !workload.DropInstanceLabel(changed) {
-		return nil
-	}
-	return client.IgnoreNotFound(p.client.Patch(ctx, changed, client.MergeFrom(claim)))
-}
+var errChanged = errors.New("a StatefulSet has changed")

@@ -104,7 +104,7 @@ spec:
                 description: |-
                   Config holds redis.conf settings, such as `maxmemory-policy: allkeys-lru`. Those that the server takes
                   live restart nothing; the others roll the pods. Settings for addresses, files, logins, TLS and cluster
-                  membership belong to the operator and are refused.
+                  membership belong to the operator and are refused. A setting named here is put back if a client changes it.
                 maxProperties: 64
                 type: object
                 x-kubernetes-validations:
@@ -414,7 +414,7 @@ spec:
                 description: |-
                   Resources are those of each node. Each field has its own default: requests of 100m of CPU and 256Mi, or the
                   limit if one is given, and a memory limit of 1Gi, or the request if that is higher. A memory limit of 0 means none.
-                  maxmemory is 70% of the memory limit, unless config sets it. A change rolls the pods.
+                  maxmemory is 70% of the memory limit, unless config sets it, to at most the limit. A change rolls the pods.
                 properties:
                   claims:
                     description: |-
@@ -505,15 +505,14 @@ spec:
                     - type: integer
                     - type: string
                     default: 4Gi
-                    description: Size is that of each volume. It can grow, where the
-                      storage class allows expansion, and never shrink.
+                    description: |-
+                      Size is that of each volume. It can grow, where the storage class allows expansion. A size that has not taken
+                      effect can be taken back, as far as status.storageSize.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: size must be more than 0
                       rule: quantity(string(self)).isGreaterThan(quantity('0'))
-                    - message: size cannot shrink
-                      rule: '!quantity(string(self)).isLessThan(quantity(string(oldSelf)))'
                   storageClassName:
                     description: StorageClassName is the class of the volumes. If
                       absent, it is the default class.
@@ -611,10 +610,15 @@ spec:
               agentImage:
                 description: AgentImage is the image that the pods' agent comes from.
                 type: string
+              atomicMigrationRefused:
+                description: |-
+                  AtomicMigrationRefused is the error of a server that will not move slots atomically. Until the slots are even,
+                  they move the legacy way.
+                type: string
               conditions:
                 description: |-
                   Conditions are Available (every slot is served), Ready (the cluster matches its spec and is healthy),
-                  Progressing (the operator is at work) and Degraded (it needs a person).
+                  Progressing (the operator is at work), Degraded (it needs a person) and VolumeNearlyFull (one is 85% used).
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -686,7 +690,7 @@ spec:
                     type: integer
                   method:
                     description: Method is Atomic where both servers have atomic slot
-                      migration, and else Legacy.
+                      migration and allow it, and else Legacy.
                     type: string
                   remaining:
                     description: Remaining is the number of slots still to move in
@@ -723,6 +727,14 @@ spec:
                 description: Shards is the number of shards that serve slots.
                 format: int32
                 type: integer
+              storageSize:
+                anyOf:
+                - type: integer
+                - type: string
+                description: StorageSize is the size that has taken effect on every
+                  volume. It is absent while a pod has none.
+                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                x-kubernetes-int-or-string: true
               topology:
                 description: Topology describes each shard.
                 items:
@@ -831,6 +843,11 @@ spec:
         - message: 'metadata.name must be at most 40 lower-case letters, digits or
             hyphens, and start with a letter: pods and a Service are named after it'
           rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,38}[a-z0-9])?$')
+        - fieldPath: .spec.storage.size
+          message: size cannot shrink below status.storageSize, which the volumes
+            have
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.storageSize) || !quantity(string(self.spec.storage.size)).isLessThan(quantity(string(oldSelf.spec.storage.size)))
+            || !quantity(string(self.spec.storage.size)).isLessThan(quantity(string(oldSelf.status.storageSize)))'
     served: true
     storage: true
     subresources:

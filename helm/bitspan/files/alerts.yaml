@@ -40,6 +40,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The operator cannot go on with RedisCluster {{ $labels.resource_namespace }}/{{ $labels.name }}. kubectl describe says why."
+      - alert: BitspanVolumeNearlyFull
+        expr: max by (resource_namespace, name) (bitspan_resource_condition{name=~".*",condition="VolumeNearlyFull"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A volume of RedisCluster {{ $labels.resource_namespace }}/{{ $labels.name }} is nearly full. kubectl describe says which."
       - alert: BitspanNotReady
         expr: max by (kind, resource_namespace, name, condition) (bitspan_resource_condition{name=~".*",condition=~"Ready|Applied"}) == 0
         for: 1h

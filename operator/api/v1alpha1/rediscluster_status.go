@@ -1,6 +1,9 @@
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // The conditions of a RedisCluster.
 const (
@@ -12,6 +15,8 @@ const (
 	ClusterProgressing = "Progressing"
 	// ClusterDegraded is true while the operator cannot go on without a person.
 	ClusterDegraded = "Degraded"
+	// ClusterVolumeNearlyFull is true while a node's volume is nearly full. The cluster can be Ready all the same.
+	ClusterVolumeNearlyFull = "VolumeNearlyFull"
 )
 
 // RedisClusterStatus is the cluster as last observed.
@@ -21,7 +26,7 @@ type RedisClusterStatus struct {
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
 	// Conditions are Available (every slot is served), Ready (the cluster matches its spec and is healthy),
-	// Progressing (the operator is at work) and Degraded (it needs a person).
+	// Progressing (the operator is at work), Degraded (it needs a person) and VolumeNearlyFull (one is 85% used).
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -46,6 +51,15 @@ type RedisClusterStatus struct {
 	// Formed is true once every slot has had an owner. From then on, a slot without one counts as lost.
 	// +optional
 	Formed bool `json:"formed,omitempty"`
+
+	// StorageSize is the size that has taken effect on every volume. It is absent while a pod has none.
+	// +optional
+	StorageSize *resource.Quantity `json:"storageSize,omitempty"`
+
+	// AtomicMigrationRefused is the error of a server that will not move slots atomically. Until the slots are even,
+	// they move the legacy way.
+	// +optional
+	AtomicMigrationRefused string `json:"atomicMigrationRefused,omitempty"`
 
 	// Topology describes each shard.
 	// +listType=map
@@ -124,7 +138,7 @@ type SlotMove struct {
 	// Slots are the ranges in this batch.
 	Slots string `json:"slots"`
 
-	// Method is Atomic where both servers have atomic slot migration, and else Legacy.
+	// Method is Atomic where both servers have atomic slot migration and allow it, and else Legacy.
 	Method string `json:"method"`
 
 	// Remaining is the number of slots still to move in all, with this batch.

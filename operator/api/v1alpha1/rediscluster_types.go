@@ -21,6 +21,7 @@ import (
 // +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`,priority=1
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z]([-a-z0-9]{0,38}[a-z0-9])?$')",message="metadata.name must be at most 40 lower-case letters, digits or hyphens, and start with a letter: pods and a Service are named after it"
+// +kubebuilder:validation:XValidation:rule="!has(oldSelf.status) || !has(oldSelf.status.storageSize) || !quantity(string(self.spec.storage.size)).isLessThan(quantity(string(oldSelf.spec.storage.size))) || !quantity(string(self.spec.storage.size)).isLessThan(quantity(string(oldSelf.status.storageSize)))",message="size cannot shrink below status.storageSize, which the volumes have",fieldPath=".spec.storage.size"
 type RedisCluster struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
@@ -88,13 +89,13 @@ type RedisClusterSpec struct {
 
 	// Resources are those of each node. Each field has its own default: requests of 100m of CPU and 256Mi, or the
 	// limit if one is given, and a memory limit of 1Gi, or the request if that is higher. A memory limit of 0 means none.
-	// maxmemory is 70% of the memory limit, unless config sets it. A change rolls the pods.
+	// maxmemory is 70% of the memory limit, unless config sets it, to at most the limit. A change rolls the pods.
 	// +optional
 	Resources corev1.ResourceRequirements `json:"resources,omitzero"`
 
 	// Config holds redis.conf settings, such as `maxmemory-policy: allkeys-lru`. Those that the server takes
 	// live restart nothing; the others roll the pods. Settings for addresses, files, logins, TLS and cluster
-	// membership belong to the operator and are refused.
+	// membership belong to the operator and are refused. A setting named here is put back if a client changes it.
 	// +kubebuilder:validation:MaxProperties=64
 	// +kubebuilder:validation:XValidation:rule="self.all(k, k.matches('^[a-z][a-z0-9-]{0,63}$'))",message="each key must be the name of one setting, in lower-case letters, digits and hyphens"
 	// +kubebuilder:validation:XValidation:rule="self.all(k, !k.matches('^(include|loadmodule|rename-command|user|aclfile|requirepass|(master|primary)(auth|user)|(replica|slave)of|bind|bind-source-addr|port|protected-mode|unixsocket.*|daemonize|supervised|pidfile|logfile|dir|dbfilename|append(file|dir)name|shutdown-on-sig.*|(replica|slave)-(announce.*|read-only)|repl-diskless-load|tls-(port|cluster|replication|auth-clients|.*-file|.*-file-pass|ca-cert-dir)|cluster-(enabled|config-file|port|announce-.*|preferred-endpoint-type|allow-replica-migration|require-full-coverage|(replica|slave)-(no-failover|validity-factor)))$'))",messageExpression="'the operator owns the setting ' + self.filter(k, k.matches('^(include|loadmodule|rename-command|user|aclfile|requirepass|(master|primary)(auth|user)|(replica|slave)of|bind|bind-source-addr|port|protected-mode|unixsocket.*|daemonize|supervised|pidfile|logfile|dir|dbfilename|append(file|dir)name|shutdown-on-sig.*|(replica|slave)-(announce.*|read-only)|repl-diskless-load|tls-(port|cluster|replication|auth-clients|.*-file|.*-file-pass|ca-cert-dir)|cluster-(enabled|config-file|port|announce-.*|preferred-endpoint-type|allow-replica-migration|require-full-coverage|(replica|slave)-(no-failover|validity-factor)))$'))[0]"
@@ -156,10 +157,10 @@ type ClusterStorage struct {
 	// +optional
 	Ephemeral bool `json:"ephemeral,omitempty"`
 
-	// Size is that of each volume. It can grow, where the storage class allows expansion, and never shrink.
+	// Size is that of each volume. It can grow, where the storage class allows expansion. A size that has not taken
+	// effect can be taken back, as far as status.storageSize.
 	// +kubebuilder:default="4Gi"
 	// +kubebuilder:validation:XValidation:rule="quantity(string(self)).isGreaterThan(quantity('0'))",message="size must be more than 0"
-	// +kubebuilder:validation:XValidation:rule="!quantity(string(self)).isLessThan(quantity(string(oldSelf)))",message="size cannot shrink"
 	// +optional
 	Size *resource.Quantity `json:"size,omitempty"`
 

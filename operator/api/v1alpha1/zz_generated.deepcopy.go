@@ -302,6 +302,11 @@ func (in *RedisClusterStatus) DeepCopyInto(out *RedisClusterStatus) {
 			(*in)[i].DeepCopyInto(&(*out)[i])
 		}
 	}
+	if in.StorageSize != nil {
+		in, out := &in.StorageSize, &out.StorageSize
+		x := (*in).DeepCopy()
+		*out = &x
+	}
 	if in.Topology != nil {
 		in, out := &in.Topology, &out.Topology
 		*out = make([]ShardStatus, len(*in))
