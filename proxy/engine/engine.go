@@ -292,4 +292,5 @@ func (v *view) Map() *slotmap.Map        { return v.Sender.Cluster().Map() }
 func (v *view) Limits() discovery.Limits { return v.Sender.Cluster().Limits() }
 
 func (v *view) Responsive(login link.Login, slot int) bool { return v.Sender.Responsive(login, slot) }
+func (v *view) Silent(slot int) bool                       { return v.Sender.Silent(slot) }
 func (v *view) Private(login link.Login) *link.Private     { return v.Sender.Links.Private(login) }

@@ -34,6 +34,8 @@ type View interface {
 	Limits() discovery.Limits
 	// Responsive reports whether the slot's primary has just answered on a login's link.
 	Responsive(login link.Login, slot int) bool
+	// Silent reports whether the slot's primary seems to be down.
+	Silent(slot int) bool
 	// Private makes an empty set of private links, for [nodes.Request].
 	Private(login link.Login) *link.Private
 }

@@ -206,12 +206,12 @@ func (t *try) hedge() {
 }
 
 // anyNode is a primary that seems well, or else just a primary. It is empty if none is known.
-func (s *Sender) anyNode(login link.Login, outage *Outage) (addr string) {
+func (s *Sender) anyNode(outage *Outage) (addr string) {
 	shards := s.cluster.Map().Shards()
 	for range shards {
 		primary := shards[s.home%len(shards)].Primary
 		addr = primary.Addr
-		if !primary.Failing && !outage.At(addr) && !s.Links.Suspects(login, addr) {
+		if !primary.Failing && !outage.At(addr) && !s.Links.Suspects(addr) {
 			break
 		}
 		s.home++
@@ -233,4 +233,14 @@ func (s *Sender) Unreachable(outage *Outage) error {
 func (s *Sender) Responsive(login link.Login, slot int) bool {
 	m := s.cluster.Map()
 	return m.Owner(slot) >= 0 && s.Links.Group(login).Primary(m, m.Owner(slot)).AnsweredWithin(responsiveFor)
+}
+
+// Silent reports whether the slot has no primary, or one that is flagged as failing or has left a request unanswered.
+func (s *Sender) Silent(slot int) bool {
+	m := s.cluster.Map()
+	if m.Owner(slot) < 0 {
+		return true
+	}
+	primary := m.Shards()[m.Owner(slot)].Primary
+	return primary.Failing || s.Links.Suspects(primary.Addr)
 }

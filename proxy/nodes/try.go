@@ -78,7 +78,7 @@ func (t *try) start() {
 	switch {
 	case t.at.Addr != "":
 	case r.Target.Scope == AnyNode:
-		t.at.Addr = t.sender.anyNode(r.Login, b.Outage)
+		t.at.Addr = t.sender.anyNode(b.Outage)
 	default:
 		t.at.Addr = t.sender.cluster.Map().Primary(r.Target.Slot)
 	}

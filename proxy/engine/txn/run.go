@@ -31,8 +31,15 @@ type transaction struct {
 	// wrote says that something has been written, so that it can neither start again nor fail as a whole.
 	wrote   bool
 	replies [][]byte
+	// messages are published once it has taken effect.
+	messages []message
 	// reached counts the stages that have been begun.
 	reached int
+}
+
+type message struct {
+	slot    int
+	publish func()
 }
 
 // execute makes attempts until one gets through.
@@ -124,7 +131,16 @@ func (t *transaction) attempt(patience time.Duration) error {
 			return err
 		}
 	}
-	return t.runStages()
+	if err := t.runStages(); err != nil {
+		return err
+	}
+	for _, m := range t.messages {
+		if t.Silent(m.slot) { // others must not wait for that node
+			t.Release()
+		}
+		m.publish()
+	}
+	return nil
 }
 
 // mayGuard reports whether the watching link can run the transaction's last step, so that the node itself checks the keys.

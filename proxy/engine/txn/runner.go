@@ -3,6 +3,7 @@ package txn
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
@@ -48,6 +49,15 @@ func (r *Runner) Exec(run *engine.Run, exec *client.Call) ([]byte, error) {
 	t := &transaction{Attempt: Attempt{Run: run}, queued: true, replies: make([][]byte, len(exec.Queued))}
 	t.watch, _ = exec.Client.Watch.(*Watch)
 	after := r.enlist(t, exec.Queued)
+	// Messages go before the keys are released, so that those of two transactions come in the order of their writes.
+	after = slices.DeleteFunc(after, func(i int) bool {
+		call := exec.Queued[i]
+		publishes := call.Command.Class == planner.ClassPubSub && call.Command.Write && !run.Explaining()
+		if publishes {
+			t.messages = append(t.messages, message{max(call.Route.Slot, planner.PublishSlot), func() { t.replies[i] = r.answer(run, call) }})
+		}
+		return publishes
+	})
 	err := t.execute()
 	if errors.Is(err, errTripped) {
 		return run.Caller.Proto.AppendNullArray(nil), nil
@@ -62,10 +72,7 @@ func (r *Runner) Exec(run *engine.Run, exec *client.Call) ([]byte, error) {
 		return nil, err
 	}
 	for _, i := range after {
-		run.Renew() // the transaction has taken effect, so these get their chance however long that took
-		if t.replies[i], err = r.handle(run, exec.Queued[i]); err != nil {
-			t.replies[i] = resp.AppendError(nil, err)
-		}
+		t.replies[i] = r.answer(run, exec.Queued[i])
 	}
 	return resp.AppendElems(nil, t.replies), nil
 }
@@ -147,6 +154,16 @@ func (r *Runner) direct(call *client.Call) func(*Attempt) (Effect, error) {
 		}
 		return Answer(reply), err
 	}
+}
+
+// answer is handle for a command whose transaction has taken effect. It gets its chance however long that took.
+func (r *Runner) answer(run *engine.Run, call *client.Call) []byte {
+	run.Renew()
+	reply, err := r.handle(run, call)
+	if err != nil {
+		return resp.AppendError(nil, err)
+	}
+	return reply
 }
 
 // handle runs a queued command that has no part in the stages.

@@ -17,6 +17,8 @@ type Pool struct {
 	groups map[Login]*Group
 	// private is by address.
 	private map[string]*privateLinks
+	// suspects is by address.
+	suspects map[string]bool
 	Events
 	scratch [smallCommand]byte
 }
@@ -31,7 +33,7 @@ type Events struct {
 
 // NewPool makes an empty pool, for one of so many loops. Links are dialled when they are first wanted.
 func NewPool(ctx context.Context, loop *reactor.Loop, loops int, dialer *Dialer, events Events) *Pool {
-	return &Pool{ctx: ctx, loop: loop, loops: loops, dialer: dialer, Events: events, groups: map[Login]*Group{}, private: map[string]*privateLinks{}}
+	return &Pool{ctx: ctx, loop: loop, loops: loops, dialer: dialer, Events: events, groups: map[Login]*Group{}, suspects: map[string]bool{}, private: map[string]*privateLinks{}}
 }
 
 func (p *Pool) dial(addr string, login Login) *Link {
@@ -49,11 +51,8 @@ func (p *Pool) forget(l *Link) {
 	}
 }
 
-// Suspects reports whether a login's shared link to a node has been silent for too long.
-func (p *Pool) Suspects(login Login, addr string) bool {
-	group := p.groups[login]
-	return group != nil && group.byAddr[addr] != nil && group.byAddr[addr].suspect
-}
+// Suspects reports whether the last check has found a shared link to the node silent for too long.
+func (p *Pool) Suspects(addr string) bool { return p.suspects[addr] }
 
 // PrivateLinks counts the private links.
 func (p *Pool) PrivateLinks() (count int) {
@@ -71,9 +70,13 @@ func (p *Pool) Check() {
 			delete(p.private, addr)
 		}
 	}
+	clear(p.suspects)
 	for login, group := range p.groups {
 		for _, l := range group.byAddr {
 			l.check(p.loop.Now)
+			if l.suspect {
+				p.suspects[l.addr] = true
+			}
 		}
 		if group.pins > 0 && p.loop.Now.Sub(group.opened) > reopenAfter {
 			group.openAll()
