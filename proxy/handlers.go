@@ -48,9 +48,9 @@ func (p *Proxy) wireCommands(sessions *session.Config) {
 	p.whenReady(func(ctx context.Context) { parked.Recover(ctx, p.hosts[0].Engine().RunPlan) })
 
 	sessions.Run, sessions.Substitute = commands.Run, keeper.Substitute
-	sessions.Holds = hold.New(hold.Config{Resume: func(h *hold.Hold, rest []byte, _ int, done func(error)) {
+	sessions.Holds = hold.New(hold.Config{Resume: func(h *hold.Hold, rest []byte, db int, done func(error)) {
 		p.engineOf(h).Start(engine.Job{
-			Hold: h, Caller: link.Own(resp.RESP2),
+			Hold: h, Caller: link.Login{Proto: resp.RESP2, DB: db}.Own(),
 			Plan: func(run *engine.Run) ([]byte, error) { return nil, commands.Resume(run, p.catalog.Table(), rest) },
 			Done: func(_ []byte, err error) { done(err) },
 		})

@@ -80,7 +80,7 @@ func (c *Call) StandIns() (commands []resp.Args) {
 
 // To is the request that gives the command to some nodes, as the proxy's own user.
 func (c *Call) To(scope nodes.Scope) nodes.Request {
-	return nodes.Request{Target: nodes.To(scope), Login: link.Own(c.Login.Proto), Args: c.Args}
+	return nodes.Request{Target: nodes.To(scope), Login: c.Login.Own(), Args: c.Args}
 }
 
 // Change is To for a command that changes something.

@@ -109,9 +109,9 @@ func (r *Run) take(step Step) *Outcome {
 	return r.yield(&r.step)
 }
 
-// Own is the login for a plan's steps, whose replies are in the client's protocol. A caller's script must never run
+// Own is the login for a plan's steps, in the client's protocol and database. A caller's script must never run
 // under it, unless the caller may do everything.
-func (r *Run) Own() link.Login { return link.Own(r.Caller.Proto) }
+func (r *Run) Own() link.Login { return r.Caller.Own() }
 
 // Renew gives a plan that has made progress, or has waited for its client's sake, the whole timeout again.
 func (r *Run) Renew() { r.Deadline = r.Now().Add(r.Timeout()) }

@@ -36,7 +36,7 @@ func (s *Session) pinLogin(next func()) {
 // ownLinks carry the steps of a client's plans. A busy node would run other clients' later commands before it has let a
 // new link log in.
 func (s *Session) ownLinks(login link.Login) *link.Group {
-	return s.host.engine.Sender.Links.Group(link.Own(login.Proto))
+	return s.host.engine.Sender.Links.Group(login.Own())
 }
 
 func (s *Session) awaitLinks(next func()) {

@@ -92,7 +92,7 @@ func (s *Session) checkReplicaReply(r *request) {
 	keys := r.command.Route(r.args(), nil).Keys
 	want := int64(len(keys))
 	// The caller may have no right to EXISTS.
-	to := s.host.engine.Sender.Links.Group(replicaLogin(link.Own(resp.RESP2), r)).To(r.addr)
+	to := s.host.engine.Sender.Links.Group(replicaLogin(s.client.Login.Own(), r)).To(r.addr)
 	ask(to, resp.AppendCommand(nil, resp.Command("EXISTS", keys)), func(reply resp.Value) {
 		switch {
 		case s.closed:

@@ -31,7 +31,7 @@ func (s *Session) precedeScript(r *request, to *link.Link) {
 // checkScriptRefusal calls follow if it was the node that turned r down. Otherwise r has its reply.
 func (s *Session) checkScriptRefusal(r *request, follow func()) {
 	// The caller may have no right to EVAL.
-	s.tryEmptyScript(r, s.host.engine.Sender.Links.Group(link.Own(resp.RESP2)).To(r.addr), func(turnedDown bool, err error) {
+	s.tryEmptyScript(r, s.host.engine.Sender.Links.Group(s.client.Login.Own()).To(r.addr), func(turnedDown bool, err error) {
 		switch {
 		case s.closed:
 			r.stamp(s.host.Router.Wrote)

@@ -28,6 +28,8 @@ const (
 	defaultClientLimit  = 10_000
 )
 
+var defaultLimits = Limits{Bulk: defaultBulkLimit, Request: defaultRequestLimit, Clients: defaultClientLimit, Databases: 1}
+
 // Refresh wraps one of these errors. The first and last may pass with time.
 var (
 	ErrUnreachable = errors.New("no node of the cluster answers")
@@ -49,8 +51,8 @@ type Config struct {
 }
 
 // Limits are the largest argument and the largest request, in bytes, that
-// every node accepts, and the most clients that it takes.
-type Limits = struct{ Bulk, Request, Clients int64 }
+// every node accepts, and the most clients and databases that it has.
+type Limits = struct{ Bulk, Request, Clients, Databases int64 }
 
 // Follower keeps the current map of one cluster. Any goroutine may use it.
 type Follower struct {

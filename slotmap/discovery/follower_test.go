@@ -219,14 +219,14 @@ func TestLimitsAreTheLeastAndZonesAreKnown(t *testing.T) {
 	harness.On(t, c.Nodes[2], "CONFIG", "SET", "client-query-buffer-limit", 3<<20)
 	f := follow(t, seededBy(c.Nodes[0]))
 	harness.Until(t, "limits and zone are known", func() bool {
-		return f.Limits() == discovery.Limits{Bulk: 2 << 20, Request: 3 << 20, Clients: 10_000} && f.Map().Shards()[1].Primary.Zone == "west"
+		return f.Limits() == discovery.Limits{Bulk: 2 << 20, Request: 3 << 20, Clients: 10_000, Databases: 1} && f.Map().Shards()[1].Primary.Zone == "west"
 	})
 
 	c.Each(t, "ACL", "SETUSER", "modest", "on", ">pw", "+@all", "-config")
 	config := seededBy(c.Nodes[1])
 	config.Credentials = func() (string, string) { return "modest", "pw" }
 	denied := discovery.New(config)
-	if err := denied.Refresh(t.Context()); err != nil || denied.Limits() != (discovery.Limits{Bulk: 512 << 20, Request: 1 << 30, Clients: 10_000}) {
+	if err := denied.Refresh(t.Context()); err != nil || denied.Limits() != (discovery.Limits{Bulk: 512 << 20, Request: 1 << 30, Clients: 10_000, Databases: 1}) {
 		t.Errorf("without CONFIG: limits %v, error %v", denied.Limits(), err)
 	}
 }

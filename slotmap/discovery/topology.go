@@ -92,9 +92,10 @@ func (t *topology) limits() Limits {
 			least.Bulk = min(cmp.Or(least.Bulk, m.limits.Bulk), m.limits.Bulk)
 			least.Request = min(cmp.Or(least.Request, m.limits.Request), m.limits.Request)
 			least.Clients = min(cmp.Or(least.Clients, m.limits.Clients), m.limits.Clients)
+			least.Databases = min(cmp.Or(least.Databases, m.limits.Databases), m.limits.Databases)
 		}
 	}
-	return cmp.Or(least, Limits{defaultBulkLimit, defaultRequestLimit, defaultClientLimit})
+	return cmp.Or(least, defaultLimits)
 }
 
 func (t *topology) moved(slot int, addr string) {

@@ -13,10 +13,11 @@ import (
 )
 
 const (
-	bulkSetting    = "proto-max-bulk-len"
-	requestSetting = "client-query-buffer-limit"
-	clientsSetting = "maxclients"
-	zoneSetting    = "availability-zone"
+	bulkSetting      = "proto-max-bulk-len"
+	requestSetting   = "client-query-buffer-limit"
+	clientsSetting   = "maxclients"
+	databasesSetting = "cluster-databases"
+	zoneSetting      = "availability-zone"
 
 	// noHostname is the endpoint of a node that announces no host name, where those are preferred.
 	noHostname = "?"
@@ -46,7 +47,7 @@ type peer struct {
 
 // parseView reads the replies to CLUSTER NODES and, in RESP2, CLUSTER SHARDS.
 func parseView(addr, nodes string, shards []any) (*view, error) {
-	v := &view{addr: addr, peers: map[string]*peer{}, limits: Limits{defaultBulkLimit, defaultRequestLimit, defaultClientLimit}}
+	v := &view{addr: addr, peers: map[string]*peer{}, limits: defaultLimits}
 	details := map[string]map[string]any{}
 	for _, shard := range shards {
 		members, _ := pairs(shard)["nodes"].([]any)
@@ -160,7 +161,9 @@ func (v *view) assign(run string, owner *peer) error {
 // configure reads the reply to CONFIG GET.
 func (v *view) configure(reply []any) {
 	settings := pairs(reply)
-	for name, limit := range map[string]*int64{bulkSetting: &v.limits.Bulk, requestSetting: &v.limits.Request, clientsSetting: &v.limits.Clients} {
+	for name, limit := range map[string]*int64{
+		bulkSetting: &v.limits.Bulk, requestSetting: &v.limits.Request, clientsSetting: &v.limits.Clients, databasesSetting: &v.limits.Databases,
+	} {
 		if n, err := strconv.ParseInt(text(settings[name]), 10, 64); err == nil {
 			*limit = n
 		}

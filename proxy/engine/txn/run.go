@@ -146,7 +146,7 @@ func (t *transaction) attempt(patience time.Duration) error {
 // mayGuard reports whether the watching link can run the transaction's last step, so that the node itself checks the keys.
 func (t *transaction) mayGuard() bool {
 	slot, only := t.watch.onlySlot()
-	return only && !t.committed && len(t.stages) == 1 && !t.manySlots && slot == t.home() &&
+	return only && t.watch.login == t.Own() && !t.committed && len(t.stages) == 1 && !t.manySlots && slot == t.home() &&
 		!slices.ContainsFunc(t.statements, func(s statement) bool { return s.direct || s.asCaller() })
 }
 
@@ -242,7 +242,7 @@ func (t *transaction) verify() error {
 
 // commit gives a stage's parts to the hold, which makes them atomic.
 func (t *transaction) commit(r *round, stage int) (err error) {
-	commit := &hold.Transaction{Parts: r.parts, Proto: t.Caller.Proto, Repeatable: len(t.stages) == 1, AtMaxmemory: true}
+	commit := &hold.Transaction{Parts: r.parts, Proto: t.Caller.Proto, DB: t.Caller.DB, Repeatable: len(t.stages) == 1, AtMaxmemory: true}
 	for _, s := range t.statements {
 		commit.Repeatable = commit.Repeatable && s.Command.Repeatable
 		commit.AtMaxmemory = commit.AtMaxmemory && !s.Command.DenyOOM

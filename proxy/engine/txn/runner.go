@@ -12,7 +12,6 @@ import (
 	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/hold"
 	"github.com/bitspan/bitspan/proxy/nodes"
-	"github.com/bitspan/bitspan/proxy/nodes/link"
 )
 
 // Runner runs transactions. The ACL must have allowed all their commands.
@@ -79,7 +78,7 @@ func (r *Runner) Exec(run *engine.Run, exec *client.Call) ([]byte, error) {
 
 // Resume runs the rest of a transaction whose first stage was decided, under the hold that the plan has.
 func (r *Runner) Resume(run *engine.Run, table *planner.Table, rest []byte) error {
-	owner := &client.Client{Login: link.Own(resp.RESP2)}
+	owner := &client.Client{Login: run.Caller}
 	var calls []*client.Call
 	for _, command := range resp.Value(rest).Elems() {
 		args := command.Strings()

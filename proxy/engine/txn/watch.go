@@ -2,6 +2,7 @@ package txn
 
 import (
 	"bytes"
+	"errors"
 	"slices"
 
 	"github.com/bitspan/bitspan/internal/resp"
@@ -50,6 +51,9 @@ func StartWatch(run *engine.Run, call *client.Call) ([]byte, error) {
 	if w == nil {
 		w = newWatch(run)
 		call.Client.Watch = w
+	}
+	if err == nil && w.login.DB != run.Caller.DB {
+		err = errors.New("bitspan does not WATCH keys of two databases at once; send UNWATCH first")
 	}
 	if err == nil {
 		err = w.add(run, call.Route.Keys)

@@ -67,13 +67,14 @@ func Check(ctx context.Context, cluster *nodes.Cluster, caller link.Identity, co
 	if len(commands) == 0 {
 		return nil
 	}
-	return verdict(cluster.Send(ctx, dryRuns(caller, resp.RESP2, commands))[0])
+	return verdict(cluster.Send(ctx, dryRuns(link.Login{Identity: caller, Proto: resp.RESP2}, commands))[0])
 }
 
-func dryRuns(caller link.Identity, proto resp.Proto, commands []resp.Args) nodes.Request {
-	request := nodes.Request{Target: nodes.To(nodes.AnyNode), Login: link.Own(proto), Pipeline: make([]resp.Args, len(commands))}
+// dryRuns asks in the caller's database, for which Valkey has rules.
+func dryRuns(caller link.Login, commands []resp.Args) nodes.Request {
+	request := nodes.Request{Target: nodes.To(nodes.AnyNode), Login: caller.Own(), Pipeline: make([]resp.Args, len(commands))}
 	for i, args := range commands {
-		request.Pipeline[i] = DryRun(caller, args)
+		request.Pipeline[i] = DryRun(caller.Identity, args)
 	}
 	return request
 }

@@ -94,7 +94,7 @@ func (c *Checker) askAboutUser(name string, questions []question) {
 func (c *Checker) askEach(questions []question) {
 	batch := &nodes.Batch{Requests: make([]nodes.Request, len(questions))}
 	for i, q := range questions {
-		batch.Requests[i] = dryRuns(q.caller.Identity, q.caller.Proto, q.commands)
+		batch.Requests[i] = dryRuns(q.caller, q.commands)
 	}
 	batch.Done = func() {
 		for i, q := range questions {

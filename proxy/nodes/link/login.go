@@ -57,6 +57,8 @@ func (i Identity) String() string {
 type Login struct {
 	Identity Identity
 	Proto    resp.Proto
+	// DB is the database. Only Valkey has more than 0 in a cluster.
+	DB int
 	// Replica lets a replica answer reads. Without it, a demoted primary redirects them and serves nothing stale.
 	Replica bool
 	// Patient gives a silent replica the whole timeout, for reads that have no primary to fall back on.
@@ -66,6 +68,9 @@ type Login struct {
 // Own is the login of the proxy's own user. A caller's script must never run under it, nor any step of a command
 // that the ACL has not allowed.
 func Own(proto resp.Proto) Login { return Login{Identity: Identity{kind: own}, Proto: proto} }
+
+// Own is the login for the steps of a client's commands: the proxy's own user, in the client's protocol and database.
+func (l Login) Own() Login { return Login{Identity: Identity{kind: own}, Proto: l.Proto, DB: l.DB} }
 
 // LoginError is a node's refusal of a login.
 type LoginError struct {
@@ -112,7 +117,10 @@ func (d *Dialer) logIn(ctx context.Context, conn net.Conn, addr string, login Lo
 	}
 	wire, replies := resp.AppendCommand(nil, hello), 1
 	if login.Replica {
-		wire, replies = resp.AppendCommand(wire, resp.Command("READONLY")), 2
+		wire, replies = resp.AppendCommand(wire, resp.Command("READONLY")), replies+1
+	}
+	if login.DB != 0 {
+		wire, replies = resp.AppendCommand(wire, resp.Command("SELECT", login.DB)), replies+1
 	}
 
 	if err := conn.SetDeadline(time.Now().Add(dialTimeout)); err != nil {
