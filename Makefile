@@ -71,9 +71,10 @@ test-arm64: ## Test the arm64 kernels under qemu-user
 soak: servers ## Run the chaos test for SOAK on each engine, with a new seed
 	go test $(RACE) -timeout 0 -count 1 -v ./e2e/faults -run TestChaos -chaos.time $(SOAK) -chaos.seed $(or $(SEED),$(shell date +%s))
 
-bench: servers ## Measure BITOP, the import and small commands; PEER and ONLY are described in docs/performance.md
+bench: servers ## Measure BITOP, the import, every class of command and forwarding; PEER and ONLY are described in docs/performance.md
 	go test ./e2e/bench/bitop -timeout 0 -run '^$$' -bench . -benchtime 1x
 	go test ./e2e/bench/import -timeout 0 -run '^$$' -bench . -benchtime 1x
+	go test ./e2e/bench/classes -timeout 0 -run '^$$' -bench . -benchtime 1x
 	go test ./e2e/bench/commands -timeout 0 -run '^$$' -bench . -benchtime 1x -args $(if $(PEER),-peer '$(PEER)') $(if $(ONLY),-only '$(ONLY)')
 
 lint: $(LINTER) $(SHELLCHECK) ## Lint the Go code (go vet is among the linters) and the shell scripts
