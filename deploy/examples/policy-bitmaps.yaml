@@ -11,8 +11,8 @@ spec:
     # One bit for each day of a year.
     - match: {keys: ["checkin:*"]}
       limits: {maxBitOffset: 365}
-    # Bitmap libraries set a day's, a week's and a month's bit in one MULTI.
-    - match: {keys: ["active:*"]}
+    # A cache needs no atomic MSET or DEL, and they are faster without.
+    - match: {keys: ["cache:*"]}
       crossSlot: {transactions: Split}
     # Reports count on replicas, and fail rather than slow down the app.
     - match: {users: [reports], commands: [BITCOUNT, BITPOS, BITSPAN.COUNT, BITSPAN.RETENTION]}

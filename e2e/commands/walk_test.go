@@ -57,7 +57,7 @@ var crossing = map[planner.Class]bool{
 func TestEveryCommandIsHandledOrRefusedOnPurpose(t *testing.T) {
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
 		cluster := harness.StartCluster(t, harness.Options{Engine: engine})
-		proxy := harness.StartProxy(t, cluster, "--policy", "testdata/split.yaml")
+		proxy := harness.StartProxy(t, cluster)
 		for _, command := range tableOf(t, cluster.Nodes[0]).Commands() {
 			if command.IsContainer() {
 				continue

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"fmt"
 	"math"
+	"slices"
 )
 
 const (
@@ -28,6 +29,7 @@ func (e ProtocolError) Error() string { return "Protocol error: " + string(e) }
 type Limits struct {
 	Bulk    int64 // bytes of one argument
 	Request int64 // bytes of the whole request
+	Args    int64 // arguments that there is memory for, if not 0
 	Guest   bool  // the client has not logged in
 }
 
@@ -89,11 +91,14 @@ func (f *Framer) Next(in []byte, limits Limits) (Request, int, error) {
 		return Request{}, 0, ProtocolError("unauthenticated multibulk length")
 	case count > MaxArgs:
 		return Request{}, 0, ProtocolError(fmt.Sprintf("a command may have at most %d arguments", MaxArgs))
+	case limits.Args > 0 && count > limits.Args:
+		return Request{}, 0, ProtocolError(fmt.Sprintf("a command may have at most %d arguments under this --memory", limits.Args))
 	case count <= 0:
 		return Request{}, next, nil
 	}
 
-	f.args, f.checked, f.left = f.args[:0], next, int(count)
+	const leastArg = len("$0\r\n\r\n")
+	f.args, f.checked, f.left = slices.Grow(f.args[:0], min(int(count), len(in)/leastArg)), next, int(count)
 	end, exact, err := f.bulks(in, limits, true)
 	if f.left > 0 || err != nil {
 		return Request{}, 0, err

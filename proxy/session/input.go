@@ -76,7 +76,9 @@ func (s *Session) parseBuffered() (took bool) {
 // parse interprets the command at the start of data. It returns its size, or 0 if it has to be offered again.
 func (s *Session) parse(data []byte) int {
 	limits := s.host.Nodes.Limits()
-	frame, size, err := s.framer.Next(data, resp.Limits{Bulk: limits.Bulk, Request: limits.Request, Guest: !s.client.LoggedIn})
+	frame, size, err := s.framer.Next(data, resp.Limits{
+		Bulk: limits.Bulk, Request: limits.Request, Args: s.host.Memory.Capacity() / argCost, Guest: !s.client.LoggedIn,
+	})
 	switch {
 	case err != nil && !s.client.LoggedIn && s.refused == nil:
 		// It may have broken only the limits of a guest, and need no password.

@@ -46,7 +46,7 @@ func (s *Session) hand(call *client.Call, tx *transaction) {
 	}
 	r := s.enqueue(call.Command)
 	r.plan, r.tx, r.slot = call, tx, planner.NoSlot
-	r.setSize(size)
+	r.addSize(size)
 	for each := range call.All {
 		r.Write = r.Write || each.Command.Write
 	}

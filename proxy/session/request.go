@@ -158,11 +158,11 @@ func (r *request) space(size int) []byte {
 // setWire gives the request the bytes to send.
 func (r *request) setWire(wire []byte) {
 	r.wire = wire
-	r.setSize(len(wire))
+	r.addSize(len(wire))
 }
 
-func (r *request) setSize(size int) {
-	r.size = size
+func (r *request) addSize(size int) {
+	r.size += size
 	r.session.wireBytes += size
 }
 

@@ -36,6 +36,7 @@ func (s *Session) scatter(command *planner.Command, route planner.Route, frame r
 		r := s.enqueue(command)
 		r.scatter, r.slot, r.reading = whole, part.Slot, reading
 		r.setWire(resp.AppendCommand(r.space(resp.CommandSize(part.Args)), part.Args))
+		r.addSize(keyCost * len(part.Keys))
 		if len(part.Keys) > 1 {
 			r.hashKeys(part.Keys)
 		}

@@ -205,7 +205,7 @@ func (tx *transaction) oneSlot() (slot int, one bool) {
 func (s *Session) forwardTransaction(exec *planner.Command, tx *transaction, slot int) {
 	r := s.enqueue(exec)
 	r.tx, r.slot = tx, slot
-	r.setSize(tx.bytes)
+	r.addSize(tx.bytes)
 	for _, call := range tx.calls {
 		r.Write = r.Write || call.Command.Write
 		r.opaque = r.opaque || call.Command.Write && call.Command.Script
