@@ -13,8 +13,10 @@ const (
 	privateShare = 8
 	// leastPrivate links are allowed to each loop however low maxclients is.
 	leastPrivate = 4
-	// privateIdleLife is how long a link that has been given back waits for its next user.
-	privateIdleLife = 30 * time.Second
+	// privateIdleLife is how long a link that has been given back waits for its next user. Beyond the first keptIdle to
+	// a node, it waits only for surplusLife.
+	privateIdleLife, surplusLife = 30 * time.Second, 250 * time.Millisecond
+	keptIdle                     = 8
 	// takeBackAfter is how long a client may leave its link unused while others queue for one.
 	takeBackAfter = time.Second
 )
@@ -148,7 +150,7 @@ func (n *privateLinks) forget(l *Link) {
 // check ends links that are unused, and gives their places to those who queue.
 func (n *privateLinks) check(p *Pool) {
 	for _, l := range slices.Clone(n.idle) {
-		if !l.Busy() && p.loop.Now.Sub(l.heard) > privateIdleLife {
+		if !l.Busy() && (l.Silence() > privateIdleLife || len(n.idle) > keptIdle && l.Silence() > surplusLife) {
 			l.Failed(errIdle)
 		}
 	}
@@ -156,7 +158,7 @@ func (n *privateLinks) check(p *Pool) {
 	for _, l := range slices.Clone(n.all) {
 		if l.Busy() {
 			l.check(p.loop.Now)
-		} else if wanted > 0 && p.loop.Now.Sub(l.heard) > takeBackAfter {
+		} else if wanted > 0 && l.Silence() > takeBackAfter {
 			l.Failed(errTakenBack)
 			wanted--
 		}
