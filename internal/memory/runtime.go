@@ -11,8 +11,9 @@ import (
 const (
 	// round is how often Run looks at the runtime.
 	round = 250 * time.Millisecond
-	// program is resident memory that Go's limit does not cover: code and static data.
-	program = 16 << 20
+	// program is resident memory that Go's limit does not cover: code, static data, and what is allocated while the
+	// collector catches up.
+	program = 24 << 20
 	// idleSlack is how much unused heap is not worth a collection.
 	idleSlack = 16 << 20
 	// calmRounds is how long after a burst its memory goes back.

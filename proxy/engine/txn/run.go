@@ -131,6 +131,11 @@ func (t *transaction) attempt(patience time.Duration) error {
 			return err
 		}
 	}
+	// A shard may have fallen silent during the wait. Those who queue would each find that out while they hold the keys.
+	silent := func(c hold.Claim) bool { return c.Scope != hold.Keyspace && t.Silent(c.Slot) && !t.Responsive(t.Own(), c.Slot) }
+	if t.Patience > 0 && slices.ContainsFunc(claims, silent) {
+		return hold.ErrStalled
+	}
 	if err := t.runStages(); err != nil {
 		return err
 	}

@@ -52,7 +52,7 @@ func (p *Pool) forget(l *Link) {
 }
 
 // Suspects reports whether the last check has found a shared link to the node silent for too long.
-func (p *Pool) Suspects(addr string) bool { return p.suspects[addr] }
+func (p *Pool) Suspects(addr string) bool { return len(p.suspects) > 0 && p.suspects[addr] }
 
 // PrivateLinks counts the private links.
 func (p *Pool) PrivateLinks() (count int) {
