@@ -18,6 +18,11 @@ const (
 	idleSlack = 16 << 20
 	// calmRounds is how long after a burst its memory goes back.
 	calmRounds = 4
+	// calmGarbage is what a round may allocate and still be calm.
+	calmGarbage = 2 << 20
+	// leastGrowth is how much the heap may grow between collections, however little of it is live. Plans make garbage,
+	// and by Go's default a small heap is collected a hundred times a second.
+	leastGrowth = 32 << 20
 )
 
 // Run keeps Go's soft memory limit at what the off-heap buffers leave of the
@@ -26,12 +31,14 @@ const (
 func (b *Budget) Run(ctx context.Context) {
 	soft := b.heapLimit()
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(soft))
+	percent := 100
+	defer debug.SetGCPercent(debug.SetGCPercent(percent))
 	defer b.buffers.trim(0)
 	ticker := time.NewTicker(round)
 	defer ticker.Stop()
 	// floor is the least unaccounted memory seen since the last collection
 	// that Run forced. Only growth beyond it is worth another.
-	var floor int64
+	var floor, allocated int64
 	for above := 0; ; {
 		select {
 		case <-ctx.Done():
@@ -43,12 +50,19 @@ func (b *Budget) Run(ctx context.Context) {
 			soft = now
 			debug.SetMemoryLimit(soft)
 		}
+		if now := gcPercent(read("/gc/heap/live:bytes")); now != percent {
+			percent = now
+			debug.SetGCPercent(percent)
+		}
 		if !b.buffers.busy.Swap(false) {
 			b.buffers.trim(0)
 		}
 		extra := b.unaccounted()
 		floor = min(floor, extra)
-		if above++; extra < floor+idleSlack {
+		before := allocated
+		allocated = read("/gc/heap/allocs:bytes")
+		above++
+		if extra < floor+idleSlack || allocated-before > calmGarbage {
 			above = 0
 		}
 		if above >= calmRounds {
@@ -57,6 +71,21 @@ func (b *Budget) Run(ctx context.Context) {
 			floor, above = b.unaccounted(), 0
 		}
 	}
+}
+
+// gcPercent has few values, since each change stops the world.
+func gcPercent(live int64) int {
+	percent := 100
+	for percent < 800 && live*int64(percent)/100 < leastGrowth/2 {
+		percent *= 2
+	}
+	return percent
+}
+
+func read(metric string) int64 {
+	samples := [...]metrics.Sample{{Name: metric}}
+	metrics.Read(samples[:])
+	return int64(samples[0].Value.Uint64())
 }
 
 // heapLimit never falls below what the heap has been promised, lest the
