@@ -52,7 +52,7 @@ linters:
             - {pkg: k8s.io, desc: bitspan links no Kubernetes code}
         pure:
           list-mode: lax
-          files: ["${base-path}/planner/**", "${base-path}/policy/**", "${base-path}/slotmap/*.go", "!$test"]
+          files: ["${base-path}/planner/**", "${base-path}/policy/**", "${base-path}/slotmap/*.go", "${base-path}/proxy/hold/*/**", "!$test"]
           deny:
             - {pkg: net, desc: this package does no I/O}
             - {pkg: os, desc: this package does no I/O}

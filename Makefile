@@ -62,14 +62,15 @@ test-clients: .tools/redis-8.8/bin/redis-server .tools/python/bin/python e2e/cli
 	.tools/python/bin/ruff check --no-cache e2e/clients/python
 	$(GO_TEST) -count 1 ./e2e/clients
 
-simulate: ## Drive the operator's decisions through random faults; HISTORIES says how many
+simulate: ## Drive the operator's decisions and the proxies' protocol through random faults; HISTORIES says how many
 	go test ./operator/step -run History -histories $(or $(HISTORIES),2000)
+	go test ./proxy/hold/protocol -run History -timeout 0 -histories $(or $(HISTORIES),20000)
 
 test-arm64: ## Test the arm64 kernels under qemu-user
 	GOARCH=arm64 go test -exec qemu-aarch64 ./internal/bitmap
 
-soak: servers ## Run the chaos test for SOAK on each engine, with a new seed
-	go test $(RACE) -timeout 0 -count 1 -v ./e2e/faults -run TestChaos -chaos.time $(SOAK) -chaos.seed $(or $(SEED),$(shell date +%s))
+soak: servers ## Run each chaos test for SOAK on each engine, with a new seed
+	go test $(RACE) -timeout 0 -count 1 -p 1 -v ./e2e/faults ./e2e/atomic -run TestChaos -chaos.time $(SOAK) -chaos.seed $(or $(SEED),$(shell date +%s))
 
 bench: servers ## Measure BITOP, the import, every class of command and forwarding; PEER and ONLY are described in docs/performance.md
 	go test ./e2e/bench/bitop -timeout 0 -run '^$$' -bench . -benchtime 1x

@@ -48,13 +48,17 @@ func (p *Proxy) wireCommands(sessions *session.Config) {
 	p.whenReady(func(ctx context.Context) { parked.Recover(ctx, p.hosts[0].Engine().RunPlan) })
 
 	sessions.Run, sessions.Substitute = commands.Run, keeper.Substitute
-	sessions.Holds = hold.New(hold.Config{Resume: func(h *hold.Hold, rest []byte, db int, done func(error)) {
+	resume := func(h *hold.Hold, rest []byte, db int, done func(error)) {
 		p.engineOf(h).Start(engine.Job{
 			Hold: h, Caller: link.Login{Proto: resp.RESP2, DB: db}.Own(),
 			Plan: func(run *engine.Run) ([]byte, error) { return nil, commands.Resume(run, p.catalog.Table(), rest) },
 			Done: func(_ []byte, err error) { done(err) },
 		})
-	}})
+	}
+	p.holds = hold.New(hold.Config{
+		Cluster: p.nodes, Budget: p.budget, Table: p.catalog.Table, Wrote: p.router.Wrote, Logger: p.config.Logger, Resume: resume,
+	})
+	sessions.Holds, p.background = p.holds, append(p.background, p.holds.Run)
 }
 
 // engineOf is the engine of a hold's loop.

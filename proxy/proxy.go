@@ -18,6 +18,7 @@ import (
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/command/connection"
 	"github.com/bitspan/bitspan/proxy/config/policyfile"
+	"github.com/bitspan/bitspan/proxy/hold"
 	"github.com/bitspan/bitspan/proxy/metrics/admin"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
@@ -57,6 +58,7 @@ type Proxy struct {
 	router  *replicas.Router
 	budget  *memory.Budget
 	clients client.Registry
+	holds   *hold.Manager
 	hosts   []*session.Host
 	// background has what runs for as long as the proxy does.
 	background []func(context.Context)

@@ -26,6 +26,7 @@ func (p *Proxy) collect(out chan<- prometheus.Metric) {
 		host.AddCounts(&sum)
 	}
 	sum.Commands.Collect(out)
+	p.holds.Collect(out)
 	out <- metrics.Gauge(metrics.Links, float64(sum.Links), "shared")
 	out <- metrics.Gauge(metrics.Links, float64(sum.PrivateLinks+p.nodes.Streams()), "private")
 
@@ -61,7 +62,7 @@ func (p *Proxy) checkPolicies(ctx context.Context) {
 
 // status answers BITSPAN.STATUS.
 func (p *Proxy) status(ctx context.Context, _ *client.Call) ([]byte, error) {
-	lines := p.router.Status(ctx)
+	lines := append(p.router.Status(ctx), p.holds.Status()...)
 	reply := resp.AppendArray(nil, len(lines))
 	for _, line := range lines {
 		reply = resp.AppendBulkString(reply, line)

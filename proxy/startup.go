@@ -25,7 +25,7 @@ var neededRights = []string{
 	"COMMAND", "INFO", "ACL GETUSER default", "CLIENT TRACKING ON", "ASKING", "READONLY", "MULTI", "EXEC", "WATCH k",
 	"GET k", "SET k v", "EXISTS k", "UNLINK k", "BITOP OR k k", "DUMP k", "RESTORE k 0 v", "EVAL s 1 k", "SUBSCRIBE c",
 	"GETRANGE k 0 1", "STRLEN k", "TYPE k", "SCAN 0", "SMEMBERS k", "HSET k f v", "BLPOP k 0", "XREAD STREAMS k 0", "CLUSTER NODES",
-	"ROLE", "RESET",
+	"ROLE", "RESET", "CLIENT LIST", "CLIENT KILL ID 1", "SSUBSCRIBE c", "SPUBLISH c m", "HGETALL k", "HDEL k f", "EVAL_RO s 0",
 }
 
 var (
@@ -93,8 +93,11 @@ func (p *Proxy) checkOwnRights(ctx context.Context) error {
 	for i, sample := range neededRights {
 		questions[i] = acl.DryRun(link.Identity{User: user}, resp.Command(strings.Fields(sample)))
 	}
-	replies, err := p.nodes.Ask(ctx, nodes.To(nodes.AnyNode), questions...)
-	for i, reply := range replies {
+	// Any other link would wait for the proxy to join its node, which needs these rights.
+	login := link.Own(resp.RESP2)
+	login.Keyless = true
+	replies, err := p.nodes.Do(ctx, nodes.Request{Target: nodes.To(nodes.AnyNode), Login: login, Pipeline: questions})
+	for i, reply := range replies.Elems() {
 		switch {
 		case reply.Kind() == resp.Bulk || reply.Code() == "NOPERM":
 			return fmt.Errorf("%w: %s", errRights, reply.Text())

@@ -27,6 +27,7 @@ type Relay struct {
 	held    bool
 	closed  bool
 	trap    *trap
+	filter  func(request []byte) bool
 }
 
 // A relayed connection's fields, other than its sockets, are guarded by the Relay's mu.
@@ -149,6 +150,14 @@ func (r *Relay) HoldReply(marker string, after int) <-chan struct{} {
 	return r.setTrap(&trap{marker: []byte(marker), passing: after, hold: true})
 }
 
+// Filter shows pass each piece of a request before the server gets it, and drops the piece if it reports false. It may
+// block, which holds up that connection alone. A nil pass removes the filter.
+func (r *Relay) Filter(pass func(request []byte) bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.filter = pass
+}
+
 func (r *Relay) setTrap(trap *trap) <-chan struct{} {
 	trap.sprung = make(chan struct{})
 	r.mu.Lock()
@@ -208,8 +217,9 @@ func (r *Relay) passRequests(link *relayed, data []byte) bool {
 	if r.trap != nil && bytes.Contains(data, r.trap.marker) {
 		link.trap, r.trap = r.trap, nil
 	}
+	pass := r.filter
 	r.mu.Unlock()
-	return r.write(link, link.server, data)
+	return pass != nil && !pass(data) || r.write(link, link.server, data)
 }
 
 func (r *Relay) passReplies(link *relayed, data []byte) bool {

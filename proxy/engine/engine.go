@@ -120,6 +120,7 @@ func (e *Engine) newTask() *task {
 	t.Run.View, t.Run.Memory = (*view)(e), &t.account
 	t.batch.Done, t.checked = t.sent, t.takeVerdict
 	t.resumeWith = func(err error) { t.resume(Outcome{Err: err}) }
+	t.Run.pendingKeys = func() []string { return t.hold.PendingKeys() }
 	e.all[t] = struct{}{}
 	return t
 }

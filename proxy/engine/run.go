@@ -54,6 +54,7 @@ type Run struct {
 
 	yield       func(*Step) *Outcome
 	step        Step
+	pendingKeys func() []string
 	holding     bool
 	explanation *explanation
 }
@@ -204,6 +205,14 @@ func (r *Run) Release() {
 		r.holding = false
 		r.take(Step{Kind: Release})
 	}
+}
+
+// PendingKeys are those that the earlier stages of the plan's transaction have left on the nodes.
+func (r *Run) PendingKeys() []string {
+	if !r.holding || r.pendingKeys == nil {
+		return nil
+	}
+	return r.pendingKeys()
 }
 
 // ReleaseKey drops one key from the plan's hold.

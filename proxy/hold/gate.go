@@ -1,10 +1,12 @@
 package hold
 
 import (
+	"errors"
 	"sync/atomic"
 	"time"
 
 	"github.com/bitspan/bitspan/internal/reactor"
+	"github.com/bitspan/bitspan/proxy/hold/protocol"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/slotmap"
 )
@@ -12,12 +14,12 @@ import (
 // sweepEvery is how often waiters' deadlines are looked at.
 const sweepEvery = 20 * time.Millisecond
 
+var errCutShort = errors.New("a shard has failed during the transaction, which will take effect whole or not at all")
+
 // Gate admits the commands of one event loop.
 type Gate struct {
-	// Sender is the loop's.
-	Sender *nodes.Sender
-	m      *Manager
-	loop   *reactor.Loop
+	m    *Manager
+	loop *reactor.Loop
 	// inFlight counts, by slot, the commands between Enter and Leave.
 	inFlight [slotmap.Slots]atomic.Int32
 
@@ -26,16 +28,18 @@ type Gate struct {
 	sweeping bool
 	spare    []*Hold
 
-	// ready has the holds whose callers are yet to hear of their grant. It needs the manager's lock.
+	// ready has the holds whose callers are yet to hear that their waits have ended. It needs the manager's lock.
 	ready []*Hold
 }
 
-// Gate makes the gate of a loop.
+// Gate makes the gate of a loop. The first one's loop also talks to the nodes, and resumes transactions.
 func (m *Manager) Gate(loop *reactor.Loop) *Gate {
 	g := &Gate{m: m, loop: loop}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.gates = append(m.gates, g)
+	if m.gates = append(m.gates, g); len(m.gates) == 1 {
+		m.driver.gate = g
+	}
 	return g
 }
 
@@ -63,40 +67,61 @@ func (g *Gate) Leave(slot int) {
 	}
 }
 
+// Mark stands for the present, in CutOffSince.
+func (g *Gate) Mark() uint64 { return g.m.driver.losses.Load() }
+
+// CutOffSince reports whether the proxy may have been cut off on a node since a Mark. Reads from before and after that may
+// each have seen a half of one transaction, though they were admitted together.
+func (g *Gate) CutOffSince(mark uint64, addr string) bool {
+	return g.Mark() != mark && g.m.driver.Losses(addr) > mark
+}
+
 func (g *Gate) lock() *Manager {
 	g.m.mu.Lock()
 	g.m.caller = g
 	return g.m
 }
 
-// wake has the gate's loop call Work. It needs the manager's lock.
-func (g *Gate) wake() {
-	if caller := g.m.caller; caller != nil && caller.loop == g.loop {
-		g.loop.Schedule(g)
-	} else {
-		g.loop.Post(g.Work)
+// tell has the gate's loop tell a hold's caller that its wait has ended. It needs the manager's lock.
+func (g *Gate) tell(h *Hold) {
+	if g.ready = append(g.ready, h); len(g.ready) == 1 {
+		g.m.schedule(g.loop, g)
 	}
 }
 
-// Work tells callers of their grants. Only the loop calls it.
+// Work tells callers that their waits have ended. Only the loop calls it.
 func (g *Gate) Work() {
 	m := g.lock()
 	ready := g.ready
 	g.ready, g.spare = g.spare, nil
 	m.unlock()
 	for _, h := range ready {
-		if done := h.done; done != nil {
-			g.forget(h)
-			done(nil)
+		// The next sweep tells of a stall, so that the caller does not try again at once.
+		if h.done != nil && !errors.Is(h.err, ErrStalled) {
+			g.answer(h, h.err)
 		}
 	}
 	clear(ready)
 	g.spare = ready[:0]
 }
 
+func (g *Gate) answer(h *Hold, err error) {
+	done := h.done
+	if !h.committing {
+		waits.Observe((g.loop.Now.Sub(h.since)).Seconds())
+	}
+	if g.forget(h); err != nil {
+		h.Release()
+	}
+	if errors.Is(err, protocol.ErrUnknown) {
+		err = nodes.UnknownOutcome(errCutShort)
+	}
+	done(err)
+}
+
 func (g *Gate) await(h *Hold, deadline time.Time, done func(error)) {
 	g.waiting = append(g.waiting, h)
-	h.waiting, h.deadline, h.done = len(g.waiting), deadline, done
+	h.waiting, h.since, h.deadline, h.done = len(g.waiting), g.loop.Now, deadline, done
 	if !g.sweeping {
 		g.sweeping = true
 		g.loop.After(sweepEvery, g.sweep)
@@ -111,20 +136,27 @@ func (g *Gate) forget(h *Hold) {
 	moved := g.waiting[last]
 	g.waiting[h.waiting-1], moved.waiting = moved, h.waiting
 	g.waiting[last], g.waiting = nil, g.waiting[:last]
-	h.waiting, h.done = 0, nil
+	h.waiting, h.done, h.committing = 0, nil, false
 }
 
 func (g *Gate) sweep() {
-	var late []*Hold
+	var over []*Hold
+	m := g.lock()
 	for _, h := range g.waiting {
-		if !g.loop.Now.Before(h.deadline) {
-			late = append(late, h)
+		if late := !h.answered && !g.loop.Now.Before(h.deadline); late && h.committing {
+			m.machine.Expire(h.inner, ErrStalled)
+		} else if late {
+			m.machine.Release(h.inner)
+			m.driver.Done(h.inner, ErrTimeout)
+		}
+		if h.answered && errors.Is(h.err, ErrStalled) {
+			over = append(over, h)
 		}
 	}
-	for _, h := range late {
-		if done := h.done; done != nil {
-			h.Release()
-			done(ErrTimeout)
+	m.unlock()
+	for _, h := range over {
+		if h.done != nil {
+			g.answer(h, ErrStalled)
 		}
 	}
 	if g.sweeping = len(g.waiting) > 0; g.sweeping {

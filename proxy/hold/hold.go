@@ -6,15 +6,16 @@
 package hold
 
 import (
-	"errors"
+	"bytes"
+	"slices"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/hold/protocol"
 	"github.com/bitspan/bitspan/proxy/hold/table"
 	"github.com/bitspan/bitspan/proxy/nodes"
-	"github.com/bitspan/bitspan/proxy/nodes/link"
 )
 
 // Mode is what the owner of a claim does with its keys.
@@ -55,9 +56,9 @@ type Claim struct {
 var (
 	// ErrStalled says that nothing was decided, and a shard is silent, down or half migrated. The caller releases the
 	// hold, waits for the shard outside it, and tries again until its deadline.
-	ErrStalled = errors.New("a shard does not take the command")
+	ErrStalled = protocol.ErrStalled
 	// ErrTimeout says that the deadline passed, and nothing was decided.
-	ErrTimeout = resp.Error("ERR timed out waiting for keys that another command holds")
+	ErrTimeout = nodes.Failure(nodes.NothingRan, nil, "timed out waiting for keys that another command holds, and nothing was changed")
 )
 
 // Part is what a transaction does in one slot.
@@ -84,19 +85,60 @@ type Transaction struct {
 	Rest []byte
 }
 
+// maxClaims is the number of claims from which a hold claims their slots instead. That bounds its memory and messages.
+const maxClaims = 4096
+
 // Hold is a set of claims, granted or waiting.
 type Hold struct {
 	gate  *Gate
-	entry table.Entry
+	inner *protocol.Hold
+	room  protocol.Hold
+	// fenced says that it matters whether the proxy has been cut off since the grant.
+	fenced bool
 
 	// These belong to the gate's loop.
-	done     func(error) // not nil while the caller waits
-	deadline time.Time
-	waiting  int // one more than the hold's place in Gate.waiting
-	released bool
+	done            func(error) // not nil while the caller waits
+	since, deadline time.Time
+	waiting         int // one more than the hold's place in Gate.waiting
+	committing      bool
+	released        bool
 
-	// acquiring says that Acquire has not returned. It needs the manager's lock.
-	acquiring bool
+	// These need the manager's lock. asking says that Acquire or Grow has not returned, and answered that the wait has
+	// ended with err.
+	asking, answered bool
+	err              error
+}
+
+// Gate is the gate that the hold belongs to.
+func (h *Hold) Gate() *Gate { return h.gate }
+
+func (c Claim) hashed() table.Claim {
+	return table.Claim{Hash: xxhash.Sum64(c.Key), Slot: uint16(c.Slot), Scope: c.Scope, Mode: c.Mode}
+}
+
+// hashAll gives the table's claims for a caller's.
+func hashAll(claims []Claim, add func(table.Claim)) {
+	var wide map[table.Claim]bool
+	for _, c := range claims {
+		if c.Scope == OneKey && len(claims) <= maxClaims {
+			add(c.hashed())
+			continue
+		}
+		claim := table.Claim{Slot: uint16(c.Slot), Scope: max(c.Scope, WholeSlot), Mode: c.Mode}
+		if c.Scope == Keyspace {
+			claim.Slot = 0
+		}
+		if c.Mode == Commit { // commits are put in order only by their keys
+			claim.Mode = Exclusive
+		}
+		if wide == nil {
+			wide = map[table.Claim]bool{}
+		}
+		if !wide[claim] {
+			wide[claim] = true
+			add(claim)
+		}
+	}
 }
 
 // Acquire asks for all the claims at once. If they are not granted at once, done is called later; after an error the hold
@@ -105,34 +147,67 @@ type Hold struct {
 // Waiters that can run together are granted together, so one may overtake another: a caller that needs two commands in
 // order acquires for the second only when the first is granted.
 func (g *Gate) Acquire(claims []Claim, deadline time.Time, done func(error)) (h *Hold, granted bool) {
-	h = &Hold{gate: g, acquiring: true}
-	h.entry.Owner = h
-	h.entry.Reserve(len(claims))
-	for _, c := range claims {
-		h.entry.Add(table.Claim{Hash: xxhash.Sum64(c.Key), Slot: uint16(c.Slot), Scope: c.Scope, Mode: c.Mode})
+	h = &Hold{gate: g}
+	h.inner, h.room.Owner = &h.room, h
+	entry := h.inner.Entry()
+	entry.Reserve(min(len(claims), maxClaims))
+	hashAll(claims, entry.Add)
+	h.fenced = slices.ContainsFunc(claims, func(c Claim) bool { return c.Mode.Strong() })
+	return h, h.ask(deadline, done, func(m *protocol.Machine) { m.Acquire(h.inner) })
+}
+
+// Grow adds claims to a granted hold, ahead of all that is not yet running. It is otherwise like Acquire. Two holds that
+// grow could wait for each other, so each must have an Exclusive claim on the same key from the start.
+func (h *Hold) Grow(claims []Claim, deadline time.Time, done func(error)) (granted bool) {
+	var hashed []table.Claim
+	hashAll(claims, func(c table.Claim) {
+		// A hold that overtakes needs the other proxies' agreement to each claim, and it has no place in a group.
+		c.Mode = [...]Mode{Get: Read, Put: Exclusive, Read: Read, Commit: Exclusive, Exclusive: Exclusive}[c.Mode]
+		hashed = append(hashed, c)
+	})
+	h.fenced = true
+	return h.ask(deadline, done, func(m *protocol.Machine) { m.Grow(h.inner, hashed) })
+}
+
+func (h *Hold) ask(deadline time.Time, done func(error), ask func(*protocol.Machine)) (granted bool) {
+	m := h.gate.lock()
+	h.asking, h.answered = true, false
+	ask(m.machine)
+	if granted, h.asking = h.answered && h.err == nil, false; h.answered && !granted {
+		h.gate.tell(h)
 	}
-	m := g.lock()
-	m.serial++
-	h.entry.Stamp.Serial = m.serial
-	m.table.Enqueue(&h.entry)
-	m.drain(&h.entry)
-	m.table.Unblock(&h.entry)
-	granted, h.acquiring = h.entry.Granted(), false
 	m.unlock()
 	if !granted {
-		g.await(h, deadline, done)
+		h.gate.await(h, deadline, done)
 	}
-	return h, granted
+	return granted
 }
 
-// ReleaseKey drops the hold's claims on one key.
+// Fence is asked before each send and resend of a request under the hold, to the node at addr. After an error the request
+// must not be sent: the proxy may have been cut off there, and others may have had the keys. Any goroutine may call it.
+func (h *Hold) Fence(addr string) error {
+	if !h.fenced {
+		return nil
+	}
+	m := h.gate.m
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.machine.Usable(h.inner, addr) {
+		return ErrStalled
+	}
+	return nil
+}
+
+// ReleaseKey drops the hold's claims on one key. It does nothing to a hold with a Put claim, since a client could then
+// change a source that has been read, and still see the destination as it was.
 func (h *Hold) ReleaseKey(key []byte) {
+	hash := xxhash.Sum64(key)
 	m := h.gate.lock()
-	m.table.ReleaseKey(&h.entry, xxhash.Sum64(key))
+	m.machine.ReleaseKey(h.inner, hash)
 	m.unlock()
 }
 
-// Release ends the hold, or cancels an Acquire that waits, whose done is then never called. If a decided transaction is
+// Release ends the hold, or cancels a call that waits, whose done is then never called. If a decided transaction is
 // unfinished, the keys stay held until it is. It may be called more than once.
 func (h *Hold) Release() {
 	if h.released {
@@ -141,39 +216,70 @@ func (h *Hold) Release() {
 	h.released = true
 	h.gate.forget(h)
 	m := h.gate.lock()
-	m.table.Remove(&h.entry)
+	m.machine.Release(h.inner)
 	m.unlock()
 }
 
-// Commit runs a transaction under the hold. The replies are by part and command. The transaction's bytes must stay
-// unchanged until done is called.
+// Commit runs a transaction under the hold, and gives the replies by part and command. It keeps none of the transaction's
+// bytes. After an error the hold is released, and nothing has changed unless [nodes.MayHaveRun] says so. A hold whose
+// transactions have a Rest must have no Commit claim.
 func (h *Hold) Commit(t Transaction, deadline time.Time, done func(replies [][]resp.Value, err error)) {
-	batch := &nodes.Batch{Deadline: deadline}
-	for _, part := range t.Parts {
-		batch.Requests = append(batch.Requests, nodes.Request{Target: nodes.Slot(part.Slot), Login: link.Own(t.Proto), Multi: part.Commands, Write: part.Write})
-	}
-	batch.Done = func() {
-		replies := make([][]resp.Value, len(batch.Results))
-		for i, result := range batch.Results {
-			if err := result.Failure(); err != nil {
-				done(nil, nodes.UnknownOutcome(err))
-				return
-			}
-			replies[i] = result.Reply.Elems()
+	txn, err := encode(&t, h.gate.m.config.Cluster.Limits().Bulk)
+	parts := len(t.Parts)
+	h.committing = true
+	h.gate.await(h, deadline, func(err error) {
+		if err != nil {
+			done(nil, err)
+			return
+		}
+		replies := make([][]resp.Value, parts)
+		for i := range replies {
+			replies[i] = txn.Parts[i].Replies
 		}
 		done(replies, nil)
+	})
+	m := h.gate.lock()
+	if h.answered = false; err != nil {
+		m.driver.Done(h.inner, err)
+	} else {
+		m.machine.Commit(h.inner, txn)
 	}
-	h.gate.Sender.Send(batch)
+	m.unlock()
 }
 
-// Gate is the gate that the hold belongs to.
-func (h *Hold) Gate() *Gate { return h.gate }
-
-// Fence is asked before each send and resend of a request under the hold, to the node at addr. After an error the
-// request must not be sent.
-func (h *Hold) Fence(string) error {
-	if h.released {
-		return ErrStalled
+// PendingKeys are those that a stage with a Rest has left, for DBSIZE to leave out.
+func (h *Hold) PendingKeys() (keys []string) {
+	m := h.gate.lock()
+	defer m.unlock()
+	for _, slot := range h.inner.StageSlots() {
+		keys = append(keys, pendingKeys()[slot])
 	}
-	return nil
+	return keys
+}
+
+// recordOverhead is more than a record's size without its commands and its rest.
+const recordOverhead = 64 << 10
+
+func encode(t *Transaction, maxValue int64) (*protocol.Txn, error) {
+	total := 0
+	for _, p := range t.Parts {
+		size := resp.CommandsSize(p.Commands)
+		if total += size; int64(size+len(t.Rest)+recordOverhead) > maxValue && size > recordOverhead {
+			return nil, nodes.Failure(nodes.NothingRan, nil,
+				"the writes to slot %d are too large to be atomic with other slots: together they must fit in proto-max-bulk-len", p.Slot)
+		}
+	}
+	txn := &protocol.Txn{
+		Parts: make([]protocol.Part, len(t.Parts)), Proto: t.Proto, DB: t.DB,
+		Repeatable: t.Repeatable, AtMaxmemory: t.AtMaxmemory, Rest: bytes.Clone(t.Rest),
+	}
+	wire := make([]byte, 0, total)
+	for i, p := range t.Parts {
+		start := len(wire)
+		for _, command := range p.Commands {
+			wire = resp.AppendCommand(wire, command)
+		}
+		txn.Parts[i] = protocol.Part{Slot: p.Slot, Wire: wire[start:], Commands: len(p.Commands), Write: p.Write}
+	}
+	return txn, nil
 }

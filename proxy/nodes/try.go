@@ -172,6 +172,9 @@ func (t *try) stream(exchange func(context.Context, Place) error) {
 	s, at := t.sender, t.at
 	ctx, stop := context.WithCancelCause(s.ctx)
 	t.stopStream = stop
+	if fence := t.batch.Fence; fence != nil {
+		ctx = link.WithFence(ctx, fence.Fence)
+	}
 	s.streams.Go(func() {
 		defer stop(nil)
 		err := panics.Try(func() error { return exchange(ctx, at) })

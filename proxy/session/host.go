@@ -76,7 +76,6 @@ func NewHost(ctx context.Context, config Config) (*Host, error) {
 	h := &Host{Config: config, ctx: ctx, loop: loop, sessions: map[*Session]struct{}{}}
 	sender := config.Nodes.NewSender(ctx, loop, config.Loops, link.Events{Ended: h.linkEnded, Unpinned: h.recheckLogin})
 	h.engine = engine.New(ctx, sender, config.Holds.Gate(loop), config.Memory)
-	h.engine.Gate.Sender = sender
 	return h, nil
 }
 

@@ -12,7 +12,10 @@ import (
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/metrics"
 	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/scratch"
 )
+
+const errReserved = resp.Error("ERR this name is reserved for bitspan's own use")
 
 // interpret acts on one command, whose bytes are valid only during the call. It reports false if the command has to be
 // offered again, once the task that it has begun is over.
@@ -81,6 +84,10 @@ func (s *Session) route(table *planner.Table, command *planner.Command, frame re
 	rules := s.host.Router.Policy()
 	if route.Kind == planner.Refused {
 		s.refuse(command, resp.Error(route.Refusal))
+		return true
+	}
+	if slices.ContainsFunc(route.Keys, scratch.Reserved) {
+		s.refuse(command, errReserved)
 		return true
 	}
 	if err := s.checkDatabase(command, route, frame.Args); err != nil {

@@ -228,7 +228,7 @@ func (r *request) finish() {
 	r.leave()
 	r.state, r.bounced = done, nil
 	if r.scatter != nil {
-		r.scatter.left--
+		r.scatter.finished(r)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/bitspan/bitspan/policy"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/engine"
+	"github.com/bitspan/bitspan/proxy/nodes"
 )
 
 // keyCost is about the memory that a scattered command takes for each key, beyond its bytes.
@@ -22,6 +23,22 @@ type scatter struct {
 	left int
 	// refusal keeps all the parts from being sent.
 	refusal error
+	// firstAddr is the node that answered first, and mark the gate's at that time.
+	firstAddr string
+	mark      uint64
+}
+
+var errCutOff = nodes.Failure(nodes.NothingRan, nil, "the command did not run: the proxy lost its links between the reads of its keys")
+
+// finished counts a part that is done.
+func (whole *scatter) finished(r *request) {
+	gate := r.session.host.engine.Gate
+	if whole.left == len(whole.parts) {
+		whole.firstAddr, whole.mark = r.addr, gate.Mark()
+	}
+	if whole.left--; whole.left == 0 && gate.CutOffSince(whole.mark, whole.firstAddr) {
+		r.setReply(resp.AppendError(nil, errCutOff))
+	}
 }
 
 func (s *Session) scatter(command *planner.Command, route planner.Route, frame resp.Request, rules *policy.Policy) {

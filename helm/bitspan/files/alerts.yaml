@@ -14,6 +14,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Cross-slot commands on {{ $labels.instance }} keep waiting for memory. Raise its limit, or add proxies."
+      - alert: BitspanHoldStays
+        expr: bitspan_hold_oldest_seconds{service=~".*"} > 30
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} keeps commands back for a transaction that cannot finish. BITSPAN.STATUS shows its slot, and each shard."
       - alert: BitspanReplicaUnusable
         expr: max by (namespace, service, replica) (bitspan_replica_usable{service=~".*"}) == 0
         for: 10m

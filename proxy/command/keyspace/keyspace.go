@@ -42,7 +42,19 @@ func (k *keyspace) size(run *engine.Run, call *client.Call) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return resp.AppendInt(nil, answers.Sum()), answers.Err()
+	var questions []resp.Args
+	for _, key := range run.PendingKeys() {
+		questions = append(questions, resp.Command("EXISTS", key))
+	}
+	pending, err := run.Read(questions...)
+	if err != nil {
+		return nil, err
+	}
+	size := answers.Sum()
+	for _, exists := range pending {
+		size -= exists.Int()
+	}
+	return resp.AppendInt(nil, size), answers.Err()
 }
 
 func (k *keyspace) flush(run *engine.Run, call *client.Call) ([]byte, error) {

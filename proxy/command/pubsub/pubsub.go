@@ -15,6 +15,7 @@ import (
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/scratch"
 )
 
 type pubsub struct {
@@ -79,7 +80,9 @@ func (p *pubsub) shardChannels(run *engine.Run, call *client.Call) ([]byte, erro
 	names := map[string]bool{}
 	for _, answer := range answers {
 		for _, name := range answer.Replies[0].Elems() {
-			names[name.Text()] = true
+			if !scratch.Reserved(name.Bytes()) {
+				names[name.Text()] = true
+			}
 		}
 	}
 	return resp.AppendCommand(nil, resp.Command(slices.Sorted(maps.Keys(names)))), nil
@@ -100,6 +103,9 @@ func (p *pubsub) shardSubscribers(run *engine.Run, call *client.Call) ([]byte, e
 	}
 	reply := resp.AppendArray(nil, 2*len(names))
 	for i, name := range names {
+		if scratch.Reserved(name) {
+			counts[i] = 0
+		}
 		reply = resp.AppendInt(resp.AppendBulk(reply, name), counts[i])
 	}
 	return reply, nil

@@ -10,6 +10,8 @@ type Entry struct {
 	Stamp Stamp
 	// Foreign marks another proxy's entry. To grant it is to agree to it.
 	Foreign bool
+	// Group, unless it is zero, is shared by entries that never wait for each other.
+	Group uint64
 	// Owner is for the table's user.
 	Owner any
 
@@ -30,13 +32,19 @@ type node struct {
 	prev, next *node
 }
 
-// queue has the claims on one key by class, so that a claim never visits those that it can run with.
+// queue has the claims on one key, one slot or the keyspace by class, so that a claim never visits those that it can run with.
 type queue struct {
 	heads [classes]*node
 	size  int
 	// open is, for each mode, a waiting entry whose place in line later entries of that mode may share.
-	open [Exclusive + 1]*Entry
+	open [Recover + 1]*Entry
+	// prev and next link the queues of the keys of one slot.
+	prev, next *queue
+	slot       uint16
 }
+
+// slotQueues has the claims on a whole slot, and the first of its keys' queues.
+type slotQueues struct{ whole, keys *queue }
 
 // Reserve makes room for n claims.
 func (e *Entry) Reserve(n int) { e.nodes = make([]node, 0, n) }
@@ -53,6 +61,9 @@ func (e *Entry) Claims(yield func(Claim) bool) {
 	}
 }
 
+// Len is the number of claims that the entry was given.
+func (e *Entry) Len() int { return len(e.nodes) }
+
 // Granted reports whether the entry has been granted.
 func (e *Entry) Granted() bool { return e.granted }
 
@@ -66,11 +77,12 @@ type Table struct {
 	// Touched is called with 1 for each strong claim that comes, and with -1 as it goes.
 	Touched func(c Claim, delta int32)
 
-	clock   uint64
-	entries []*Entry
-	keys    map[uint64]*queue
-	wide    queue // the claims on more than one key
-	spare   []*queue
+	clock    uint64
+	entries  []*Entry
+	keys     map[uint64]*queue
+	slots    []slotQueues
+	keyspace queue
+	spare    []*queue
 }
 
 // Entries lists the entries in no order. The list is valid until the table changes.
@@ -94,7 +106,7 @@ func (t *Table) Enqueue(e *Entry) {
 	}
 	t.count(e)
 	for i := range e.nodes {
-		if n := &e.nodes[i]; !shared && n.Scope == OneKey && n.queue.open[n.Mode] == nil {
+		if n := &e.nodes[i]; !shared && e.Stamp.Rank == Ordinary && n.queue.open[n.Mode] == nil {
 			n.queue.open[n.Mode] = e
 		}
 	}
@@ -112,7 +124,7 @@ func (t *Table) share(e *Entry) bool {
 	for i := 0; i < len(e.nodes) && first == nil; i++ {
 		first = e.nodes[i].queue.open[e.nodes[i].Mode]
 	}
-	if first == nil {
+	if first == nil || e.Stamp.Rank != Ordinary {
 		return false
 	}
 	e.Stamp.Time = first.Stamp.Time
@@ -120,7 +132,7 @@ func (t *Table) share(e *Entry) bool {
 	ok := true
 	for i := range e.nodes {
 		t.rivals(&e.nodes[i], func(rival *node) {
-			ok = ok && (!rival.entry.granted || rival.entry.Stamp.Compare(e.Stamp) < 0)
+			ok = ok && (!rival.entry.granted || rival.entry.Stamp.before(&e.Stamp))
 		})
 	}
 	return ok
@@ -147,19 +159,61 @@ func (t *Table) link(e *Entry) {
 }
 
 func (t *Table) queueOf(c Claim) *queue {
-	if c.Scope != OneKey {
-		return &t.wide
+	if c.Scope == Keyspace {
+		return &t.keyspace
+	}
+	if missing := int(c.Slot) + 1 - len(t.slots); missing > 0 {
+		t.slots = append(t.slots, make([]slotQueues, missing)...)
+	}
+	slot := &t.slots[c.Slot]
+	if c.Scope == WholeSlot {
+		if slot.whole == nil {
+			slot.whole = t.newQueue(c.Slot)
+		}
+		return slot.whole
 	}
 	q := t.keys[c.Hash]
 	if q == nil {
-		if last := len(t.spare) - 1; last >= 0 {
-			q, t.spare = t.spare[last], t.spare[:last]
-		} else {
-			q = new(queue)
+		q = t.newQueue(c.Slot)
+		if q.next = slot.keys; q.next != nil {
+			q.next.prev = q
 		}
-		t.keys[c.Hash] = q
+		t.keys[c.Hash], slot.keys = q, q
 	}
 	return q
+}
+
+// maxSpare bounds the queues that are kept for reuse after a burst.
+const maxSpare = 4096
+
+func (t *Table) newQueue(slot uint16) *queue {
+	last := len(t.spare) - 1
+	if last < 0 {
+		return &queue{slot: slot}
+	}
+	q := t.spare[last]
+	t.spare, q.slot = t.spare[:last], slot
+	return q
+}
+
+func (t *Table) dropQueue(q *queue, c Claim) {
+	switch slot := &t.slots[q.slot]; {
+	case c.Scope == WholeSlot:
+		slot.whole = nil
+	case q.prev == nil:
+		slot.keys = q.next
+	default:
+		q.prev.next = q.next
+	}
+	if q.next != nil {
+		q.next.prev = q.prev
+	}
+	if q.prev, q.next = nil, nil; c.Scope == OneKey {
+		delete(t.keys, c.Hash)
+	}
+	if len(t.spare) < maxSpare {
+		t.spare = append(t.spare, q)
+	}
 }
 
 func (t *Table) count(e *Entry) {
@@ -178,31 +232,71 @@ func (t *Table) count(e *Entry) {
 // waits says whether a claim waits for its rival. The answer stays the same for as long as both are in the table.
 func waits(n, rival *node) bool {
 	e, other := n.entry, rival.entry
-	return !e.granted && (other.granted || other.Stamp.Compare(e.Stamp) < 0)
+	// A foreign hold that has been agreed to may not be running yet. Its owner knows, and agrees only if it is not.
+	overtakes := !e.Foreign && e.Stamp.Rank == Growing && other.Foreign
+	return !e.granted && (other.granted && !overtakes || other.Stamp.before(&e.Stamp))
 }
 
 // rivals visits the claims of other entries that conflict with a claim.
 func (t *Table) rivals(n *node, visit func(*node)) {
-	excluded := conflicts[n.class]
-	if n.Scope != OneKey {
-		for _, other := range t.entries {
-			for i := 0; i < len(other.nodes) && other != n.entry; i++ {
-				if rival := &other.nodes[i]; rival.queue != nil && excluded>>rival.class&1 != 0 && n.overlaps(rival.Claim) {
-					visit(rival)
-				}
-			}
+	t.keyspace.rivals(n, visit)
+	slots := t.slots
+	if n.Scope != Keyspace {
+		slots = slots[n.queue.slot:][:1]
+	}
+	for _, slot := range slots {
+		if slot.whole != nil {
+			slot.whole.rivals(n, visit)
 		}
+		if n.Scope == OneKey {
+			n.queue.rivals(n, visit)
+			return
+		}
+		for q := slot.keys; q != nil; q = q.next {
+			q.rivals(n, visit)
+		}
+	}
+}
+
+func (q *queue) rivals(n *node, visit func(*node)) {
+	if q.size == 0 || q.size == 1 && q == n.queue {
 		return
 	}
-	for _, q := range [...]*queue{n.queue, &t.wide} {
-		for rest := excluded; rest != 0 && q.size > 0; rest &= rest - 1 {
-			for rival := q.heads[bits.TrailingZeros8(rest)]; rival != nil; rival = rival.next {
-				if rival.entry != n.entry && n.overlaps(rival.Claim) {
-					visit(rival)
+	for rest := conflicts[n.class]; rest != 0; rest &= rest - 1 {
+		for rival := q.heads[bits.TrailingZeros16(rest)]; rival != nil; rival = rival.next {
+			if rival.entry != n.entry && (n.entry.Group == 0 || rival.entry.Group != n.entry.Group) {
+				visit(rival)
+			}
+		}
+	}
+}
+
+// Rival finds an entry that conflicts with e and that match accepts, or nil.
+func (t *Table) Rival(e *Entry, match func(*Entry) bool) (found *Entry) {
+	for i := 0; i < len(e.nodes) && found == nil; i++ {
+		if n := &e.nodes[i]; n.queue != nil {
+			t.rivals(n, func(rival *node) {
+				if found == nil && match(rival.entry) {
+					found = rival.entry
+				}
+			})
+		}
+	}
+	return found
+}
+
+// Shares reports whether another entry that match accepts has a Commit claim on a key on which e has one.
+func (t *Table) Shares(e *Entry, match func(*Entry) bool) bool {
+	for i := range e.nodes {
+		if n := &e.nodes[i]; n.queue != nil && n.class == class(Commit) {
+			for other := n.queue.heads[Commit]; other != nil; other = other.next {
+				if other.entry != e && match(other.entry) {
+					return true
 				}
 			}
 		}
 	}
+	return false
 }
 
 // Block keeps an entry that has not been granted waiting, until Unblock.
@@ -232,6 +326,8 @@ func (t *Table) ReleaseKey(e *Entry, hash uint64) (strong bool) {
 	if q == nil {
 		return false
 	}
+	t.Block(e)
+	defer t.Unblock(e)
 	for _, n := range q.heads {
 		for n != nil {
 			next := n.next
@@ -250,6 +346,7 @@ func (t *Table) Remove(e *Entry) {
 	if e.index == 0 {
 		return
 	}
+	t.Block(e)
 	for i := range e.nodes {
 		if e.nodes[i].queue != nil {
 			t.unlink(&e.nodes[i])
@@ -261,13 +358,12 @@ func (t *Table) Remove(e *Entry) {
 	t.entries[last], t.entries, e.index = nil, t.entries[:last], 0
 }
 
-// maxSpare bounds the queues that are kept for reuse after a burst.
-const maxSpare = 4096
-
 func (t *Table) unlink(n *node) {
 	t.rivals(n, func(rival *node) {
 		if waits(rival, n) {
 			t.Unblock(rival.entry)
+		} else if waits(n, rival) {
+			n.entry.blockers--
 		}
 	})
 	n.close()
@@ -281,11 +377,8 @@ func (t *Table) unlink(n *node) {
 		n.next.prev = n.prev
 	}
 	n.queue, n.prev, n.next = nil, nil, nil
-	if q.size--; q.size == 0 && q != &t.wide {
-		delete(t.keys, n.Hash)
-		if len(t.spare) < maxSpare {
-			t.spare = append(t.spare, q)
-		}
+	if q.size--; q.size == 0 && n.Scope != Keyspace {
+		t.dropQueue(q, n.Claim)
 	}
 	if n.Mode.Strong() {
 		t.Touched(n.Claim, -1)

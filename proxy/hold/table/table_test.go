@@ -92,7 +92,7 @@ func TestRandomEntriesNeverConflictAndAllRun(t *testing.T) {
 				table.Remove(running[random.IntN(len(running))])
 			}
 		}
-		if len(table.keys)+table.wide.size != 0 {
+		if len(table.keys)+table.keyspace.size != 0 {
 			t.Fatal("an empty table keeps queues")
 		}
 	}
@@ -103,11 +103,15 @@ func checkCompatible(t *testing.T, running []*Entry) {
 		for _, other := range running[:i] {
 			for a := range e.Claims {
 				for b := range other.Claims {
-					if a.overlaps(b) && slices.Contains(excludes[a.Mode], b.Mode) {
+					if overlap(a, b) && slices.Contains(excludes[a.Mode], b.Mode) {
 						t.Fatalf("%+v runs beside %+v", a, b)
 					}
 				}
 			}
 		}
 	}
+}
+
+func overlap(a, b Claim) bool {
+	return [...]bool{OneKey: a.Hash == b.Hash, WholeSlot: a.Slot == b.Slot, Keyspace: true}[max(a.Scope, b.Scope)]
 }

@@ -60,6 +60,8 @@ type Dialer struct {
 	config   Config
 	streams  streams
 	deposed  deposed
+	// membership is nil for a dialer that is no proxy's.
+	membership Membership
 }
 
 // NewDialer makes a Dialer, which needs Sweep.

@@ -108,11 +108,16 @@ func (l *Link) Silence() time.Duration { return l.pool.loop.Now.Sub(l.heard) }
 // AnsweredWithin reports whether the node has lately sent anything.
 func (l *Link) AnsweredWithin(d time.Duration) bool { return l.pool.loop.Now.Sub(l.spoke) < d }
 
-// connect runs on a goroutine of its own.
-func (l *Link) connect() {
+// connect runs on a goroutine of its own. Requests that were queued before the proxy was cut off must not go out after it
+// has come back, so it fails if there have been further losses.
+func (l *Link) connect(losses uint64) {
 	pool := l.pool
 	var socket *reactor.Socket
 	conn, err := pool.dialer.Connect(pool.ctx, l.addr, l.login, reactor.Wrap)
+	if err == nil && pool.dialer.losses(l.addr, l.login) != losses {
+		_ = conn.Close()
+		err = errLostPlace
+	}
 	if err == nil {
 		socket, err = reactor.Detach(conn)
 	}

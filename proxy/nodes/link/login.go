@@ -63,6 +63,10 @@ type Login struct {
 	Replica bool
 	// Patient gives a silent replica the whole timeout, for reads that have no primary to fall back on.
 	Patient bool
+	// Keyless is for a link that the proxy's Membership need not govern: it carries no client's keys. It gets Name, if
+	// that is not empty.
+	Keyless bool
+	Name    string
 }
 
 // Own is the login of the proxy's own user. A caller's script must never run under it, nor any step of a command
@@ -93,6 +97,9 @@ func (d *Dialer) Connect(ctx context.Context, addr string, login Login, wrap fun
 	if err = d.logIn(ctx, conn, addr, login); err == nil && login.Replica {
 		err = d.config.Vouch(ctx, addr)
 	}
+	if err == nil && d.governs(login) {
+		err = d.membership.Admit(ctx, addr)
+	}
 	if err != nil {
 		_ = conn.Close()
 		return nil, err
@@ -114,6 +121,13 @@ func (d *Dialer) logIn(ctx context.Context, conn net.Conn, addr string, login Lo
 	hello := resp.Command("HELLO", int(login.Proto))
 	if user != "" {
 		hello = append(hello, resp.Command("AUTH", user, password)...)
+	}
+	name := login.Name
+	if d.governs(login) {
+		name = d.membership.Name()
+	}
+	if name != "" {
+		hello = append(hello, resp.Command("SETNAME", name)...)
 	}
 	wire, replies := resp.AppendCommand(nil, hello), 1
 	if login.Replica {

@@ -38,7 +38,7 @@ func NewPool(ctx context.Context, loop *reactor.Loop, loops int, dialer *Dialer,
 
 func (p *Pool) dial(addr string, login Login) *Link {
 	l := &Link{pool: p, login: login, addr: addr, created: p.loop.Now, heard: p.loop.Now}
-	go l.connect()
+	go l.connect(p.dialer.losses(addr, login))
 	return l
 }
 

@@ -39,7 +39,13 @@ type Push struct {
 
 // OpenPush makes a link, which needs Listen.
 func (d *Dialer) OpenPush(ctx context.Context, addr string, identity Identity) (*Push, error) {
-	conn, err := d.Open(ctx, addr, Login{Identity: identity, Proto: resp.RESP3})
+	return d.OpenPushAs(ctx, addr, Login{Identity: identity})
+}
+
+// OpenPushAs is OpenPush for a link that may have a name.
+func (d *Dialer) OpenPushAs(ctx context.Context, addr string, login Login) (*Push, error) {
+	login.Proto, login.Keyless = resp.RESP3, true
+	conn, err := d.Open(ctx, addr, login)
 	if err != nil {
 		return nil, err
 	}

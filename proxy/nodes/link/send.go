@@ -21,13 +21,15 @@ type Sending struct {
 	Asking bool
 	// Copy has the link copy the request. Otherwise its bytes must stay unchanged until the waiter has its result.
 	Copy bool
+	// Skip is the number of commands that Send's wire has before its last. Their replies are dropped.
+	Skip int
 }
 
 // Send queues one command that is encoded already.
 func (l *Link) Send(how Sending, wire []byte) {
 	out := l.begin(how)
 	l.put(out, wire, how.Copy)
-	l.await(how, 0)
+	l.await(how, how.Skip)
 }
 
 // SendCommand queues one command.

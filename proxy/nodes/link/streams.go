@@ -46,6 +46,10 @@ func (d *Dialer) Borrow(ctx context.Context, addr string, login Login) (*Stream,
 		}
 	}
 	conn.lent.Store(lent)
+	if err := askFence(ctx, addr); err != nil {
+		conn.Release()
+		return nil, err
+	}
 	conn.unbind = context.AfterFunc(ctx, conn.Close)
 	return conn, nil
 }

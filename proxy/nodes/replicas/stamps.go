@@ -1,9 +1,10 @@
 package replicas
 
 import (
-	"hash/maphash"
 	"sync/atomic"
 	"time"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/bitspan/bitspan/slotmap"
 )
@@ -46,14 +47,15 @@ const (
 	slotShift = placeBits + 1
 )
 
-var seed = maphash.MakeSeed()
-
 // Hash stands for a key. Keys that share a place only cost each other replica
 // reads. A session takes equal hashes for the same key, so it keeps all the 49
 // bits that there is room for.
-func Hash(key []byte) uint64 {
+func Hash(key []byte) uint64 { return HashOf(slotmap.Slot(key), xxhash.Sum64(key)) }
+
+// HashOf is Hash for a key of a hold, of which only the slot and the xxHash are known.
+func HashOf(slot int, sum uint64) uint64 {
 	const reserved = (slotmap.Slots-1)<<slotShift | wholeSlot
-	return uint64(slotmap.Slot(key))<<slotShift | maphash.Bytes(seed, key)&^reserved
+	return uint64(slot)<<slotShift | sum&^reserved
 }
 
 // HashSlot stands for every key of a slot, in a write by a script: that may

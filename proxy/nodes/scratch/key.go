@@ -2,6 +2,7 @@
 package scratch
 
 import (
+	"bytes"
 	"crypto/rand"
 	"strconv"
 	"sync/atomic"
@@ -11,6 +12,11 @@ import (
 
 // marker follows the hash tag in every temporary key.
 const marker = "bitspan:tmp:"
+
+const (
+	pending = "pending"
+	channel = "holds"
+)
 
 var (
 	process = rand.Text()[:16]
@@ -24,6 +30,18 @@ func Key(slot int) string {
 
 // Shared returns a name in the slot that is the same in every proxy.
 func Shared(slot int, name string) string { return "{" + slotmap.Tag(slot) + "}" + marker + name }
+
+// Pending is the key that has the records of a slot's unfinished transactions. The name is a stored format.
+func Pending(slot int) string { return Shared(slot, pending) }
+
+// Channel is a shard channel on which proxies talk.
+func Channel(slot int) string { return Shared(slot, channel) }
+
+// Reserved reports whether a name is one that Pending or Channel gives, which no client may use.
+func Reserved(name []byte) bool {
+	return len(name) > len(marker) && name[0] == '{' &&
+		(bytes.HasSuffix(name, []byte(marker+pending)) || bytes.HasSuffix(name, []byte(marker+channel))) && IsKey(name)
+}
 
 // IsKey reports whether the name has the form that Key gives.
 func IsKey[K ~string | ~[]byte](name K) bool {

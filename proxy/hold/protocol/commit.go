@@ -1,0 +1,525 @@
+package protocol
+
+import (
+	"slices"
+	"time"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/hold/table"
+)
+
+// Part is what a transaction does in one slot.
+type Part struct {
+	Slot int
+	// Wire is so many commands, encoded.
+	Wire     []byte
+	Commands int
+	Write    bool
+	// Replies is set by the time the transaction is reported.
+	Replies []resp.Value
+
+	txn *Txn
+	// recorded says that the slot gets a record, and stored that it may have one now.
+	recorded, stored bool
+	// applied says that recovery found the record done.
+	applied bool
+	// next is another part that a repeatable record has.
+	next *Part
+	// out says that a request for the part has yet to be answered, and at is the node that has it.
+	out bool
+	at  *node
+	// doubt is an Apply whose link was lost. It may still run, until that link is known to be dead.
+	doubt *Request
+}
+
+type phase uint8
+
+const (
+	beginning phase = iota
+	preparing
+	// prepared waits for a repeatable transaction on the same keys to be rid of its records.
+	prepared
+	applying
+	removing
+	ended
+)
+
+// Txn is a transaction, or one stage of it. Package hold describes the fields.
+type Txn struct {
+	Parts                   []Part
+	Proto                   resp.Proto
+	DB                      int
+	Repeatable, AtMaxmemory bool
+	Rest                    []byte
+
+	hold   *Hold
+	record record
+	phase  phase
+	since  time.Duration
+	// index is the transaction's place in commits.active.
+	index int
+	// out counts the parts that are so, or in doubt.
+	out int
+	// repeats says that it has repeatable records. void says that one of them is certainly not there.
+	repeats, void bool
+	// recovered says that it comes from records, and has no client.
+	recovered bool
+	// failed says that some of it is left to recovery.
+	failed   bool
+	reported bool
+	err      error
+}
+
+type commits struct {
+	active, begun []*Txn
+	repeating     int
+	// order numbers the transactions as they are decided.
+	order uint64
+
+	// lanes and grouping are by slot. ready has the slots whose lanes can go on.
+	lanes    []*lane
+	ready    []int
+	grouping []*Request
+	gathered []*Request
+	retries  []*Request
+}
+
+// Txn is the transaction that the part belongs to.
+func (p *Part) Txn() *Txn { return p.txn }
+
+// Name is the name of the part's record, or empty if it has none.
+func (p *Part) Name() string {
+	if !p.recorded {
+		return ""
+	}
+	return p.txn.record.name
+}
+
+// AppendRecord appends the record that Prepare stores.
+func (p *Part) AppendRecord(b []byte) []byte {
+	r, count := &p.txn.record, 0
+	for each := p; each != nil; each = each.next {
+		count++
+	}
+	b = r.appendHead(b, r.kind, p.txn.repeats || p.Slot == r.slots[0], count)
+	for each := p; each != nil; each = each.next {
+		b = appendPart(b, each)
+	}
+	return b
+}
+
+// Repeats reports whether the part belongs to a transaction that recovery may run again.
+func (p *Part) Repeats() bool { return p.txn.repeats }
+
+// Marked is the name of the record that Apply marks done, or empty.
+func (p *Part) Marked() string {
+	if p.txn.repeats {
+		return ""
+	}
+	return p.Name()
+}
+
+// AppendMark appends the record that Apply stores.
+func (p *Part) AppendMark(b []byte) []byte {
+	r := &p.txn.record
+	return r.appendHead(b, done, p.Slot == r.slots[0], 0)
+}
+
+// Replaces is the name of the record that Apply removes, or empty.
+func (p *Part) Replaces() string {
+	if !p.recorded {
+		return ""
+	}
+	return p.txn.record.replaces
+}
+
+func (p *Part) size() (n int) {
+	for each := p; each != nil; each = each.next {
+		n += len(each.Wire)
+	}
+	return n
+}
+
+// wanted reports whether a request that has not been sent is still of use.
+func (p *Part) wanted(op Op) bool {
+	return p.txn.phase == [...]phase{Prepare: preparing, Apply: applying, Remove: removing}[op]
+}
+
+// insists reports whether to send the part again after a refusal.
+func (p *Part) insists(op Op, force bool, now time.Duration) bool {
+	t := p.txn
+	if op == Prepare {
+		return t.record.replaces != "" || force && (t.AtMaxmemory || !p.recorded)
+	}
+	return force || !t.recovered || now-t.since < stallAfter
+}
+
+// Commit runs a transaction under a granted hold. Done follows.
+func (m *Machine) Commit(h *Hold, t *Txn) {
+	h.txn = t
+	m.activate(h, t)
+	m.begun = append(m.begun, t)
+	m.wake()
+}
+
+func (m *Machine) activate(h *Hold, t *Txn) {
+	h.busy++
+	t.hold, t.index, t.since = h, len(m.active), m.now
+	m.active = append(m.active, t)
+}
+
+// Expire reports a transaction that has not been reported yet: with err if it can still be given up, and else as unknown.
+func (m *Machine) Expire(h *Hold, err error) {
+	t := h.txn
+	if t.reported {
+		return
+	}
+	if t.phase < applying || t.phase == applying && len(t.record.slots) == 0 {
+		m.abort(t, err)
+	}
+	if t.phase == applying || t.repeats && !t.void || h.stage != nil {
+		t.err = ErrUnknown
+	}
+	m.report(t)
+	m.wake()
+}
+
+func (m *Machine) report(t *Txn) {
+	if !t.reported {
+		t.reported = true
+		m.world.Done(t.hold, t.err)
+	}
+}
+
+func (m *Machine) commit() {
+	begun := m.begun
+	m.begun = nil
+	for _, t := range begun {
+		switch t.phase {
+		case beginning:
+			m.begin(t)
+		case prepared:
+			m.advance(t)
+		default:
+		}
+	}
+	m.sendAll()
+}
+
+func (m *Machine) begin(t *Txn) {
+	h := t.hold
+	m.serial++
+	t.record = record{name: recordName(m.id, m.serial), kind: pending, proxy: m.id, hold: h.owner(), db: t.DB, rest: t.Rest}
+	if h.stage != nil || t.Rest != nil {
+		t.cover()
+	}
+	stalled := h.ended || h.orphan != nil || m.behindOrphan(t)
+	for i := range t.Parts {
+		p := &t.Parts[i]
+		p.txn, p.recorded = t, p.recorded || p.Write
+		if n := m.owner(p.Slot); h.stage == nil && (m.stalled(n) || !m.usable(h, n)) {
+			stalled = true
+		}
+	}
+	if stalled {
+		m.abort(t, ErrStalled)
+		return
+	}
+	m.makeRepeatable(t)
+	for i := range t.Parts {
+		if p := &t.Parts[i]; p.recorded {
+			t.record.slots = append(t.record.slots, p.Slot)
+		}
+	}
+	t.phase = preparing
+	for i := range t.Parts {
+		if p := &t.Parts[i]; p.recorded || !t.repeats && len(t.record.slots) > 0 {
+			m.gather(Prepare, p)
+		}
+	}
+	m.advance(t)
+}
+
+// cover gives a stage a record in every slot of its hold, where a proxy that starts will look, and in every slot of the
+// stage before.
+func (t *Txn) cover() {
+	at := make(map[int]int, len(t.Parts))
+	for i := range t.Parts {
+		at[t.Parts[i].Slot] = i
+	}
+	add := func(slot int) {
+		if _, ok := at[slot]; !ok {
+			at[slot], t.Parts = len(t.Parts), append(t.Parts, Part{Slot: slot})
+		}
+		t.Parts[at[slot]].recorded = true
+	}
+	for _, a := range t.hold.asks {
+		for c := range a.Claims {
+			if t.Rest != nil && c.Mode.Strong() {
+				add(int(c.Slot))
+			}
+		}
+	}
+	if before := t.hold.stage; before != nil {
+		t.record.replaces = before.name
+		for _, slot := range before.slots {
+			add(slot)
+		}
+	}
+}
+
+// makeRepeatable gives a transaction one record for each node, where it can. Recovery may then run it again, so no other
+// transaction may touch its keys meanwhile. And it must span nodes: a crash can bring back a record that was removed.
+func (m *Machine) makeRepeatable(t *Txn) {
+	if !t.Repeatable || t.Rest != nil || t.hold.stage != nil ||
+		slices.ContainsFunc(t.Parts, func(p Part) bool { return !p.Write || p.Commands != 1 }) ||
+		m.obeys(ruleRepeatAlone) && m.Table.Shares(&t.hold.asks[0].Entry, func(*table.Entry) bool { return true }) {
+		return
+	}
+	type home struct {
+		addr string
+		part *Part
+		size int
+	}
+	homes, nodes := make([]home, 0, 8), false
+	for i := range t.Parts {
+		nodes = nodes || m.world.Owner(t.Parts[i].Slot) != m.world.Owner(t.Parts[0].Slot)
+	}
+	if !nodes {
+		return
+	}
+	for i := range t.Parts {
+		p := &t.Parts[i]
+		addr := m.world.Owner(p.Slot)
+		switch at := slices.IndexFunc(homes, func(h home) bool { return h.addr == addr }); {
+		case at < 0:
+			homes = append(homes, home{addr, p, len(p.Wire)})
+		case homes[at].size+len(p.Wire) > maxGroupBytes:
+			homes[at] = home{addr, p, len(p.Wire)}
+		default:
+			p.recorded, p.next, homes[at].part.next = false, homes[at].part.next, p
+			homes[at].size += len(p.Wire)
+		}
+	}
+	t.repeats, t.record.kind = true, repeatable
+	m.repeating++
+}
+
+// behindOrphan reports whether recovery has yet to finish an earlier transaction that shared a key with this one.
+func (m *Machine) behindOrphan(t *Txn) bool {
+	h := t.hold
+	return len(m.orphans) > 0 && h.stage == nil && !h.recovers && m.obeys(ruleStopAtOrphans) &&
+		m.Table.Rival(&h.asks[0].Entry, func(e *table.Entry) bool { return e.Stamp.Rank == table.Running }) != nil
+}
+
+func (m *Machine) behindRepeatable(t *Txn) bool {
+	return m.repeating > 0 && !t.repeats && m.obeys(ruleRepeatAlone) && m.Table.Shares(&t.hold.asks[0].Entry, func(e *table.Entry) bool {
+		other := askOf(e).hold.txn
+		return other != nil && other.repeats && other.phase != ended
+	})
+}
+
+// behindApplying reports whether an earlier transaction on the same keys still has writes to send. Recovery must not get
+// this one first.
+func (m *Machine) behindApplying(t *Txn) bool {
+	return m.obeys(ruleAbandonInOrder) && m.Table.Shares(&t.hold.asks[0].Entry, func(e *table.Entry) bool {
+		other := askOf(e).hold.txn
+		return other != nil && other.phase == applying && other.record.order < t.record.order
+	})
+}
+
+func (m *Machine) partAnswered(r *Request, p *Part, a Answer) {
+	t := p.txn
+	if t.phase == ended {
+		return
+	}
+	if r.Op == Apply && a.Result == Broken && (p.recorded || p.Write) {
+		p.doubt = &Request{node: r.node, owner: r.owner}
+		m.fail(t)
+		return
+	}
+	p.out = false
+	t.out--
+	switch {
+	case r.Op == Remove:
+		p.stored = a.Result != OK
+		t.void = t.void || a.Result == OK
+	case r.Op == Prepare && t.phase == removing:
+		if t.void = t.void || !p.stored; a.Result == OK && p.stored {
+			m.gather(Remove, p)
+		}
+	case a.Result == OK:
+		if r.Op == Prepare && !m.obeys(rulePrepareFirst) && t.phase == preparing {
+			m.decide(t)
+		} else if r.Op == Apply && !m.obeys(ruleRemoveLast) && p.recorded {
+			m.gather(Remove, &Part{Slot: p.Slot, recorded: true, txn: &Txn{hold: t.hold, record: t.record, phase: removing, out: 1}})
+		}
+	case r.Op == Prepare && t.phase == preparing:
+		t.void = t.void || !p.stored
+		if a.Result == Broken {
+			p.doubt = r
+		}
+		if a.Err == nil || a.Result != Full && a.Result != Refused {
+			a.Err = ErrStalled
+		}
+		m.abort(t, a.Err)
+	case len(t.record.slots) == 0:
+		m.abort(t, ErrStalled)
+	case t.phase == applying:
+		m.fail(t)
+	}
+	m.advance(t)
+}
+
+// advance starts the next phase, once the last has been answered.
+func (m *Machine) advance(t *Txn) {
+	if t.out > 0 {
+		return
+	}
+	switch t.phase {
+	case preparing, prepared:
+		if t.phase = prepared; m.behindOrphan(t) {
+			m.abort(t, ErrStalled)
+		} else if !m.behindRepeatable(t) {
+			m.decide(t)
+		}
+	case applying:
+		if t.failed && m.behindApplying(t) {
+			return
+		}
+		if !t.failed && !t.recovered {
+			t.hold.stage = nil
+		}
+		if t.failed || t.record.rest != nil {
+			m.finish(t)
+		} else {
+			m.report(t)
+			m.removeRecords(t)
+		}
+	case removing:
+		m.finish(t)
+	default:
+	}
+}
+
+func (m *Machine) decide(t *Txn) {
+	if !t.recovered {
+		m.order++
+		t.record.order = m.order
+	}
+	t.phase, t.since = applying, m.now
+	for i := range t.Parts {
+		if p := &t.Parts[i]; p.Commands > 0 || p.Marked() != "" && !p.applied {
+			m.queueApply(p)
+		}
+	}
+	m.advance(t)
+}
+
+func (m *Machine) removeRecords(t *Txn) {
+	t.phase, t.since = removing, m.now
+	for i := range t.Parts {
+		// After a broken Prepare, only a new session can be sure to come later.
+		if p := &t.Parts[i]; p.stored && !p.out && p.doubt == nil {
+			m.gather(Remove, p)
+		}
+	}
+	m.advance(t)
+}
+
+// abort gives up a transaction none of whose writes has been sent.
+func (m *Machine) abort(t *Txn, err error) {
+	if t.phase >= removing {
+		return
+	}
+	t.err = err
+	m.removeRecords(t)
+}
+
+// fail leaves a transaction to recovery. Its other parts go on, and the hold lasts until none of them can run any more.
+func (m *Machine) fail(t *Txn) {
+	if t.failed, t.err = true, ErrUnknown; t.recovered {
+		m.job.failed = true
+	} else {
+		m.abandon(t.hold)
+	}
+	m.report(t)
+}
+
+func (m *Machine) finish(t *Txn) {
+	h := t.hold
+	switch {
+	case t.failed || t.recovered:
+	case t.phase == applying:
+		h.stage = &t.record
+	case t.repeats && !t.void:
+		m.abandon(h)
+		fallthrough
+	case h.stage != nil:
+		if t.err != nil {
+			t.err = ErrUnknown
+		}
+	default:
+		m.leaveRecords(t)
+	}
+	t.phase = ended
+	last := len(m.active) - 1
+	m.active[t.index], m.active[last].index = m.active[last], t.index
+	m.active[last], m.active = nil, m.active[:last]
+	if t.repeats && !t.recovered {
+		m.repeating--
+		for _, other := range m.active {
+			if other.phase == prepared {
+				m.begun = append(m.begun, other)
+			}
+		}
+	}
+	// An error ends the hold at once, so that the pause before the caller tries again delays nobody.
+	h.released = h.released || t.err != nil && !h.recovers
+	h.busy--
+	m.report(t)
+	m.end(h)
+}
+
+func (m *Machine) tickCommits() {
+	for _, t := range slices.Clone(m.active) {
+		switch late := m.now-t.since >= stallAfter; {
+		case t.phase == applying && len(t.record.slots) > 0:
+			m.resolveDoubts(t)
+		case t.phase == removing:
+			if (late || m.waitsOnlyForStalled(t)) && (!t.repeats || t.void) {
+				m.finish(t)
+			}
+		case t.phase == prepared && late, t.phase != ended && t.hold.stage == nil && m.waitsForStalled(t):
+			m.abort(t, ErrStalled)
+		}
+	}
+}
+
+func (m *Machine) waitsForStalled(t *Txn) bool {
+	return slices.ContainsFunc(t.Parts, func(p Part) bool {
+		return p.out && (m.stalled(m.owner(p.Slot)) || t.phase == applying && m.now-t.since >= stallAfter && p.at == nil)
+	})
+}
+
+func (m *Machine) waitsOnlyForStalled(t *Txn) bool {
+	return !slices.ContainsFunc(t.Parts, func(p Part) bool { return p.out && !m.stalled(m.owner(p.Slot)) })
+}
+
+// resolveDoubts ends the wait for applies that can no longer run: their link is dead, or their slot has a new owner.
+func (m *Machine) resolveDoubts(t *Txn) {
+	for i := 0; i < len(t.Parts) && t.failed; i++ {
+		p := &t.Parts[i]
+		if p.doubt == nil {
+			continue
+		}
+		addr, owner := p.doubt.node.addr, m.world.Owner(p.Slot)
+		if n := m.byAddr[addr]; n != nil && m.listed(n) || owner != addr && owner != p.doubt.owner && owner != "" {
+			p.doubt, p.out = nil, false
+			t.out--
+		} else if n == nil {
+			m.node(addr)
+		}
+	}
+	m.advance(t)
+}
