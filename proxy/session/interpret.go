@@ -79,6 +79,10 @@ func (s *Session) route(table *planner.Table, command *planner.Command, frame re
 	if command.Write && s.client.WroteUnder == nil {
 		s.client.WroteUnder = s.host.Nodes.Map()
 	}
+	if len(frame.Args) > manyArgs && command.Class != planner.ClassOneSlot && !s.room(keyCost*len(frame.Args)) {
+		s.refuse(command, errNoRoom) // before even the list of its keys is made
+		return true
+	}
 	route := command.Route(frame.Args, s.host.keys)
 	s.host.keys = route.Keys
 	rules := s.host.Router.Policy()

@@ -28,6 +28,9 @@ const (
 	chargeStep = 8 << 10
 	// allowance is what a session may hold even when memory has run out.
 	allowance = 128 << 10
+	// argCost is about what an argument of a plan takes beyond its bytes, and keyCost what a key of a command over several
+	// slots does. Neither matters to a command that has fewer than manyArgs.
+	argCost, keyCost, manyArgs = 64, 192, 1024
 	// stuckAfter is how long a client may sit on more than that while others lack memory.
 	stuckAfter = time.Second
 )

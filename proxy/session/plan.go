@@ -21,10 +21,9 @@ func (s *Session) newCall(table *planner.Table, command *planner.Command, frame 
 	}
 }
 
-// argCost is about what an argument of a call takes, beyond its bytes.
-const argCost = 64
-
-func callSize(call *client.Call) int { return resp.CommandSize(call.Args) + argCost*len(call.Args) }
+func callSize(call *client.Call) int {
+	return resp.CommandSize(call.Args) + argCost*len(call.Args) + keyCost*len(call.Route.Keys)
+}
 
 // hand has the engine run a command. tx is the transaction of an EXEC.
 func (s *Session) hand(call *client.Call, tx *transaction) {

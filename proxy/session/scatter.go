@@ -12,9 +12,6 @@ import (
 	"github.com/bitspan/bitspan/proxy/nodes"
 )
 
-// keyCost is about the memory that a scattered command takes for each key, beyond its bytes.
-const keyCost = 192
-
 // scatter is a read that runs as one request for each slot. They stand together in the session's queue.
 type scatter struct {
 	split planner.Parts
