@@ -79,11 +79,5 @@ func Size(bytes int64) string {
 // Refusal is an error line without its leading '-'.
 type Refusal string
 
-const syntaxError = Refusal("ERR syntax error")
-
 // Describe implements Plan.
 func (r Refusal) Describe() Step { return Step{Text: "Refuse: " + string(r), Slot: NoSlot} }
-
-func keyStep(verb string, key []byte) Step {
-	return Step{Text: verb + " " + Show(key), Slot: slotmap.Slot(key)}
-}

@@ -233,10 +233,10 @@ const shortArg = 256
 func (c *Command) AppendStandIns(commands []resp.Args, args resp.Args, keys [][]byte) []resp.Args {
 	switch {
 	case c.standIn != "" && len(keys) == 0:
-		return append(commands, words(c.standIn))
+		return append(commands, resp.Command(c.standIn))
 	case c.IsOwn():
 		for _, key := range keys {
-			commands = append(commands, words(c.standIn, key, []byte("1")))
+			commands = append(commands, resp.Command(c.standIn, key, 1))
 		}
 		return commands
 	case c.Class == ClassPubSub || !slices.ContainsFunc(args, func(arg []byte) bool { return len(arg) > shortArg }):

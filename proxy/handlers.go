@@ -28,10 +28,10 @@ func (p *Proxy) wireCommands(sessions *session.Config) {
 	commands := command.NewRegistry()
 	commands.Annotate = p.explainRouting
 	commands.Plan(gather.Planners())
-	commands.Plan(bitmap.Planners(bitmap.Config{Cluster: p.nodes, Budget: p.budget, Router: p.router}))
 
 	hub, keeper := invalidation.New(p.nodes, p.budget), scripts.New(p.nodes, p.config.Logger)
 	p.background = append(p.background, hub.Run, keeper.Run)
+	commands.Plan(bitmap.Planners(bitmap.Config{Cluster: p.nodes, Budget: p.budget, Router: p.router, Hub: hub}))
 	commands.Handle(map[string]engine.Handler{"bitspan.status": engine.OnGoroutine(p.status)})
 	commands.Handle(session.Handlers())
 	commands.Handle(p.catalog.Handlers())

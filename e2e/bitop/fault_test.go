@@ -1,7 +1,6 @@
 package bitop
 
 import (
-	"strings"
 	"testing"
 	"time"
 
@@ -68,9 +67,9 @@ func TestBitopOverFaultyLinks(t *testing.T) {
 		slow, held := p.Dial(t), relay.HoldReply(getMarker, kib)
 		slow.Send("BITOP", "OR", result, sources[1])
 		harness.Await(t, "the slow plan's fetch", held)
-		judged := refusedAsCrossSlot(t, c)
+		checked := aclChecks(t, c)
 		w.proxy.Send("BITOP", "NOT", result, sources[0])
-		harness.Until(t, "the later plan has begun", func() bool { return refusedAsCrossSlot(t, c) > judged })
+		harness.Until(t, "the later plan has begun", func() bool { return aclChecks(t, c) > checked })
 		relay.Release()
 		slow.Receive()
 		w.proxy.Receive()
@@ -90,11 +89,11 @@ func TestBitopOverFaultyLinks(t *testing.T) {
 	})
 }
 
-// refusedAsCrossSlot counts the judgements that the nodes have made.
-func refusedAsCrossSlot(t *testing.T, c *harness.Cluster) (total int64) {
+// aclChecks counts the questions that the nodes have answered. Each plan begins with one.
+func aclChecks(t *testing.T, c *harness.Cluster) (total int) {
 	t.Helper()
 	for _, n := range c.Nodes {
-		total += harness.Bulk(strings.TrimPrefix(harness.Info(t, n, "errorstat_CROSSSLOT"), "count=")).Int()
+		total += calls(t, n, "acl|dryrun") + calls(t, n, "acl|getuser")
 	}
 	return total
 }
@@ -121,4 +120,46 @@ func TestPlansQueuedForAFrozenShardFailTogether(t *testing.T) {
 		}
 	}
 	clients[0].Expect(harness.Bulk("old"), "GET", result)
+}
+
+func TestAPlanThatWaitsForASilentShardKeepsNoOtherKey(t *testing.T) {
+	c := harness.StartCluster(t, harness.Options{})
+	relays := c.Relay(t)
+	p := harness.StartProxyWith(t, harness.ProxyOptions{Seeds: relays[c.Nodes[0]].Addr, Flags: []string{"--timeout", "120s"}})
+	healthy, silent, result := c.KeyOn(t, c.Nodes[0], "healthy"), c.KeyOn(t, c.Nodes[1], "silent"), c.KeyOn(t, c.Nodes[2], "result")
+	w, slow := newTwins(t, p, harness.SharedOracle(t)), p.Dial(t)
+	w.fill(newGenerator(18), 2*mib, healthy, silent)
+
+	held := relays[c.Nodes[1]].HoldReply(getMarker, kib)
+	slow.Send("BITOP", "OR", result, healthy, silent)
+	harness.Await(t, "the fetch", held)
+	c.Nodes[1].Freeze()
+	w.do("SETBIT", healthy, 1<<24, 1)
+	w.do("SET", result, "meanwhile") // which returns once the plan has given its hold up
+	c.Nodes[1].Thaw()
+	relays[c.Nodes[1]].Release()
+	if got, want := slow.Receive(), w.oracle.Do("BITOP", "OR", result, healthy, silent); got != want {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	w.do("GET", result)
+}
+
+func TestASourceCanBeWrittenOnceItsNodeHasReadIt(t *testing.T) {
+	c := harness.StartCluster(t, harness.Options{})
+	relays := c.Relay(t)
+	p := harness.StartProxyWith(t, harness.ProxyOptions{Seeds: relays[c.Nodes[0]].Addr})
+	today, other := c.KeyOn(t, c.Nodes[0], "today"), c.KeyOn(t, c.Nodes[1], "other")
+	w, slow := newTwins(t, p, harness.SharedOracle(t)), p.Dial(t)
+	// So large a source gives the plan seconds of patience.
+	w.do("SETBIT", today, 8*mib, 1)
+	w.do("SETBIT", other, 8*100*mib, 1)
+
+	held := relays[c.Nodes[1]].HoldReply(getMarker, kib)
+	slow.Send("BITSPAN.COUNT", "OR", today, other)
+	harness.Await(t, "the fetch", held)
+	w.do("SETBIT", today, 5, 1)
+	relays[c.Nodes[1]].Release()
+	if got := slow.Receive(); got != harness.Int(2) {
+		t.Errorf("the count is %v, and not that of before the write", got)
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,8 +19,8 @@ type heldRequest struct {
 	pass chan struct{}
 }
 
-// gate stands before a node, as a harness.Relay does, and holds each request that contains the marker.
-func gate(t *testing.T, n *harness.Node, marker string, held chan<- heldRequest) (addr string) {
+// gate stands before a node, as a harness.Relay does, and holds the requests that holds picks.
+func gate(t *testing.T, n *harness.Node, held chan<- heldRequest, holds func(request string) bool) (addr string) {
 	t.Helper()
 	listener, err := net.Listen("tcp", net.JoinHostPort(harness.RelayHost, strconv.Itoa(n.Port())))
 	if err != nil {
@@ -39,7 +40,8 @@ func gate(t *testing.T, n *harness.Node, marker string, held chan<- heldRequest)
 			if err != nil {
 				return
 			}
-			if request := (heldRequest{string(buffer[:size]), make(chan struct{})}); strings.Contains(request.text, marker) {
+			request := heldRequest{string(buffer[:size]), make(chan struct{})}
+			if holds(request.text) {
 				held <- request
 				select {
 				case <-request.pass:
@@ -62,9 +64,12 @@ func gate(t *testing.T, n *harness.Node, marker string, held chan<- heldRequest)
 func TestSmallSourcesTakeTwoRoundTrips(t *testing.T) {
 	c, held := harness.StartCluster(t, harness.Options{}), make(chan heldRequest, 100)
 	var seed string
+	var started atomic.Bool
 	var sources, reads []string
 	for _, n := range c.Nodes {
-		seed = gate(t, n, "trip:", held)
+		seed = gate(t, n, held, func(request string) bool {
+			return started.Load() && (strings.Contains(request, "trip:") || strings.Contains(request, "GETUSER"))
+		})
 		for _, prefix := range []string{"trip:a", "trip:b"} {
 			key := c.KeyOn(t, n, prefix)
 			harness.On(t, n, "SET", key, strings.Repeat("x", 16*kib))
@@ -73,6 +78,8 @@ func TestSmallSourcesTakeTwoRoundTrips(t *testing.T) {
 	}
 	c.AnnounceHostname(t, harness.RelayHost)
 	client := harness.StartProxyWith(t, harness.ProxyOptions{Seeds: seed, Flags: []string{"--timeout", "60s"}}).Dial(t)
+	client.Must("GET", "login")
+	started.Store(true)
 
 	wave := func(wanted ...string) {
 		t.Helper()
@@ -98,11 +105,11 @@ func TestSmallSourcesTakeTwoRoundTrips(t *testing.T) {
 	}
 
 	client.Send("BITOP", "AND", "trip:result", sources)
-	wave(append(slices.Clone(reads), "BITOP")...)
+	wave(append(slices.Clone(reads), "DRYRUN")...)
 	wave("\nSET\r")
 	expect(harness.Int(16 * kib))
 
 	client.Send("BITSPAN.COUNT", "XOR", sources)
-	wave(append(slices.Clone(reads), "DRYRUN")...)
+	wave(append(slices.Clone(reads), "GETUSER")...)
 	expect(harness.Int(0))
 }

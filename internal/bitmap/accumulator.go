@@ -9,11 +9,17 @@ import (
 // core's own cache, so that bytes just read from a socket are combined there.
 const Stripe = 256 << 10
 
-// Accumulator combines any number of sources by And, Or, Xor or One as their
-// bytes arrive, in any order and from any goroutine.
+// Kind is how an Accumulator combines, and into how many planes.
+type Kind struct {
+	Op     Op
+	Planes int
+}
+
+// Accumulator combines any number of sources by And, Or, Xor or Sum as their
+// bytes arrive, in any order and from any goroutine. It needs Reset.
 type Accumulator struct {
 	op Op
-	// planes is the value so far. For One, it is the bits seen and the bits seen twice.
+	// planes is the value so far. Only Sum has more than one.
 	planes  [][]byte
 	stripes []stripe
 
@@ -28,21 +34,13 @@ type stripe struct {
 	filled int
 }
 
-// Planes is the number of buffers that an Accumulator needs for the operator.
-func (op Op) Planes() int {
-	if op == One {
-		return 2
-	}
-	return 1
+// Reset starts afresh in the buffers, whatever they hold. Each is as long as the longest source.
+func (a *Accumulator) Reset(op Op, planes [][]byte) {
+	a.op, a.planes, a.shortest, a.longest = op, planes, math.MaxInt, 0
+	a.stripes = append(a.stripes[:0], make([]stripe, (len(planes[0])+Stripe-1)/Stripe)...)
 }
 
-// NewAccumulator takes op.Planes() buffers, whatever they hold, each as long
-// as the longest source.
-func NewAccumulator(op Op, planes [][]byte) *Accumulator {
-	return &Accumulator{op: op, planes: planes, stripes: make([]stripe, (len(planes[0])+Stripe-1)/Stripe), shortest: math.MaxInt}
-}
-
-// Begin announces a source, which Write must then be given whole. It reports
+// Begin announces a source, which WritePlane must then be given whole. It reports
 // false, and changes nothing, if the source is longer than the buffers.
 func (a *Accumulator) Begin(length int) bool {
 	if length > len(a.planes[0]) {
@@ -54,45 +52,44 @@ func (a *Accumulator) Begin(length int) bool {
 	return true
 }
 
-// Write adds the part of a source that starts at a multiple of Stripe, and
-// ends at another or at the source's end.
-func (a *Accumulator) Write(at int, part []byte) {
+// WritePlane adds the part of a source that starts at a multiple of Stripe, and
+// ends at another or at the source's end. plane is 0, unless the part is of a
+// further plane that another Accumulator of the same Kind has made.
+func (a *Accumulator) WritePlane(plane, at int, part []byte) {
 	for len(part) > 0 {
 		n := min(len(part), Stripe)
-		a.writeStripe(at, part[:n])
+		a.writeStripe(plane, at, part[:n])
 		at, part = at+n, part[n:]
 	}
 }
 
-func (a *Accumulator) writeStripe(at int, src []byte) {
+func (a *Accumulator) writeStripe(plane, at int, src []byte) {
 	s := &a.stripes[at/Stripe]
 	s.Lock()
 	defer s.Unlock()
-	dst, shared := a.planes[0][at:], min(s.filled, len(src))
-	if a.op == One {
-		twice := a.planes[1][at:]
-		tally(dst, twice, src[:shared])
-		clear(twice[shared:len(src)])
+	shared := min(s.filled, len(src))
+	if a.op == Sum {
+		add(a.planes[plane:], at, src[:shared])
 	} else {
-		a.op.include(dst[:shared], nil, src[:shared])
+		a.op.kernel()(a.planes[0][at:], src[:shared])
 	}
-	copy(dst[shared:], src[shared:])
+	for i, dst := range a.planes {
+		if fresh := dst[at+shared : at+len(src)]; i == plane {
+			copy(fresh, src[shared:])
+		} else {
+			clear(fresh)
+		}
+	}
 	s.filled = max(s.filled, len(src))
 }
 
-// Finish returns sources that stand for all those added: under the operator,
-// alone or among others, they give the same result. There are none if none was
-// added. They are the buffers, shortened.
+// Finish returns the buffers, shortened to the longest source.
 func (a *Accumulator) Finish() [][]byte {
-	if a.shortest == math.MaxInt {
-		return nil
-	}
-	if a.op == And {
+	if a.op == And && a.shortest < a.longest {
 		clear(a.planes[0][a.shortest:a.longest])
 	}
-	planes := make([][]byte, len(a.planes))
 	for i, plane := range a.planes {
-		planes[i] = plane[:a.longest]
+		a.planes[i] = plane[:a.longest]
 	}
-	return planes
+	return a.planes
 }

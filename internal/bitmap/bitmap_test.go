@@ -62,75 +62,96 @@ func TestVectorKernelsAgreeWithPortable(t *testing.T) {
 
 func bit(b []byte, offset int) bool { return offset/8 < len(b) && b[offset/8]&(0x80>>(offset%8)) != 0 }
 
-// bitByBit is each operator's definition.
-func bitByBit(op Op, sources [][]byte) (result []byte, count int64) {
-	result = make([]byte, Longest(sources))
-	for offset := range 8 * len(result) {
-		set := 0
-		for _, source := range sources {
-			if bit(source, offset) {
-				set++
-			}
-		}
-		x := bit(sources[0], offset)
-		y := set > 1 || set == 1 && !x
-		if op == And && set == len(sources) || op == Or && set > 0 || op == Xor && set%2 == 1 || op == One && set == 1 ||
-			op == Not && !x || op == Diff && x && !y || op == Diff1 && y && !x || op == AndOr && x && y {
-			result[offset/8] |= 0x80 >> (offset % 8)
-			count++
+// holds is each operator's definition.
+func holds(e Expr, inputs []Planes, offset int) bool {
+	set := 0
+	for _, operand := range e.Operands {
+		if holds(operand, inputs, offset) {
+			set++
 		}
 	}
-	return result, count
+	return e.Op == Input && bit(inputs[e.N][0], offset) || e.Op == Not && set == 0 || e.Op == And && set == len(e.Operands) ||
+		e.Op == Or && set > 0 || e.Op == Xor && set%2 == 1 || e.Op == AtLeast && set >= e.N || e.Op == Exactly && set == e.N
+}
+
+func randomExpr(r *rand.Rand, inputs, depth int) Expr {
+	if depth == 0 || r.IntN(4) == 0 {
+		return Expr{N: r.IntN(inputs)}
+	}
+	e := Expr{Op: []Op{Not, And, Or, Xor, AtLeast, Exactly}[r.IntN(6)], N: r.IntN(7)}
+	for len(e.Operands) == 0 || e.Op != Not && r.IntN(4) > 0 {
+		e.Operands = append(e.Operands, randomExpr(r, inputs, depth-1))
+	}
+	return e
+}
+
+func value(e Expr, inputs []Planes, length int) (result []byte) {
+	e.Evaluate(inputs, 0, length, func(_ int, block []byte) { result = append(result, block...) })
+	return result
 }
 
 func TestOperatorsFollowTheirDefinitions(t *testing.T) {
 	r := seeded()
-	for _, op := range []Op{And, Or, Xor, Not, Diff, Diff1, AndOr, One} {
-		for round := range 60 {
-			sources := make([][]byte, 1+r.IntN(4))
-			if op == Not {
-				sources = sources[:1]
-			}
-			for i := range sources {
-				sources[i] = generate(r, r.IntN([]int{2, 20, 400, 3 * block}[round%4]))
-			}
-			want, count := bitByBit(op, sources)
-			if got := op.Count(sources); got != count {
-				t.Fatalf("%s, round %d: Count = %d, want %d", op, round, got, count)
-			}
-			i := r.IntN(len(sources))
-			sources[i] = slices.Grow(sources[i], len(want))
-			if !bytes.Equal(op.Apply(sources[i], sources), want) {
-				t.Fatalf("%s, round %d: wrong result in place of source %d", op, round, i)
+	for round := range 600 {
+		length, inputs := []int{2, 20, 400}[round%3], make([]Planes, 6)
+		if round%50 == 0 {
+			length = 2*Block + 9
+		}
+		for i := range inputs {
+			inputs[i] = Planes{generate(r, r.IntN(length+1))}
+		}
+		e := randomExpr(r, len(inputs), 2)
+		got := value(e, inputs, length)
+		for offset := range 8 * length {
+			if bit(got, offset) != holds(e, inputs, offset) {
+				t.Fatalf("round %d: bit %d of %v is wrong", round, offset, e)
 			}
 		}
 	}
 }
 
+// Half of the sources go through a second Accumulator, as those of a cached combination do.
 func TestAccumulatorStandsForItsSources(t *testing.T) {
 	r := seeded()
-	for _, op := range []Op{And, Or, Xor, One} {
+	for _, op := range []Op{And, Or, Xor, AtLeast, Exactly} {
 		for round := range 24 {
-			most := []int{3, 500, 500, 5 * Stripe / 2}[round%4]
-			a := NewAccumulator(op, [][]byte{generate(r, most), generate(r, most)}[:op.Planes()])
-			sources := [][]byte{generate(r, r.IntN(most))}
-			var writers sync.WaitGroup
-			for range r.IntN(5) {
+			most, e := []int{3, 500, 500, 3 * Stripe / 2}[round%4], Expr{Op: op, N: r.IntN(6)}
+			kind := Kind{op, 1}
+			if op == AtLeast || op == Exactly {
+				kind = Kind{Sum, e.Planes()}
+			}
+			var (
+				halves  [2]Accumulator
+				inputs  []Planes
+				writers sync.WaitGroup
+			)
+			for i := range halves {
+				planes := make(Planes, kind.Planes)
+				for n := range planes {
+					planes[n] = generate(r, most)
+				}
+				halves[i].Reset(kind.Op, planes)
+			}
+			for i := range 2 + r.IntN(7) {
 				source := generate(r, r.IntN(most+1))
-				sources = append(sources, source)
+				inputs, e.Operands = append(inputs, Planes{source}), append(e.Operands, Expr{N: i})
 				writers.Go(func() {
-					a.Begin(len(source))
+					halves[i%2].Begin(len(source))
 					for at := 0; at < len(source); at += Stripe {
-						a.Write(at, source[at:min(at+Stripe, len(source))])
+						halves[i%2].WritePlane(0, at, source[at:min(at+Stripe, len(source))])
 					}
 				})
 			}
 			writers.Wait()
-			if a.Begin(most + 1) {
+			if halves[0].Begin(most + 1) {
 				t.Fatal("Begin accepted a source longer than the buffers")
 			}
-			got := op.Apply(make([]byte, most), append(a.Finish(), sources[0]))
-			if !bytes.Equal(got, op.Apply(make([]byte, most), sources)) {
+			for i, plane := range halves[1].Finish() {
+				halves[0].Begin(len(plane))
+				halves[0].WritePlane(i, 0, plane)
+			}
+			folded := Expr{Op: op, N: e.N, Operands: []Expr{{}}}
+			if !bytes.Equal(value(folded, []Planes{halves[0].Finish()}, most), value(e, inputs, most)) {
 				t.Fatalf("%s, round %d: wrong result", op, round)
 			}
 		}

@@ -12,7 +12,7 @@ import (
 // kernel have one length, which for a vector kernel is a multiple of vectorStep.
 type kernels struct {
 	and, or, xor, andNot func(dst, src []byte)
-	// tally sets in twice the bits that seen and src share, then adds src to seen.
+	// tally sets in twice the bits that seen and src share, then flips src's bits in seen: a half adder.
 	tally    func(seen, twice, src []byte)
 	count    func(a []byte) int
 	andCount func(a, b []byte) int
@@ -58,11 +58,11 @@ var portable = kernels{
 	tally: func(seen, twice, src []byte) {
 		for ; len(src) >= 8; seen, twice, src = seen[8:], twice[8:], src[8:] {
 			store(twice, load(twice)|load(seen)&load(src))
-			store(seen, load(seen)|load(src))
+			store(seen, load(seen)^load(src))
 		}
 		for i, b := range src {
 			twice[i] |= seen[i] & b
-			seen[i] |= b
+			seen[i] ^= b
 		}
 	},
 	count: func(a []byte) (n int) {

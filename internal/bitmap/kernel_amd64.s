@@ -30,7 +30,7 @@ test:                      \
 	VMOVDQU at(SI), Y0     \
 	VMOVDQU at(DI), Y1     \
 	VPAND   Y0, Y1, Y2     \
-	VPOR    Y0, Y1, Y1     \
+	VPXOR   Y0, Y1, Y1     \
 	VPOR    at(DX), Y2, Y2 \
 	VMOVDQU Y1, at(DI)     \
 	VMOVDQU Y2, at(DX)

@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"context"
 	"errors"
 	"sync"
 )
@@ -18,6 +19,10 @@ type Account struct {
 
 	mu            sync.Mutex
 	held, charged int64
+
+	// These belong to the command's own goroutine. taken is the part of the reservation that is in use.
+	reservation *Reservation
+	taken       int64
 }
 
 // Grow counts n more bytes, or gives ErrNoRoom. It never waits.
@@ -63,3 +68,46 @@ func (a *Account) Held() int {
 
 // ShrinkTo gives back all that has been counted since Held returned held.
 func (a *Account) ShrinkTo(held int) { a.Shrink(a.Held() - held) }
+
+// Take counts n bytes as a plan's memory, if Reserve has set them aside or they can be had without waiting.
+func (a *Account) Take(n int64) bool {
+	if a == nil {
+		return true
+	}
+	if a.reservation == nil {
+		a.reservation = &Reservation{budget: a.Budget}
+	}
+	if lacking := a.taken + n - a.reservation.Size(); lacking > 0 && !a.reservation.tryGrow(lacking) {
+		return false
+	}
+	a.taken += n
+	return true
+}
+
+// Taken is the sum of what Take has counted.
+func (a *Account) Taken() int64 { return a.taken }
+
+// Give undoes a Take. The last one ends the reservation.
+func (a *Account) Give(n int64) {
+	if a == nil {
+		return
+	}
+	if a.taken -= n; a.taken == 0 {
+		a.reservation.Release()
+		a.reservation = nil
+	}
+}
+
+// Reserve waits, as [Budget.Reserve] does, until Take can count n bytes in all. It waits with nothing reserved, so that two
+// commands never wait for each other.
+func (a *Account) Reserve(ctx context.Context, n int64) (err error) {
+	a.reservation.Release()
+	a.reservation, err = a.Budget.Reserve(ctx, n)
+	return err
+}
+
+// Close gives everything back, and leaves the account ready for another command.
+func (a *Account) Close() {
+	a.ShrinkTo(0)
+	a.Give(a.taken)
+}

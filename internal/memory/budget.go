@@ -246,6 +246,21 @@ func (r *Reservation) await(ctx context.Context, w *waiter) (*Reservation, error
 	}
 }
 
+// tryGrow adds n bytes if no plan waits, and they are free once the cache has given way.
+func (r *Reservation) tryGrow(n int64) bool {
+	b := r.budget
+	if lacking := b.Lacking(n); lacking <= b.Usage().Cache {
+		b.shrinkCache(lacking)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.queue) > 0 || !b.takeShare(&b.plans, n) {
+		return false
+	}
+	r.n.Add(n)
+	return true
+}
+
 // Size is the number of bytes reserved.
 func (r *Reservation) Size() int64 { return r.n.Load() }
 

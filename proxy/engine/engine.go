@@ -121,6 +121,7 @@ func (e *Engine) newTask() *task {
 	t.batch.Done, t.checked = t.sent, t.takeVerdict
 	t.resumeWith = func(err error) { t.resume(Outcome{Err: err}) }
 	t.Run.pendingKeys = func() []string { return t.hold.PendingKeys() }
+	t.Run.keyReleaser = t.keyReleaser
 	e.all[t] = struct{}{}
 	return t
 }
@@ -224,6 +225,17 @@ func (t *task) waker() func() {
 	}
 }
 
+func (t *task) keyReleaser() func(key []byte) {
+	h := t.hold
+	return func(key []byte) {
+		t.engine.Sender.Loop.Post(func() {
+			if t.hold == h {
+				h.ReleaseKey(key)
+			}
+		})
+	}
+}
+
 func (t *task) send(step *Step) {
 	b := &t.batch
 	b.Requests, b.Deadline, b.Patience, b.Memory, b.Outage, b.Fence = step.Requests, t.Run.Deadline, t.Run.Patience, &t.account, t.job.Outage, nil
@@ -269,7 +281,7 @@ func (t *task) release() {
 
 func (t *task) finish() {
 	t.release()
-	t.account.ShrinkTo(0)
+	t.account.Close()
 	e, done, reply, err := t.engine, t.job.Done, t.Reply, t.Err
 	if t.refusal != nil {
 		reply, err = nil, t.refusal

@@ -27,6 +27,8 @@ type explanation struct {
 	// given has the client's own words. Any other may be data that the caller has no right to see.
 	given map[string]bool
 	ended bool
+	// quiet says that the plan describes its reads by a Note.
+	quiet bool
 }
 
 // Explain runs a plan up to its first write, with no hold, and returns its steps. given is the command as the client
@@ -51,6 +53,15 @@ func (r *Run) Explaining() bool { return r.explanation != nil }
 // Note adds a line to the explanation, for what a plan does beside its steps. Call it only while Explaining.
 func (r *Run) Note(line planner.Step) { r.explanation.lines = append(r.explanation.lines, line) }
 
+// Quietly calls f, whose reads are left out of an explanation because a Note describes them better.
+func (r *Run) Quietly(f func() error) error {
+	if e := r.explanation; e != nil {
+		e.quiet = true
+		defer func() { e.quiet = false }()
+	}
+	return f()
+}
+
 // Show words a command for a Note.
 func (r *Run) Show(args resp.Args) string { return r.explanation.show(args) }
 
@@ -72,8 +83,10 @@ func (e *explanation) intercept(step *Step) *Outcome {
 		}
 		e.lines, e.ended = append(e.lines, line), true
 	case step.Kind == Send:
-		e.lines = append(e.lines, e.describeRound(step.Requests))
 		e.ended = slices.ContainsFunc(step.Requests, func(r nodes.Request) bool { return r.Write })
+		if e.ended || !e.quiet {
+			e.lines = append(e.lines, e.describeRound(step.Requests))
+		}
 	}
 	if e.ended {
 		return &Outcome{Err: ErrExplained}

@@ -56,6 +56,7 @@ type Run struct {
 	step        Step
 	pendingKeys func() []string
 	holding     bool
+	keyReleaser func() func(key []byte)
 	explanation *explanation
 }
 
@@ -220,6 +221,14 @@ func (r *Run) ReleaseKey(key []byte) {
 	if r.holding {
 		r.take(Step{Kind: ReleaseKey, Key: key})
 	}
+}
+
+// KeyReleaser gives a ReleaseKey for the plan's present hold, which any goroutine may call while the plan waits for a step.
+func (r *Run) KeyReleaser() func(key []byte) {
+	if !r.holding || r.keyReleaser == nil || r.Explaining() {
+		return func([]byte) {}
+	}
+	return r.keyReleaser()
 }
 
 // Commit runs a transaction under the plan's hold. The replies are by part and command.

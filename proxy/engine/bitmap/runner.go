@@ -1,35 +1,38 @@
-// Package bitmap runs the plans of BITOP, BITSPAN.COUNT, BITSPAN.RETENTION and
-// BITSPAN.SCAN. It makes none of their choices, which are the planner's.
+// Package bitmap has the plans of BITOP and of the BITSPAN commands that read bitmaps. One evaluation serves them all.
+// It makes none of their choices, which are package query's.
 //
-// A plan surveys its sources, which brings the small ones and the sizes of the
-// rest. It then reserves memory for its result, and combines the large ones as
-// they come from the cache or the nodes. BITOP ends with one atomic write.
+// An evaluation surveys its sources, which brings the small ones and the sizes of the rest. That is all done on the event
+// loop. For large ones it takes memory, and combines them on goroutines as they come from the cache or the nodes.
 package bitmap
 
 import (
 	"bytes"
-	"cmp"
-	"context"
-	"errors"
+	"slices"
+	"sync/atomic"
 
+	"github.com/bitspan/bitspan/internal/bitmap"
 	"github.com/bitspan/bitspan/internal/memory"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/engine/bitmap/cache"
+	"github.com/bitspan/bitspan/proxy/engine/bitmap/query"
 	"github.com/bitspan/bitspan/proxy/engine/txn"
 	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/invalidation"
 	"github.com/bitspan/bitspan/proxy/nodes/replicas"
+	"github.com/bitspan/bitspan/proxy/nodes/scratch"
 )
 
-// Config is what a runner shares with the rest of the proxy.
+// Config is what the plans share with the rest of the proxy.
 type Config struct {
 	Cluster *nodes.Cluster
 	Budget  *memory.Budget
 	Router  *replicas.Router
+	Hub     *invalidation.Hub
 }
 
-// runner runs bitmap commands. Any goroutine may use it.
+// runner makes the plans. Any goroutine may use it.
 type runner struct {
 	Config
 	cache *cache.Cache
@@ -37,102 +40,104 @@ type runner struct {
 
 // Planners gives the package's plans, by command. A proxy calls it once, since they share one cache.
 func Planners(config Config) map[string]txn.Planner {
-	r := &runner{Config: config, cache: cache.New(config.Cluster, config.Budget)}
+	r := &runner{Config: config, cache: cache.New(config.Hub, config.Budget)}
 	return map[string]txn.Planner{
-		"bitop": r.bitop, "bitspan.count": r.reading(r.count), "bitspan.retention": r.reading(r.retention), "bitspan.scan": r.reading(r.scan),
+		"bitop": r.bitop, "bitspan.count": r.count, "bitspan.query": r.query, "bitspan.retention": r.retention, "bitspan.scan": r.scan,
 	}
-}
-
-// reading plans a command that stores nothing.
-func (r *runner) reading(answer func(context.Context, *client.Call, *memory.Account) ([]byte, error)) txn.Planner {
-	return func(call *client.Call) txn.Plan {
-		return txn.Plan{Reads: call.Route.Keys, Prepare: func(a *txn.Attempt) (txn.Effect, error) {
-			if a.Explaining() {
-				return r.explain(a, call, planner.SlotStays)
-			}
-			var reply []byte
-			err := a.Work(func(ctx context.Context) (err error) {
-				reply, err = answer(ctx, call, a.Memory)
-				return err
-			})
-			return orFailure(txn.Answer(reply), err)
-		}}
-	}
-}
-
-// orFailure makes an effect of an error that is the command's own.
-func orFailure(effect txn.Effect, err error) (txn.Effect, error) {
-	_, ofSource := errors.AsType[sourceError](err)
-	if _, replied := err.(resp.Error); replied || ofSource { //nolint:errorlint // the proxy's own failures wrap a reply
-		return txn.Fail(err), nil
-	}
-	return effect, err
 }
 
 // bitop plans a BITOP over several slots, or with an operator that the nodes lack.
 func (r *runner) bitop(call *client.Call) txn.Plan {
 	if call.InTransaction || !call.Route.CrossSlot() {
-		return r.storing(call, planner.SlotStays)
+		return r.bitopWith(call, query.SlotStays)
 	}
-	return r.storing(call, planner.DestinationStays)
+	return r.bitopWith(call, query.DestinationStays)
 }
 
-func (r *runner) storing(call *client.Call, staying planner.Staying) txn.Plan {
-	bitop, refusal := planner.PlanBitop(call.Args, staying)
-	if refusal != "" {
-		return txn.Refuse(resp.Error(refusal))
+func (r *runner) bitopWith(call *client.Call, staying query.Staying) txn.Plan {
+	p, err := query.PlanBitop(call.Args, staying)
+	if err != nil {
+		return txn.Refuse(err)
 	}
-	plan := txn.Plan{Slow: true, Prepare: func(a *txn.Attempt) (txn.Effect, error) {
-		if a.Explaining() {
-			return r.explain(a, call, staying)
+	if !p.OnShard() {
+		return r.plan(call, &p.Query, p, (*evaluation).actOnce)
+	}
+	plan := r.plan(call, &p.Query, p, func(e *evaluation) (txn.Effect, error) {
+		if err := e.load(e.sources, e.folds); err != nil || e.Explaining() {
+			return txn.Effect{}, err
 		}
-		return orFailure(r.prepare(a, bitop))
-	}}
-	for _, combine := range bitop.Combines {
-		for _, source := range combine.Sources {
-			plan.Reads = append(plan.Reads, source.Key)
-			if bytes.Equal(source.Key, bitop.Destination) {
-				plan.Guard = source.Key
-			}
-		}
-	}
-	if staying != planner.NothingStays {
-		plan.Apart = func() txn.Plan { return r.storing(call, planner.NothingStays) }
-	}
+		stores := p.StoreOnShard(e.inputs, func() []byte { return []byte(scratch.Key(p.Slot)) })
+		e.outcomes = append(e.outcomes, outcome{write: write{Stores: stores, slot: p.Slot}})
+		return e.effect(false)
+	})
+	plan.Apart = func() txn.Plan { return r.bitopWith(call, query.NothingStays) }
 	return plan
 }
 
-func (r *runner) prepare(a *txn.Attempt, plan *planner.Bitop) (txn.Effect, error) {
-	var (
-		w, q  = r.newWorkspace(), &query{combines: plan.Combines}
-		store write
-	)
-	err := a.Work(func(ctx context.Context) (err error) {
-		if err = cmp.Or(r.compute(ctx, w, storing(), q), q.failure); err == nil {
-			store, err = r.upload(ctx, plan.Slot, newWrite(plan, q))
-		}
-		return err
-	})
+func (r *runner) count(call *client.Call) txn.Plan {
+	q, err := query.PlanCount(call.Args)
 	if err != nil {
-		w.release()
-		return txn.Effect{}, err
+		return txn.Refuse(err)
 	}
-	for _, combine := range plan.Combines {
-		for _, source := range combine.Sources {
-			a.Done(source.Key)
+	return r.plan(call, q, q, (*evaluation).actOnce)
+}
+
+func (r *runner) query(call *client.Call) txn.Plan {
+	q, err := query.PlanQuery(call.Args)
+	if err != nil {
+		return txn.Refuse(err)
+	}
+	return r.plan(call, q, q, func(e *evaluation) (txn.Effect, error) { return e.act(true) })
+}
+
+func (r *runner) retention(call *client.Call) txn.Plan {
+	p := query.PlanRetention(call.Args)
+	return r.plan(call, &p.Query, p, func(e *evaluation) (txn.Effect, error) {
+		if err := e.load(e.sources[:1], e.folds[:1]); err != nil {
+			return txn.Effect{}, err
+		}
+		cohort, overlaps := e.inputs[0][0], make([]overlap, len(e.sources))
+		for i, s := range e.sources {
+			overlaps[i].cohort, s.feeds = cohort, append(s.feeds[:0], feed{&overlaps[i], 1})
+		}
+		err := e.load(e.sources[1:], e.folds[1:])
+		if err == nil {
+			err = e.compute(len(cohort), func() error {
+				overlaps[0].count.Store(bitmap.Count(cohort))
+				return nil
+			})
+		}
+		reply := resp.AppendArray(nil, len(p.Order))
+		for _, source := range p.Order {
+			reply = resp.AppendInt(reply, overlaps[source].count.Load())
+		}
+		return txn.Answer(reply), err
+	})
+}
+
+// overlap is a sink that counts the bits which one value shares with a cohort.
+type overlap struct {
+	cohort []byte
+	count  atomic.Int64
+}
+
+func (*overlap) Begin(int) bool { return true }
+
+func (o *overlap) WritePlane(_, at int, part []byte) {
+	o.count.Add(bitmap.AndCount(o.cohort[min(at, len(o.cohort)):], part))
+}
+
+// plan makes the plan that runs evaluate, as often as it takes.
+func (r *runner) plan(call *client.Call, q *query.Query, description planner.Plan, evaluate func(*evaluation) (txn.Effect, error)) txn.Plan {
+	s := &statement{runner: r, call: call, query: q, description: description, evaluate: evaluate}
+	plan, known := txn.Plan{Reads: q.Keys, Prepare: s.prepare}, 0
+	r.cache.Known(call.Login.DB, q.Keys, func(_, size int) { known += size })
+	plan.Slow = known >= slowBytes
+	for i := range q.Actions {
+		a := &q.Actions[i]
+		if a.Verb == query.Store && slices.ContainsFunc(q.Keys, func(key []byte) bool { return bytes.Equal(key, a.Destination) }) {
+			plan.Guard = a.Destination
 		}
 	}
-	storedBytes.Add(float64(store.size()))
-	effect := txn.Last(plan.Slot, true, store.Commands...)
-	effect.Reply = func(replies [][]resp.Value) []byte {
-		store.uploads = nil // its commands have removed them
-		return store.reply(replies[0])
-	}
-	effect.Release = func() {
-		w.release()
-		if store.uploads != nil {
-			go r.discard(context.Background(), store)
-		}
-	}
-	return effect, nil
+	return plan
 }

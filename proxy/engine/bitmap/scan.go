@@ -1,16 +1,15 @@
 package bitmap
 
 import (
-	"context"
-	"strconv"
+	"cmp"
 
 	"github.com/bitspan/bitspan/internal/bitmap"
-	"github.com/bitspan/bitspan/internal/memory"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/engine/bitmap/cache"
-	"github.com/bitspan/bitspan/proxy/nodes/link"
+	"github.com/bitspan/bitspan/proxy/engine/bitmap/query"
+	"github.com/bitspan/bitspan/proxy/engine/txn"
 )
 
 const (
@@ -18,75 +17,104 @@ const (
 	narrowestWindow = 1 << 10
 	widestWindow    = 64 << 10
 	// offsetCost is what an offset takes, as a number and in the reply.
-	offsetCost = 32
+	offsetCost = 48
 )
 
-// page is one reply to BITSPAN.SCAN in the making.
+// page is one reply of a scan in the making. Its From moves on, and is 0 after the bitmap's last set bit.
 type page struct {
-	*source
-	most    int
+	query.Page
 	offsets []int64
-	// from is the first offset not yet looked at, or 0 after the bitmap's last set bit.
-	from int64
+	done    bool
 }
 
-// scan answers BITSPAN.SCAN.
-func (r *runner) scan(ctx context.Context, call *client.Call, account *memory.Account) ([]byte, error) {
-	plan, refusal := planner.PlanBitScan(call.Args)
-	if refusal != "" {
-		return nil, resp.Error(refusal)
+// take adds the set bits of a part that starts at the byte at. next is an offset after that part with no set bit in
+// between, or 0 if there is no further one.
+func (p *page) take(part []byte, at int, next int64) {
+	// One offset more than the page holds is the next cursor.
+	p.offsets = bitmap.AppendOffsets(p.offsets, part, at, p.From, p.Count+1)
+	if p.From = next; len(p.offsets) > p.Count {
+		p.offsets, p.From, p.done = p.offsets[:p.Count], p.offsets[p.Count], true
 	}
-	if err := account.Grow(plan.Page*offsetCost + widestWindow); err != nil {
+	p.done = p.done || p.From == 0
+}
+
+func (e *evaluation) pageReply(p *page) (reply []byte, err error) {
+	reply = resp.AppendInt(resp.AppendArray(nil, 2), p.From)
+	err = e.compute(len(p.offsets)*offsetCost, func() error {
+		reply = resp.AppendArray(reply, len(p.offsets))
+		for _, offset := range p.offsets {
+			reply = resp.AppendInt(reply, offset)
+		}
+		return nil
+	})
+	return reply, err
+}
+
+// scanValue gives a page of an expression's value.
+func (e *evaluation) scanValue(a *query.Action, length int) ([]byte, error) {
+	p, start := &page{Page: a.Page}, int(min(a.Page.From/8, int64(length)))
+	if err := e.admit(min(p.Count, 8*length) * offsetCost); err != nil {
 		return nil, err
 	}
-	how, sources := access{settings: call.Settings()}, newSources([]planner.Source{plan.Source})
-	s := &page{source: sources[0], most: plan.Page, from: plan.From}
-	err := r.route(ctx, how.settings, sources)
-	if err == nil {
-		err = spread(ctx, r, []*page{s}, func(ctx context.Context, _ place, _ []*page) error { return r.scanNode(ctx, s) })
-	}
-	for _, failure := range []error{err, s.refusal} {
-		if failure != nil {
-			return nil, failure
+	err := e.compute((length-start)*size(&a.Expr)+p.Count*offsetCost, func() error {
+		for at := start; at < length && !p.done; at += bitmap.Block {
+			end := min(at+bitmap.Block, length)
+			a.Expr.Evaluate(e.inputs, at, end, func(at int, block []byte) { p.take(block, at, int64(end)*8) })
 		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
 	}
-	reply := resp.AppendArray(resp.AppendInt(resp.AppendArray(nil, 2), s.from), len(s.offsets))
-	for _, offset := range s.offsets {
-		reply = resp.AppendInt(reply, offset)
+	if !p.done {
+		p.From = 0
 	}
-	return reply, nil
+	return e.pageReply(p)
 }
 
-func (r *runner) scanNode(ctx context.Context, s *page) error {
-	if !s.at.asking && r.cache.Knows(s.at.Node, s.Key) {
-		if err := r.observe(ctx, s.at, []*source{s.source}); err != nil || !s.done || s.refusal != nil {
-			return err
-		}
-		for _, copied := range r.cache.Find("", []*cache.Version{s.version}) {
-			cacheHits.Inc()
-			s.take(copied.Planes[0], 0, 0)
-			copied.Release()
-			return nil
-		}
-		cacheMisses.Inc()
-		s.done = false
-	}
-
-	conn, err := r.borrow(ctx, s.at)
+// scan plans BITSPAN.SCAN, which reads no more of its key than it needs.
+func (r *runner) scan(call *client.Call) txn.Plan {
+	q, asked, err := query.PlanScan(call.Args)
 	if err != nil {
+		return txn.Refuse(err)
+	}
+	line := asked.Describe(planner.Step{Text: "Scan bits of " + planner.Show(q.Keys[0]), Slot: q.Sources[0].Slot})
+	return r.plan(call, q, line, func(e *evaluation) (txn.Effect, error) {
+		p := &page{Page: asked}
+		if err := e.admit(p.Count * offsetCost); err != nil || e.Explaining() {
+			return txn.Effect{}, err
+		}
+		if err := e.scanKey(e.sources[0], p); err != nil {
+			return txn.Effect{}, err
+		}
+		reply, err := e.pageReply(p)
+		return txn.Answer(reply), err
+	})
+}
+
+func (e *evaluation) scanKey(s *source, p *page) error {
+	look := e.route
+	e.cache.Known(s.node.DB, e.query.Keys, func(int, int) { look = e.survey })
+	if err := look(e.sources); err != nil {
 		return err
 	}
-	defer conn.Release()
-	var window []byte
-	for width := narrowestWindow; !s.done && s.setback == nil; {
-		if width > len(window) {
-			window = make([]byte, width)
+	if s.version != nil {
+		for _, copied := range e.cache.Find(cache.Copy, []*cache.Version{s.version}) {
+			cacheHits.Inc()
+			value := e.pin(copied).Planes[0]
+			return e.compute(len(value)+p.Count*offsetCost, func() error {
+				p.take(value, 0, 0)
+				return nil
+			})
 		}
-		before := s.from
-		if err := s.step(conn, window[:width]); err != nil {
+		cacheMisses.Inc()
+	}
+	for width := narrowestWindow; !p.done && len(p.offsets) < p.Count; {
+		before := p.From
+		if err := e.scanWindow(s, p, width); err != nil {
 			return err
 		}
-		if dense := (s.from-before)/8 < 4*int64(width); dense {
+		if dense := (p.From-before)/8 < 4*int64(width); dense {
 			width = min(4*width, widestWindow)
 		} else {
 			width = narrowestWindow
@@ -95,37 +123,27 @@ func (r *runner) scanNode(ctx context.Context, s *page) error {
 	return nil
 }
 
-// step reads one window, and has the node find the next set bit after it.
-func (s *page) step(conn *link.Stream, window []byte) error {
-	number := func(n int) []byte { return strconv.AppendInt(nil, int64(n), 10) }
-	start := int(s.from / 8)
-	s.at.send(conn, getrange, s.Key, number(start), number(start+len(window)-1))
-	s.at.send(conn, []byte("BITPOS"), s.Key, number(1), number(start+len(window)))
-	if err := conn.Flush(); err != nil {
-		return conn.Fail(err)
+// scanWindow reads one window, and has the node find the next set bit after it.
+func (e *evaluation) scanWindow(s *source, p *page, width int) error {
+	defer e.Memory.ShrinkTo(e.Memory.Held())
+	start, request := int(p.From/8), e.request(s)
+	request.Pipeline = []resp.Args{resp.Command(getrange, s.Key, start, start+width-1), resp.Command("BITPOS", s.Key, 1, start+width)}
+	reply, err := e.Do(request)
+	replies := reply.Elems()
+	err = cmp.Or(err, txn.FirstError(replies).Err())
+	if err == nil && s.node.Replica && len(replies[0].Bytes()) == 0 {
+		err = errMiss
 	}
-	part, err := s.receiveRange(conn, window)
-	if err != nil {
+	if err != nil && s.node.Replica {
+		e.leaveNode(s, err)
+		return nil
+	} else if err != nil {
 		return err
 	}
-	_, next, err := s.at.receive(conn)
-	switch {
-	case err != nil || part == nil:
-	case next.Err() != nil:
-		s.refused(resp.Error(next.Bytes()))
-	default:
-		s.take(part, start, max(next.Int(), 0))
-	}
-	return err
-}
-
-// take adds the set bits of a part that starts at the byte at. next is the
-// offset of the first set bit after that part, or 0 if there is none.
-func (s *page) take(part []byte, at int, next int64) {
-	// One offset more than the page holds is the next cursor.
-	s.offsets = bitmap.AppendOffsets(s.offsets, part, at, s.from, s.most+1)
-	if s.from = next; len(s.offsets) > s.most {
-		s.offsets, s.from = s.offsets[:s.most], s.offsets[s.most]
-	}
-	s.done = s.from == 0 || len(s.offsets) == s.most
+	window := replies[0].Bytes()
+	fetchedBytes.Add(float64(len(window)))
+	return e.compute(min(p.Count, 8*len(window))*offsetCost, func() error {
+		p.take(window, start, max(replies[1].Int(), 0))
+		return nil
+	})
 }

@@ -1,16 +1,11 @@
 package bitmap
 
 import (
-	"context"
 	"errors"
 
-	"github.com/bitspan/bitspan/internal/bitmap"
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/engine/bitmap/query"
 	"github.com/bitspan/bitspan/proxy/metrics"
-	"github.com/bitspan/bitspan/proxy/nodes"
-	"github.com/bitspan/bitspan/proxy/nodes/link"
-	"github.com/bitspan/bitspan/proxy/nodes/scratch"
 )
 
 var (
@@ -21,9 +16,10 @@ var (
 	errSlotOpen = errors.New("the slot is being migrated")
 )
 
-// write is the commands that store a BITOP whose sources have been combined.
+// write is the commands that store one result.
 type write struct {
-	planner.Stores
+	query.Stores
+	slot int
 	// length is that of the result, if the proxy has worked it out.
 	length int
 	// uploads are the temporary keys that values were sent ahead to, and guards the commands that check them.
@@ -31,32 +27,15 @@ type write struct {
 	guards  []int
 }
 
-func newWrite(plan *planner.Bitop, q *query) write {
-	if plan.OnShard() {
-		return write{Stores: plan.StoreOnShard(q.values, func() []byte { return []byte(scratch.Key(plan.Slot)) })}
-	}
-	operands := q.operands(&plan.Formula, nil)
-	result := operands[0]
-	if op := bitmap.Op(plan.Op); !op.IsIdentity(len(operands)) {
-		result = op.Apply(result, operands)
-	}
-	return write{Stores: plan.StoreResult(result), length: len(result)}
-}
-
-// reply gives the BITOP's reply, from those to the write's commands.
-func (w write) reply(replies []resp.Value) []byte {
+// appendReply gives BITOP's reply, from those to the write's commands.
+func (w write) appendReply(reply []byte, replies []resp.Value) []byte {
 	if w.lostUpload(replies) {
-		return resp.AppendError(nil, errUploadLost)
+		return resp.AppendError(reply, errUploadLost)
 	}
 	if answer := replies[w.Answer]; w.FromShard || answer.Err() != nil {
-		return answer
+		return append(reply, answer...)
 	}
-	return resp.AppendInt(nil, int64(w.length))
-}
-
-// withoutExecAbort gives the cause alone, since the client sent no MULTI.
-func withoutExecAbort(reply resp.Value) error {
-	return nodes.WithoutExecAbort(resp.Error(reply.Bytes()))
+	return resp.AppendInt(reply, int64(w.length))
 }
 
 // size is the bytes of the values that the commands carry.
@@ -67,16 +46,4 @@ func (w write) size() (size int) {
 		}
 	}
 	return size
-}
-
-// onPrimary lends try a link to whichever node has the slot.
-func (r *runner) onPrimary(ctx context.Context, slot int, try func(*link.Stream, nodes.Place) error) error {
-	return r.Cluster.OnSlot(ctx, slot, func(ctx context.Context, target nodes.Place) error {
-		conn, err := r.Cluster.Borrow(ctx, target.Addr, link.Own(resp.RESP3))
-		if err != nil {
-			return err
-		}
-		defer conn.Release()
-		return try(conn, target)
-	})
 }

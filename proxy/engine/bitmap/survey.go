@@ -2,20 +2,21 @@ package bitmap
 
 import (
 	"context"
-	"io"
+	"errors"
 	"slices"
 	"strconv"
-	"sync"
 
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/policy"
 	"github.com/bitspan/bitspan/proxy/engine/bitmap/cache"
+	"github.com/bitspan/bitspan/proxy/engine/bitmap/query"
 	"github.com/bitspan/bitspan/proxy/metrics"
-	"github.com/bitspan/bitspan/proxy/nodes/link"
+	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/replicas"
 )
 
-// surveyBatch bounds the replies that wait in a node's memory.
-const surveyBatch = 256
+// surveyBatch bounds the replies that wait in the nodes' memory.
+const surveyBatch = 512
 
 var (
 	getrange, strlen = []byte("GETRANGE"), []byte("STRLEN")
@@ -23,122 +24,127 @@ var (
 	firstByte, pastSmall = []byte("0"), []byte(strconv.Itoa(cache.Small))
 
 	fetchedBytes = metrics.PlanBytes.WithLabelValues("fetched")
-	smallBuffers = sync.Pool{New: func() any { return new([cache.Small + 1]byte) }}
+
+	// errMiss is a replica's claim that a key is missing, which may be false while its slot moves.
+	errMiss = errors.New("a replica lacks the key")
 )
 
 // sink takes in whole values. bitmap.Accumulator says how.
 type sink interface {
 	Begin(length int) bool
-	Write(at int, part []byte)
+	WritePlane(plane, at int, part []byte)
 }
 
-// twice gives a sink every value two times.
-type twice struct{ sink }
-
-func (t twice) Write(at int, part []byte) {
-	t.sink.Write(at, part)
-	t.sink.Write(at, part)
+// feed is a sink that gets a value, perhaps several times.
+type feed struct {
+	to    sink
+	times int
 }
+
+func (f feed) write(plane, at int, part []byte) {
+	for range f.times {
+		f.to.WritePlane(plane, at, part)
+	}
+}
+
+// state is how far the survey has got with a source.
+type state uint8
+
+const (
+	unknown state = iota
+	// unmeasured is a source that is large, or was when last seen.
+	unmeasured
+	measured
+	// inline is a source whose value the survey has given to its feeds.
+	inline
+)
 
 // source is a planned source, and what the survey finds out about it.
 type source struct {
-	planner.Source
-	errand
-	// sink is where its value goes.
-	sink sink
+	*query.Source
+	feeds []feed
 
-	size int
-	// inline says that the survey has given the value to the sink already.
-	inline bool
-	// version, if not nil, is that of the key at errand.at.
+	state state
+	size  int
+	// node is tried first, and once. Without an address it is the slot's primary.
+	node cache.Node
+	// bySlot says that such a try has failed, so that the source is now asked for wherever its slot is.
+	bySlot bool
+	// version, if not nil, is that of the key on the node.
 	version *cache.Version
 	steady  bool
+	// transfer, if not nil, is how the value comes.
+	transfer *transfer
+
+	args  [4][]byte
+	visit func(resp.Value)
 }
 
-func newSources(planned []planner.Source) []*source {
-	all, sources := make([]source, len(planned)), make([]*source, len(planned))
-	for i, p := range planned {
-		all[i] = source{Source: p, errand: errand{slot: p.Slot}}
-		sources[i] = &all[i]
-	}
-	return sources
-}
-
-func (s *source) feed(to sink) {
-	if s.sink = to; s.Twice {
-		s.sink = twice{to}
+func (s *source) reset(planned *query.Source, db int) {
+	*s = source{Source: planned, feeds: emptied(s.feeds), node: cache.Node{DB: db}, visit: s.visit}
+	if s.visit == nil {
+		s.visit = s.receive
 	}
 }
 
-// survey gives small values to their sinks, and finds the sizes and versions
-// of the others. For small and for cached values it is one round trip.
-func (r *runner) survey(ctx context.Context, sources []*source) error {
-	if err := spread(ctx, r, sources, r.surveyNode); err != nil {
+func (s *source) isLarge() bool { return s.state == measured }
+
+// receive takes the reply to the survey's GETRANGE or STRLEN.
+func (s *source) receive(reply resp.Value) {
+	if s.state == unmeasured {
+		s.measure(int(reply.Int()))
+		return
+	}
+	start := reply.Bytes()
+	switch s.size = len(start); {
+	case s.size > cache.Small:
+		s.state = unmeasured
+	case s.size > 0 || !s.node.Replica:
+		s.deliver(start)
+	}
+}
+
+func (s *source) measure(size int) {
+	if s.state, s.size = measured, size; size == 0 {
+		s.deliver(nil)
+	}
+}
+
+func (s *source) deliver(value []byte) {
+	s.state = inline
+	for _, f := range s.feeds {
+		f.to.Begin(len(value))
+		f.write(0, 0, value)
+	}
+}
+
+// leaveNode gives up a source's first choice of node.
+func (e *evaluation) leaveNode(s *source, cause error) {
+	if _, replied := cause.(resp.Error); s.node.Replica && !replied && !errors.Is(cause, errMiss) { //nolint:errorlint // a reply is never wrapped
+		e.Router.ReplicaFailed(s.node.Addr)
+	}
+	if s.node.Replica && errors.Is(cause, errMiss) {
+		metrics.FallbackMiss.Count()
+	} else if s.node.Replica {
+		metrics.FallbackReplicaError.Count()
+	}
+	s.node, s.bySlot, s.version, s.steady = cache.Node{DB: s.node.DB}, true, nil, false
+}
+
+// survey gives small values to their feeds, and finds the sizes and versions of the others. For small and for cached
+// values it is one round trip.
+func (e *evaluation) survey(sources []*source) error {
+	if len(sources) == 0 {
+		return nil
+	}
+	e.cache.Known(e.call.Login.DB, e.query.Keys, func(i, _ int) { e.sources[i].state = max(e.sources[i].state, unmeasured) })
+	if err := e.route(sources); err != nil {
 		return err
 	}
-	for _, s := range sources {
-		if s.refusal != nil {
-			return sourceError{s.refusal}
-		}
-	}
-	return nil
-}
-
-// sourceError is a node's refusal to read a source. Inside a transaction it
-// fails only its own command, as on one Redis.
-type sourceError struct{ error }
-
-func (e sourceError) Unwrap() error { return e.error }
-
-func (r *runner) surveyNode(ctx context.Context, at place, sources []*source) error {
-	var large, unknown []*source
-	for _, s := range sources {
-		if !at.asking && r.cache.Knows(at.Node, s.Key) {
-			large = append(large, s)
-		} else {
-			unknown = append(unknown, s)
-		}
-	}
-	if len(unknown) > 0 {
-		if err := r.probe(ctx, at, unknown); err != nil {
-			return err
-		}
-	}
-	for _, s := range unknown {
-		if !s.done && s.setback == nil {
-			large = append(large, s)
-		}
-	}
-	for batch := range slices.Chunk(large, surveyBatch) {
-		if err := r.observe(ctx, at, batch); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// probe settles the small sources. It settles large ones only on a node that is
-// importing their slot, where they are not cached.
-func (r *runner) probe(ctx context.Context, at place, sources []*source) error {
-	conn, err := r.borrow(ctx, at)
-	if err != nil {
-		return err
-	}
-	defer conn.Release()
-	buffer := smallBuffers.Get().(*[cache.Small + 1]byte)
-	defer smallBuffers.Put(buffer)
 	for batch := range slices.Chunk(sources, surveyBatch) {
-		for _, s := range batch {
-			if at.asking {
-				at.send(conn, strlen, s.Key)
-			}
-			at.send(conn, getrange, s.Key, firstByte, pastSmall)
-		}
-		if err := conn.Flush(); err != nil {
-			return conn.Fail(err)
-		}
-		for _, s := range batch {
-			if err := s.receiveProbe(conn, buffer[:]); err != nil {
+		// Each round moves a source on to its next state, or to its slot.
+		for slices.ContainsFunc(batch, func(s *source) bool { return s.state < measured }) {
+			if err := e.surveyRound(batch); err != nil {
 				return err
 			}
 		}
@@ -146,66 +152,156 @@ func (r *runner) probe(ctx context.Context, at place, sources []*source) error {
 	return nil
 }
 
-func (s *source) receiveProbe(conn *link.Stream, buffer []byte) error {
-	if s.at.asking {
-		_, size, err := s.at.receive(conn)
-		if err != nil {
+// route gives each shard's sources one replica, if the policy chooses one. A command that stores reads primaries: a
+// stale source would be stored for good.
+func (e *evaluation) route(sources []*source) error {
+	if e.call.Command.Write || !e.call.Policy.UsesReplicas() {
+		return nil
+	}
+	settings, since := e.call.Settings(), e.Now()
+	for settings.From != policy.Primary {
+		m, hashes, waits := e.Map(), map[int][]uint64{}, false
+		for _, s := range sources {
+			if shard := m.Owner(s.Slot); shard >= 0 && !s.node.Replica {
+				hashes[shard] = append(hashes[shard], replicas.Hash(s.Key))
+			}
+		}
+		chosen := map[int]string{}
+		for shard := range hashes {
+			switch addr, verdict := e.Router.Choose(m, shard, hashes[shard], settings, since); verdict {
+			case replicas.UseReplica:
+				chosen[shard] = addr
+			case replicas.Wait:
+				waits = true
+			case replicas.Unavailable:
+				return replicas.ErrUnavailable
+			case replicas.UsePrimary:
+			}
+		}
+		for _, s := range sources {
+			if addr := chosen[m.Owner(s.Slot)]; addr != "" {
+				s.node.Addr, s.node.Replica = addr, true
+			}
+		}
+		if !waits {
+			break
+		}
+		if err := e.Sleep(replicas.AskAgainAfter); err != nil {
 			return err
 		}
-		s.size = int(size.Int())
 	}
-	start, err := s.receiveRange(conn, buffer)
-	switch {
-	case err != nil || start == nil:
-	case len(start) > cache.Small:
-		s.done = s.at.asking
-	default:
-		s.size, s.inline, s.done = len(start), true, true
-		s.sink.Begin(len(start))
-		s.sink.Write(0, start)
-	}
-	return err
+	return nil
 }
 
-// receiveRange reads the reply to a GETRANGE into the buffer. It returns nil if
-// the reply is none to go by.
-func (e *errand) receiveRange(conn *link.Stream, buffer []byte) ([]byte, error) {
-	length, other, err := e.at.receive(conn)
-	switch {
-	case err != nil:
-		return nil, err
-	case other != nil:
-		e.refused(resp.Error(other.Bytes()))
-		return nil, nil
-	case length < 0 || length > len(buffer):
-		return nil, conn.Fail(io.ErrShortBuffer)
+// request is one for the source's replica, or else for its slot.
+func (e *evaluation) request(s *source) nodes.Request {
+	request := nodes.Request{Target: nodes.Slot(s.Slot), Login: e.Own()}
+	if s.node.Replica {
+		request.Target, request.Login.Replica = nodes.Node(s.node.Addr), true
 	}
-	if _, err = io.ReadFull(conn, buffer[:length]); err == nil {
-		err = conn.EndBulk()
-	}
-	if err != nil {
-		return nil, conn.Fail(err)
-	}
-	if fetchedBytes.Add(float64(length)); !e.accepts(length) {
-		return nil, nil
-	}
-	return buffer[:length], nil
+	return request
 }
 
-func (r *runner) observe(ctx context.Context, at place, sources []*source) error {
-	keys := make([][]byte, len(sources))
-	for i, s := range sources {
-		keys[i] = s.Key
+func (e *evaluation) surveyRound(sources []*source) error {
+	var observations []*observation
+	for _, s := range sources {
+		if s.state == unmeasured && !s.bySlot && !s.node.Replica {
+			s.node.Addr = e.Map().Primary(s.Slot)
+			s.bySlot = s.node.Addr == ""
+		}
+		args := s.args[:0]
+		switch {
+		case s.state == unknown:
+			args = append(args, getrange, s.Key, firstByte, pastSmall)
+		case s.state > unmeasured:
+			continue
+		case s.bySlot:
+			args = append(args, strlen, s.Key)
+		default:
+			observations = enlist(observations, s)
+			continue
+		}
+		e.requests, e.asked = append(e.requests, e.request(s)), append(e.asked, s)
+		request := &e.requests[len(e.requests)-1]
+		request.Args, request.Visit = args, s.visit
 	}
-	sightings, err := r.cache.Observe(ctx, at.Node, keys)
-	for i, sighting := range sightings {
-		switch s := sources[i]; {
-		case sighting.Refusal != "":
-			s.refused(sighting.Refusal)
-		case s.accepts(sighting.Size):
-			s.size, s.version, s.done = sighting.Size, sighting.Version, true
-			s.steady = s.version != nil && r.cache.Steady(s.version)
+	for _, o := range observations {
+		e.requests = append(e.requests, e.observe(o))
+	}
+	results, asked := e.Send(e.requests...), e.asked
+	e.requests, e.asked = emptied(e.requests), e.asked[:0]
+
+	fetched := 0
+	for i, s := range asked {
+		if s.state != measured {
+			fetched += s.size
+		}
+		switch err := results[i].Failure(); {
+		case err == nil && s.state == unknown:
+			e.leaveNode(s, errMiss)
+		case err == nil:
+		case !s.node.Replica:
+			return err
+		default:
+			e.leaveNode(s, err)
 		}
 	}
-	return err
+	fetchedBytes.Add(float64(fetched))
+	for i, o := range observations {
+		if err := e.record(o, results[len(asked)+i].Err); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// observation is the cache's question to one node.
+type observation struct {
+	node      cache.Node
+	sources   []*source
+	sightings []cache.Sighting
+}
+
+func enlist(all []*observation, s *source) []*observation {
+	i := slices.IndexFunc(all, func(o *observation) bool { return o.node == s.node })
+	if i < 0 {
+		i, all = len(all), append(all, &observation{node: s.node})
+	}
+	all[i].sources = append(all[i].sources, s)
+	return all
+}
+
+func (e *evaluation) observe(o *observation) nodes.Request {
+	keys := make([][]byte, len(o.sources))
+	for i, s := range o.sources {
+		keys[i] = s.Key
+	}
+	return nodes.Request{Target: nodes.Node(o.node.Addr), Stream: func(ctx context.Context, _ nodes.Place) (err error) {
+		ctx, watch := newWatchdog(ctx, e.Patience)
+		defer watch.stop()
+		o.sightings, err = e.cache.Observe(ctx, o.node, keys)
+		return err
+	}}
+}
+
+func (e *evaluation) record(o *observation, err error) error {
+	if errors.Is(err, nodes.ErrStalled) && !o.node.Replica {
+		return err
+	}
+	for i, s := range o.sources {
+		if o.sightings == nil {
+			e.leaveNode(s, err)
+			continue
+		}
+		switch seen := o.sightings[i]; {
+		case seen.Refusal != nil:
+			e.leaveNode(s, seen.Refusal)
+		case seen.Size == 0 && s.node.Replica:
+			e.leaveNode(s, errMiss)
+		default:
+			s.version, s.steady = seen.Version, seen.Steady
+			s.measure(seen.Size)
+		}
+	}
+	return nil
 }

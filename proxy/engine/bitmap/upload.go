@@ -11,7 +11,6 @@ import (
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/proxy/nodes/scratch"
-	"github.com/bitspan/bitspan/slotmap"
 )
 
 const (
@@ -23,30 +22,33 @@ const (
 	uploadLife = time.Minute
 )
 
-var errUploadLost = resp.Error("ERR BITOP changed nothing: its result was evicted or lost on the way to the destination")
+var errUploadLost = resp.Error("ERR the destination is unchanged: the result was evicted or lost on its way there")
 
-// upload gives the write that does the same as w, once w's values have been sent ahead at the pace of the replicas. It
-// gives w itself if that is small, or if the slot is half migrated, where no command can have two keys.
-func (r *runner) upload(ctx context.Context, slot int, w write) (write, error) {
-	m, replicas := r.Cluster.Map(), 0
-	if owner := m.Owner(slot); owner >= 0 {
+// upload changes a write into one that does the same, once its values have been sent ahead at the pace of the replicas.
+// It leaves one alone that is small, or whose slot is half migrated, where no command can have two keys.
+func (e *evaluation) upload(w *write) error {
+	if w.size() <= largestWrite {
+		return nil
+	}
+	m, replicas := e.Map(), 0
+	if owner := m.Owner(w.slot); owner >= 0 {
 		replicas = m.Shards()[owner].LiveReplicas()
 	}
-	if replicas == 0 || w.size() <= largestWrite {
-		return w, nil
+	if replicas == 0 {
+		return nil
 	}
-	sent := w
+	sent, began := *w, e.Now()
 	sent.Commands = nil
 	for i, args := range w.Commands {
 		commands := []resp.Args{args}
 		if string(args[0]) == "SET" && len(args[2]) > 0 {
-			key, err := r.uploadValue(ctx, slot, args[2], replicas)
+			key, err := e.uploadValue(w.slot, args[2], replicas)
 			if err != nil {
-				r.discard(ctx, sent)
+				e.discard(sent)
 				if errors.Is(err, errSlotOpen) {
 					err = nil
 				}
-				return w, err
+				return err
 			}
 			// EXEC goes on after an error. LPUSH makes a list of an upload that has gone, which fails every BITOP on it.
 			sent.uploads, sent.guards = append(sent.uploads, key), append(sent.guards, len(sent.Commands))
@@ -60,18 +62,25 @@ func (r *runner) upload(ctx context.Context, slot int, w write) (write, error) {
 		}
 		sent.Commands = append(sent.Commands, commands...)
 	}
-	return sent, nil
+	*w = sent
+	e.excuse(began)
+	return nil
 }
 
 // uploadValue gives a temporary key that has the whole value, on each node on which it exists.
-func (r *runner) uploadValue(ctx context.Context, slot int, value []byte, replicas int) (key string, err error) {
-	err = r.onPrimary(ctx, slot, func(conn *link.Stream, target nodes.Place) error {
-		if target.Asking {
+func (e *evaluation) uploadValue(slot int, value []byte, replicas int) (key string, err error) {
+	_, err = e.Do(nodes.Request{Target: nodes.Slot(slot), Stream: func(ctx context.Context, at nodes.Place) error {
+		if at.Asking {
 			return errSlotOpen
 		}
+		conn, err := e.Cluster.Borrow(ctx, at.Addr, e.Own())
+		if err != nil {
+			return err
+		}
+		defer conn.Release()
 		partial := scratch.Key(slot)
 		key = scratch.Key(slot)
-		err := r.sendPieces(conn, partial, key, value, replicas)
+		err = e.sendPieces(conn, partial, key, value, replicas)
 		if err != nil {
 			_, _ = conn.Do(resp.Command("UNLINK", partial), resp.Command("UNLINK", key)) // or else they expire
 		}
@@ -79,7 +88,7 @@ func (r *runner) uploadValue(ctx context.Context, slot int, value []byte, replic
 			return errSlotOpen
 		}
 		return err
-	})
+	}})
 	return key, err
 }
 
@@ -98,7 +107,7 @@ func (r *runner) sendPieces(conn *link.Stream, partial, key string, value []byte
 			return err
 		}
 		if reply.Err() != nil {
-			return withoutExecAbort(reply)
+			return nodes.WithoutExecAbort(resp.Error(reply.Bytes()))
 		}
 		if length := reply.Elems()[0]; length.Err() != nil {
 			return length.Err()
@@ -117,9 +126,9 @@ func (r *runner) sendPieces(conn *link.Stream, partial, key string, value []byte
 }
 
 // discard removes the uploads of a write that may not have run. Those that it misses expire.
-func (r *runner) discard(ctx context.Context, w write) {
+func (e *evaluation) discard(w write) {
 	for _, key := range w.uploads {
-		_, _ = r.Cluster.Do(ctx, nodes.Request{Target: nodes.Slot(slotmap.Slot(key)), Login: link.Own(resp.RESP3), Args: resp.Command("UNLINK", key)})
+		_, _ = e.Do(nodes.Request{Target: nodes.Slot(w.slot), Login: e.Own(), Args: resp.Command("UNLINK", key)})
 	}
 }
 

@@ -95,15 +95,26 @@ type Attempt struct {
 
 // Done says that Prepare has read a key for the last time, so that others may write it if the attempt is Exclusive.
 func (a *Attempt) Done(key []byte) {
-	if !a.Exclusive {
-		return
-	}
-	if a.uses == nil {
-		a.uses = a.transaction.uses()
-	}
-	if a.uses[string(key)] == 1 {
+	if a.releasable()[string(key)] == 1 {
 		a.ReleaseKey(key)
 	}
+}
+
+// DoneFunc gives a Done that any goroutine may call while Prepare waits for a step.
+func (a *Attempt) DoneFunc() func(key []byte) {
+	uses, release := a.releasable(), a.KeyReleaser()
+	return func(key []byte) {
+		if uses[string(key)] == 1 {
+			release(key)
+		}
+	}
+}
+
+func (a *Attempt) releasable() map[string]int {
+	if a.Exclusive && a.uses == nil {
+		a.uses = a.transaction.uses()
+	}
+	return a.uses
 }
 
 // Restart is an error by which Prepare has the transaction give up its hold and start again, as Exclusive. It is

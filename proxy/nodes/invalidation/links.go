@@ -29,6 +29,8 @@ type links struct {
 	// changed is given the keys of an invalidation, and lost a link that may have missed one.
 	changed func(keys []resp.Value)
 	lost    func(*link.Push)
+	// quiet links ask their node only when the map changes. Their user reads a key again before it relies on it.
+	quiet bool
 
 	dials singleflight.Group
 	mu    sync.Mutex
@@ -103,11 +105,15 @@ func (s *links) receive(push *link.Push, message resp.Value) {
 // beat returns when the link has ended, or its node is no longer as it was.
 func (s *links) beat(push *link.Push, state string) {
 	for {
+		var due <-chan time.Time
+		if !s.quiet {
+			due = time.After(beatInterval)
+		}
 		select {
 		case <-push.Ended():
 			return
 		case <-s.cluster.Changed():
-		case <-time.After(beatInterval):
+		case <-due:
 		}
 		replies, err := push.Do(askSelf)
 		// A node that is busy with a script answers with an error, and changes nothing meanwhile.

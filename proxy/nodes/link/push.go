@@ -31,10 +31,16 @@ type Push struct {
 	writing sync.Mutex
 
 	mu       sync.Mutex
-	awaiting []chan []resp.Value
+	awaiting []pushBatch
 	// failure is set before ended is closed.
 	failure error
 	ended   chan struct{}
+}
+
+// pushBatch is commands that wait for their replies.
+type pushBatch struct {
+	answer chan []resp.Value
+	each   func(i int, reply resp.Value)
 }
 
 // OpenPush makes a link, which needs Listen.
@@ -82,10 +88,13 @@ func (l *Push) Listen(budget *memory.Budget, receive func(message resp.Value)) e
 			receive(value)
 		case value.Kind() == resp.Map:
 			l.mu.Lock()
-			l.awaiting[0] <- replies
+			l.awaiting[0].answer <- replies
 			l.awaiting, replies = l.awaiting[1:], nil
 			l.mu.Unlock()
 		default:
+			if each := l.nextBatch().each; each != nil {
+				each(len(replies), value)
+			}
 			replies = append(replies, value)
 		}
 		if charged > 0 {
@@ -98,13 +107,25 @@ func (l *Push) Listen(budget *memory.Budget, receive func(message resp.Value)) e
 	}
 }
 
+func (l *Push) nextBatch() pushBatch {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.awaiting) == 0 {
+		return pushBatch{}
+	}
+	return l.awaiting[0]
+}
+
 // Do sends commands and gives the replies that are no messages. Its error is a [Error], after which the
 // link is closed.
-func (l *Push) Do(commands ...[][]byte) ([]resp.Value, error) {
+func (l *Push) Do(commands ...[][]byte) ([]resp.Value, error) { return l.DoEach(nil, commands...) }
+
+// DoEach is Do, and has Listen give each reply to each: after the messages that came before it, and before the later ones.
+func (l *Push) DoEach(each func(i int, reply resp.Value), commands ...[][]byte) ([]resp.Value, error) {
 	answer := make(chan []resp.Value, 1)
 	l.writing.Lock()
 	l.mu.Lock()
-	l.awaiting = append(l.awaiting, answer)
+	l.awaiting = append(l.awaiting, pushBatch{answer, each})
 	l.mu.Unlock()
 	for _, command := range commands {
 		l.conn.Send(command)

@@ -11,12 +11,12 @@ package cache
 
 import (
 	"container/list"
+	"slices"
 	"sync"
 
 	"github.com/bitspan/bitspan/internal/memory"
 	"github.com/bitspan/bitspan/proxy/metrics"
-	"github.com/bitspan/bitspan/proxy/nodes"
-	"github.com/bitspan/bitspan/slotmap"
+	"github.com/bitspan/bitspan/proxy/nodes/invalidation"
 )
 
 const (
@@ -29,17 +29,16 @@ const (
 	versionShare = 32
 )
 
-// Cache is safe for concurrent use. Its links end with the cluster's Run.
+// Cache is safe for concurrent use.
 type Cache struct {
-	cluster *nodes.Cluster
-	budget  *memory.Budget
+	observer *invalidation.Observer
+	budget   *memory.Budget
 
-	// mu guards the cache, and the mutable fields of its Versions, Values and
-	// trackers. It is taken before the budget's lock, and never held over I/O.
-	mu       sync.Mutex
-	trackers map[Node]*tracker
-	// slots is the map that the trackers were last checked against.
-	slots  *slotmap.Map
+	// mu guards the cache, and the mutable fields of its Versions and Values. It
+	// is taken before the budget's lock, and never held over I/O.
+	mu sync.Mutex
+	// byKey has at most one Version for each Node.
+	byKey  map[string][]*Version
 	serial uint64
 	// versions and idle have the least recently used at the front. idle has the
 	// Values that no plan is using.
@@ -48,67 +47,11 @@ type Cache struct {
 }
 
 // New makes an empty cache, which lives on what the budget has idle.
-func New(cluster *nodes.Cluster, budget *memory.Budget) *Cache {
-	c := &Cache{cluster: cluster, budget: budget, trackers: map[Node]*tracker{}}
+func New(hub *invalidation.Hub, budget *memory.Budget) *Cache {
+	c := &Cache{budget: budget, byKey: map[string][]*Version{}}
+	c.observer = hub.Observer(c.changed, c.lost)
 	budget.OnPressure(c.shrink)
 	return c
-}
-
-// Node is a server, and whether it is read as a replica.
-type Node struct {
-	Addr    string
-	Replica bool
-}
-
-// Version is a key on one node, between two changes.
-type Version struct {
-	id      uint64
-	key     string
-	size    int
-	tracker *tracker
-
-	// place is nil once it has been forgotten.
-	place *list.Element
-	// An ended Version stays on record, to tell the next one that its key is restless.
-	ended, restless, used bool
-	values                map[*Value]struct{}
-}
-
-func (v *Version) cost() int64 { return recordCost + int64(len(v.key)) }
-
-// Knows reports whether the key was large when it was last observed on the node.
-func (c *Cache) Knows(node Node, key []byte) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	t := c.trackers[node]
-	return t != nil && t.versions[string(key)] != nil
-}
-
-// sight needs mu. It returns the Version of a key whose length has just come
-// in, or nil if the key is small or there is no room.
-func (c *Cache) sight(t *tracker, key []byte, size int) *Version {
-	old := t.versions[string(key)]
-	if old != nil && !old.ended && old.size == size {
-		c.versions.MoveToBack(old.place)
-		return old
-	}
-	if old != nil {
-		c.forget(old)
-	}
-	if size <= Small || t.versions == nil {
-		return nil
-	}
-	c.serial++
-	v := &Version{id: c.serial, key: string(key), size: size, tracker: t, restless: old != nil}
-	most := c.budget.Share() / versionShare
-	if v.cost() > most || !c.borrow(v.cost()) {
-		return nil
-	}
-	for c.versionBytes += v.cost(); c.versionBytes > most; {
-		c.forget(c.versions.Front().Value.(*Version))
-	}
-	v.place, t.versions[v.key] = c.versions.PushBack(v), v
-	return v
 }
 
 // end needs mu. It drops all that was made from the Version.
@@ -125,7 +68,10 @@ func (c *Cache) end(v *Version) {
 // forget needs mu.
 func (c *Cache) forget(v *Version) {
 	c.end(v)
-	delete(v.tracker.versions, v.key)
+	c.byKey[v.key] = slices.DeleteFunc(c.byKey[v.key], func(other *Version) bool { return other == v })
+	if len(c.byKey[v.key]) == 0 {
+		delete(c.byKey, v.key)
+	}
 	c.versions.Remove(v.place)
 	v.place = nil
 	c.versionBytes -= v.cost()

@@ -9,8 +9,8 @@ import (
 	"github.com/bitspan/bitspan/internal/memory"
 )
 
-// copyOp marks a Value that is one source's own bytes, which suit any operator.
-const copyOp bitmap.Op = ""
+// Copy is the kind of a Value that is one source's own bytes, which suit any operator.
+var Copy = bitmap.Kind{Planes: 1}
 
 // roomForPlans is how many values of its own size a copy must leave room for:
 // the accumulators of its plan, and a combination, which saves more than it does.
@@ -25,7 +25,7 @@ type Value struct {
 	Members []*Version
 
 	cache *Cache
-	op    bitmap.Op
+	kind  bitmap.Kind
 	cost  int64
 
 	users         int
@@ -35,9 +35,9 @@ type Value struct {
 }
 
 // Find returns kept Values that stand for as many of the versions as they can
-// under op, each version at most once. An empty op finds only copies. A nil
+// in a fold of the kind, each version at most once. A nil
 // version is skipped.
-func (c *Cache) Find(op bitmap.Op, versions []*Version) []*Value {
+func (c *Cache) Find(kind bitmap.Kind, versions []*Version) []*Value {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	matched := map[*Value]int{}
@@ -47,7 +47,7 @@ func (c *Cache) Find(op bitmap.Op, versions []*Version) []*Value {
 			continue
 		}
 		for value := range v.values {
-			if !value.kept || value.op != op && value.op != copyOp {
+			if !value.kept || value.kind != kind && value.kind != Copy {
 				continue
 			}
 			if matched[value]++; matched[value] == len(value.Members) {
@@ -85,21 +85,21 @@ func (c *Cache) DraftCopy(v *Version, steady bool) *Value {
 	if crowded || v.restless && !steady {
 		return nil
 	}
-	return c.DraftCombination(copyOp, []*Version{v})
+	return c.DraftCombination(Copy, []*Version{v})
 }
 
 // DraftCombination returns room for the combination of the members, each plane
 // as long as the longest. It is nil if there is no room, if a member has changed
 // already, or if another plan is making the same.
-func (c *Cache) DraftCombination(op bitmap.Op, members []*Version) *Value {
+func (c *Cache) DraftCombination(kind bitmap.Kind, members []*Version) *Value {
 	members = slices.SortedFunc(slices.Values(members), func(a, b *Version) int { return cmp.Compare(a.id, b.id) })
 	size := slices.MaxFunc(members, func(a, b *Version) int { return cmp.Compare(a.size, b.size) }).size
-	value := &Value{Members: members, cache: c, op: op, users: 1}
-	value.cost = int64(op.Planes())*memory.Footprint(size) + recordCost*int64(len(members))
+	value := &Value{Members: members, cache: c, kind: kind, users: 1}
+	value.cost = int64(kind.Planes)*memory.Footprint(size) + recordCost*int64(len(members))
 	if !c.admit(value) {
 		return nil
 	}
-	for range op.Planes() {
+	for range kind.Planes {
 		plane, err := c.budget.Alloc(size)
 		if err != nil {
 			value.Release()
@@ -114,7 +114,7 @@ func (c *Cache) admit(value *Value) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for other := range value.Members[0].values {
-		if other.op == value.op && slices.Equal(other.Members, value.Members) {
+		if other.kind == value.kind && slices.Equal(other.Members, value.Members) {
 			return false
 		}
 	}

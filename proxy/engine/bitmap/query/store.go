@@ -1,6 +1,11 @@
-package planner
+package query
 
-import "github.com/bitspan/bitspan/internal/resp"
+import (
+	"github.com/bitspan/bitspan/internal/bitmap"
+	"github.com/bitspan/bitspan/internal/resp"
+)
+
+var set, del = []byte("SET"), []byte("DEL")
 
 // Stores are the commands that put a BITOP's result in place. They go in one
 // MULTI if there are several.
@@ -14,41 +19,44 @@ type Stores struct {
 func words(name string, args ...[]byte) [][]byte { return append([][]byte{[]byte(name)}, args...) }
 
 // StoreResult stores a result that the proxy has worked out in full.
-func (p *Bitop) StoreResult(result []byte) Stores {
+func StoreResult(destination, result []byte) Stores {
 	if len(result) == 0 {
-		return Stores{Commands: []resp.Args{words("DEL", p.Destination)}}
+		return Stores{Commands: []resp.Args{{del, destination}}}
 	}
-	return Stores{Commands: []resp.Args{words("SET", p.Destination, result)}}
+	return Stores{Commands: []resp.Args{{set, destination, result}}}
 }
 
-// StoreOnShard finishes the formula on the destination's shard, with only the
-// operators that every engine has. values gives the one or two bitmaps that
-// stand for each Combine, and temporary makes a new name in the slot.
-func (p *Bitop) StoreOnShard(values map[*Combine][][]byte, temporary func() []byte) Stores {
+// StoreOnShard finishes the BITOP on the destination's shard, with only the
+// operators that every engine has. values has those of the folds, and
+// temporary makes a new name in the slot.
+func (p *Bitop) StoreOnShard(values []bitmap.Planes, temporary func() []byte) Stores {
 	r := recipe{temporary: temporary}
-	uploaded := map[*Combine][][]byte{}
-	for _, c := range p.Combines {
-		for _, value := range values[c] {
+	uploaded := make([][][]byte, len(values))
+	for i, planes := range values {
+		for digit, plane := range planes {
 			key := r.key()
-			r.commands = append(r.commands, words("SET", key, value))
-			uploaded[c] = append(uploaded[c], key)
+			r.commands = append(r.commands, words("SET", key, plane))
+			for range 1 << digit { // the second plane of ONE stands for two sources
+				uploaded[i] = append(uploaded[i], key)
+			}
 		}
 	}
 	var keys [][]byte
-	for _, operand := range p.Operands {
-		if operand.Combine == nil {
-			keys = append(keys, operand.Key)
+	for _, operand := range p.operands {
+		if operand.stays {
+			keys = append(keys, operand.key)
+		} else {
+			keys = append(keys, uploaded[operand.fold]...)
 		}
-		keys = append(keys, uploaded[operand.Combine]...)
 	}
 
 	switch {
 	case p.singlesOutFirst():
-		r.firstAgainstRest(p.Op, p.Destination, keys[0], keys[1:])
-	case p.Op == "ONE":
+		r.firstAgainstRest(p.op, p.Destination, keys[0], keys[1:])
+	case p.op == "ONE":
 		r.one(p.Destination, keys)
 	default:
-		r.bitop(p.Op, p.Destination, keys...)
+		r.bitop(p.op, p.Destination, keys...)
 	}
 	stores := Stores{Commands: r.commands, Answer: len(r.commands) - 1, FromShard: true}
 	if len(r.temporaries) > 0 {

@@ -1,0 +1,168 @@
+package bitmap
+
+import (
+	"sync/atomic"
+
+	"github.com/bitspan/bitspan/internal/bitmap"
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/engine/bitmap/cache"
+	"github.com/bitspan/bitspan/proxy/engine/bitmap/query"
+	"github.com/bitspan/bitspan/proxy/engine/txn"
+	"github.com/bitspan/bitspan/proxy/hold"
+	"github.com/bitspan/bitspan/slotmap"
+)
+
+// outcome is what one action has come to: a write, a page's reply, or else a count.
+type outcome struct {
+	write write
+	page  []byte
+	// count is added to atomically.
+	count int64
+	// result is the value to store, and ready says that it needs no evaluation.
+	result []byte
+	ready  bool
+}
+
+func (e *evaluation) stores() (n int) {
+	for i := range e.query.Actions {
+		if e.query.Actions[i].Verb == query.Store {
+			n++
+		}
+	}
+	return n
+}
+
+func (e *evaluation) actOnce() (txn.Effect, error) { return e.act(false) }
+
+// act runs the query's actions. array says that the reply is an array of theirs.
+func (e *evaluation) act(array bool) (txn.Effect, error) {
+	if err := e.load(e.sources, e.folds); err != nil || e.Explaining() {
+		return txn.Effect{}, err
+	}
+	length, cost := 0, 0
+	for _, s := range e.sources {
+		length = max(length, s.size)
+	}
+	actions := e.query.Actions
+	e.outcomes = append(e.outcomes, make([]outcome, len(actions))...)
+	for i := range actions {
+		var err error
+		switch a, o := &actions[i], &e.outcomes[i]; a.Verb {
+		case query.Scan:
+			o.page, err = e.scanValue(a, length)
+			o.ready = true
+		case query.Store:
+			err = e.placeResult(a, o, length)
+		case query.Count:
+		}
+		if err != nil {
+			return txn.Effect{}, err
+		}
+		if !e.outcomes[i].ready {
+			cost += length * size(&actions[i].Expr)
+		}
+	}
+	if cost > 0 {
+		if err := e.compute(cost, func() error { return eachStripe(length, cost, e.evaluateStripe) }); err != nil {
+			return txn.Effect{}, err
+		}
+	}
+	for i := range actions {
+		if a, o := &actions[i], &e.outcomes[i]; a.Verb == query.Store {
+			o.write = write{Stores: query.StoreResult(a.Destination, o.result), slot: slotmap.Slot(a.Destination), length: length}
+		}
+	}
+	return e.effect(array)
+}
+
+// size counts the nodes of an expression.
+func size(e *bitmap.Expr) int {
+	n := 1
+	for i := range e.Operands {
+		n += size(&e.Operands[i])
+	}
+	return n
+}
+
+// placeResult finds the memory for a value that is to be stored.
+func (e *evaluation) placeResult(a *query.Action, o *outcome, length int) (err error) {
+	if a.Expr.Op == bitmap.Input && len(e.inputs[a.Expr.N][0]) == length {
+		o.result, o.ready = e.inputs[a.Expr.N][0], true
+		return nil
+	}
+	if e.stores() == 1 {
+		for _, f := range e.folds {
+			if cap(f.planes[0]) >= length {
+				o.result = f.planes[0][:length]
+				return nil
+			}
+		}
+	}
+	if e.room == 0 {
+		if err := e.admit(cache.Small); err != nil {
+			return err
+		}
+	}
+	if o.result, err = e.buffer(); err == nil {
+		o.result = o.result[:length]
+	}
+	return err
+}
+
+// evaluateStripe counts before it stores, since a result may overwrite an input.
+func (e *evaluation) evaluateStripe(from, to int) {
+	actions := e.query.Actions
+	for i := range actions {
+		if actions[i].Verb == query.Count {
+			var count int64
+			actions[i].Expr.Evaluate(e.inputs, from, to, func(_ int, block []byte) { count += bitmap.Count(block) })
+			atomic.AddInt64(&e.outcomes[i].count, count)
+		}
+	}
+	for i := range actions {
+		if o := &e.outcomes[i]; actions[i].Verb == query.Store && !o.ready {
+			actions[i].Expr.Evaluate(e.inputs, from, to, func(at int, block []byte) { copy(o.result[at:], block) })
+		}
+	}
+}
+
+// effect sends the outcomes' writes, and gives their replies.
+func (e *evaluation) effect(array bool) (txn.Effect, error) {
+	effect := txn.Effect{Reply: e.replyOne, Release: e.releaseFunc}
+	if array {
+		effect.Reply = e.replyEach
+	}
+	for i := range e.outcomes {
+		w := &e.outcomes[i].write
+		if w.Commands == nil {
+			continue
+		}
+		if err := e.upload(w); err != nil {
+			return txn.Effect{}, err
+		}
+		storedBytes.Add(float64(w.size()))
+		effect.Parts = append(effect.Parts, hold.Part{Slot: w.slot, Commands: w.Commands, Write: true})
+	}
+	return effect, nil
+}
+
+func (e *evaluation) firstReply(replies [][]resp.Value) []byte { return e.appendReplies(nil, replies) }
+
+func (e *evaluation) allReplies(replies [][]resp.Value) []byte {
+	return e.appendReplies(resp.AppendArray(nil, len(e.outcomes)), replies)
+}
+
+func (e *evaluation) appendReplies(reply []byte, replies [][]resp.Value) []byte {
+	for i := range e.outcomes {
+		switch o := &e.outcomes[i]; {
+		case o.write.Commands != nil:
+			o.write.uploads = nil // its commands have removed them
+			reply, replies = o.write.appendReply(reply, replies[0]), replies[1:]
+		case o.page != nil:
+			reply = append(reply, o.page...)
+		default:
+			reply = resp.AppendInt(reply, o.count)
+		}
+	}
+	return reply
+}
