@@ -75,6 +75,10 @@ func TestReleaseWithTLSThroughout(t *testing.T) {
 		}
 	}
 
+	if events := n.Kubectl("events", "--for=rediscluster/demo"); strings.Contains(events, "SettingRestored") {
+		t.Errorf("an agent takes its own settings for a client's:\n%s", events)
+	}
+
 	t.Run("UsersOwnCertificateAndClientCertificates", func(t *testing.T) {
 		n := n.For(t)
 		own := issueCertificate(n, "own", pki.Request{

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -206,6 +207,15 @@ var harms = []struct {
 	{"SnapshotCut", snapshotFile, snapshots, func(p *pod) { p.edit(p.path(snapshotFile), half) }},
 }
 
+// allEnginesAtOnce is for tests that mostly wait, which the limit on parallel tests would put one after another.
+func allEnginesAtOnce(t *testing.T, test func(*testing.T, harness.Engine)) {
+	var wg sync.WaitGroup
+	for _, engine := range harness.Engines {
+		wg.Go(func() { t.Run(string(engine), func(t *testing.T) { test(t, engine) }) })
+	}
+	wg.Wait()
+}
+
 func TestBestCopyWinsAfterAShardStops(t *testing.T) {
 	t.Parallel()
 	for i, row := range harms {
@@ -268,8 +278,7 @@ func TestWholePrimaryKeepsWritesThatItsReplicaMissed(t *testing.T) {
 
 func TestDamagedOnlyCopyIsLeftAloneAndNamed(t *testing.T) {
 	t.Parallel()
-	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
-		t.Parallel()
+	allEnginesAtOnce(t, func(t *testing.T, engine harness.Engine) {
 		// They wait out the same ElectionTime, however few tests run side by side.
 		pods, whole, damaged := make([]*pod, len(harms)), make([]map[string]string, len(harms)), make([]map[string]string, len(harms))
 		for i, row := range harms {
@@ -307,8 +316,7 @@ func TestDamagedOnlyCopyIsLeftAloneAndNamed(t *testing.T) {
 
 func TestNodeThatLosesItsTableKeepsItsIDAndItsKeys(t *testing.T) {
 	t.Parallel()
-	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
-		t.Parallel()
+	allEnginesAtOnce(t, func(t *testing.T, engine harness.Engine) {
 		p, _, _ := formCluster(t, engine, logged, 0)
 		id := p.observe().ID
 		for _, row := range []struct {
