@@ -87,7 +87,8 @@ func TestSlowValkeyWithAModuleMovesSlotsTheLegacyWay(t *testing.T) {
 	_, err := run("", "cc", "-shared", "-fPIC", "-o", module, "../../operator/agent/testdata/module.c")
 	n.Check(err)
 	n.Testcluster("valkey-image", module)
-	r := newRigIn(n, "cluster.image=valkey/valkey:9.1.0-module")
+	// Valkey saves its table several times for each slot, and these volumes are in memory.
+	r := newRigIn(n, "cluster.image=valkey/valkey:9.1.0-module", "cluster.storage.storageClassName=small", "cluster.storage.size=32Mi")
 	r.planned(func() { r.patch(`{"shards":4}`) })
 	r.awaitEvent("slots will move the legacy way")
 	if refused := r.cluster().Status.AtomicMigrationRefused; refused != "" {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -77,13 +78,22 @@ func (n Network) send(ctx context.Context, pod *step.Pod, command ...any) error 
 	return err
 }
 
+// setSlots sends a few commands at a time, each few with a timeout of its own: Valkey saves its table and waits
+// for its replicas after every one.
 func (n Network) setSlots(ctx context.Context, pod *step.Pod, slots step.Slots, state ...any) error {
-	_, err := n.pipeline(ctx, pod, func(pipe redis.Pipeliner) {
-		for slot := range slots.Each {
+	const few = 16
+	client := n.Connect(pod.IP)
+	defer func() { _ = client.Close() }()
+	for part := range slices.Chunk(slices.Collect(slots.Each), few) {
+		pipe := client.Pipeline()
+		for _, slot := range part {
 			pipe.Do(ctx, append([]any{"cluster", "setslot", slot}, state...)...)
 		}
-	})
-	return err
+		if _, err := pipe.Exec(ctx); err != nil {
+			return fmt.Errorf("%s: %w", pod.Name, err)
+		}
+	}
+	return nil
 }
 
 // assign takes the slots under a new epoch, so that their old owner yields if it ever returns.
