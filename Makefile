@@ -5,6 +5,7 @@ CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 CONDA_CREATE = $(or $(CONDA),$(error $@ needs micromamba, mamba or conda on PATH)) create -q -y --override-channels -c conda-forge -p
 
 ENGINES := .tools/redis-8.8/bin/redis-server .tools/redis-7.2/bin/redis-server .tools/valkey-9.1/bin/valkey-server
+STORE := .tools/seaweedfs/bin/weed
 LINTER := .tools/lint/bin/golangci-lint
 SHELLCHECK := .tools/shellcheck/bin/shellcheck
 
@@ -28,7 +29,7 @@ build: ## Build bin/bitspan
 run: build ## Start a local cluster and a proxy; pass flags in ARGS
 	@server=$$(scripts/find-server) && exec bin/bitspan dev --server "$$server" $(ARGS)
 
-servers: $(ENGINES) ## Install the servers that the tests use
+servers: $(ENGINES) $(STORE) ## Install the servers that the tests use
 
 .tools/redis-8.8/bin/redis-server:
 	$(CONDA_CREATE) $(CURDIR)/.tools/redis-8.8 redis-server=8.8
@@ -36,6 +37,8 @@ servers: $(ENGINES) ## Install the servers that the tests use
 	$(CONDA_CREATE) $(CURDIR)/.tools/redis-7.2 redis-server=7.2
 .tools/valkey-9.1/bin/valkey-server:
 	$(CONDA_CREATE) $(CURDIR)/.tools/valkey-9.1 valkey-server=9.1
+$(STORE):
+	$(CONDA_CREATE) $(CURDIR)/.tools/seaweedfs seaweedfs=4.18
 $(LINTER):
 	$(CONDA_CREATE) $(CURDIR)/.tools/lint golangci-lint=2.12
 .tools/python/bin/python:
@@ -77,6 +80,7 @@ bench: servers ## Measure BITOP, the import, every class of command and forwardi
 	go test ./e2e/bench/import -timeout 0 -run '^$$' -bench . -benchtime 1x
 	go test ./e2e/bench/classes -timeout 0 -run '^$$' -bench . -benchtime 1x
 	go test ./e2e/bench/commands -timeout 0 -run '^$$' -bench . -benchtime 1x -args $(if $(PEER),-peer '$(PEER)') $(if $(ONLY),-only '$(ONLY)')
+	go test ./operator/agent -timeout 0 -run '^$$' -bench Backup -benchtime 1x
 
 lint: $(LINTER) $(SHELLCHECK) ## Lint the Go code (go vet is among the linters) and the shell scripts
 	$(LINTER) run --allow-parallel-runners

@@ -18,9 +18,9 @@ const atomicWait = 5 * time.Second
 
 // moveAtomically starts a migration where the engine wants it started: Redis pulls, and Valkey pushes.
 func (n Network) moveAtomically(ctx context.Context, s step.Step) error {
-	driver, command := s.Target, withRanges(s.Slots, "cluster", "migration", "import")
+	driver, command := s.Target, WithRanges(s.Slots, "cluster", "migration", "import")
 	if s.Pod.Node.Atomic == valkeyAtomic {
-		driver, command = s.Pod, append(withRanges(s.Slots, "cluster", "migrateslots", "slotsrange"), "node", s.Target.ID)
+		driver, command = s.Pod, append(WithRanges(s.Slots, "cluster", "migrateslots", "slotsrange"), "node", s.Target.ID)
 	}
 	if err := n.send(ctx, driver, command...); err != nil {
 		return markRefusal(err)
@@ -80,10 +80,10 @@ func readTask(ctx context.Context, client *redis.Client, atomic string) (step.Ta
 		}
 		latest, counts := tasks[0], parseFields(info, "\r\n", ":")
 		switch {
-		case counts.number("cluster_slot_migration_active_trim_running") > 0: // it is deleting the keys that it gave away
-		case counts.number("cluster_slot_migration_active_tasks") == 0:
+		case counts.Number("cluster_slot_migration_active_trim_running") > 0: // it is deleting the keys that it gave away
+		case counts.Number("cluster_slot_migration_active_tasks") == 0:
 			return step.NoTask, latest["last_error"], nil
-		case latest["state"] == "failed" || latest.number("retries") > 1:
+		case latest["state"] == "failed" || latest.Number("retries") > 1:
 			return step.TaskFailing, latest["last_error"], nil
 		}
 		return step.TaskRunning, "", nil
@@ -92,7 +92,7 @@ func readTask(ctx context.Context, client *redis.Client, atomic string) (step.Ta
 		if err != nil || len(tasks) == 0 {
 			return step.NoTask, "", err
 		}
-		if slices.ContainsFunc(tasks, func(task fields) bool {
+		if slices.ContainsFunc(tasks, func(task Fields) bool {
 			return !slices.Contains([]string{"success", "failed", "cancelled"}, task["state"])
 		}) {
 			return step.TaskRunning, "", nil
@@ -103,12 +103,12 @@ func readTask(ctx context.Context, client *redis.Client, atomic string) (step.Ta
 }
 
 // listTasks runs a command that replies with a list of maps.
-func listTasks(ctx context.Context, client *redis.Client, command ...any) ([]fields, error) {
+func listTasks(ctx context.Context, client *redis.Client, command ...any) ([]Fields, error) {
 	replies, err := client.Do(ctx, command...).Slice()
-	tasks := make([]fields, len(replies))
+	tasks := make([]Fields, len(replies))
 	for i, reply := range replies {
 		pairs, _ := reply.(map[any]any)
-		tasks[i] = fields{}
+		tasks[i] = Fields{}
 		for name, value := range pairs {
 			tasks[i][fmt.Sprint(name)] = fmt.Sprint(value)
 		}

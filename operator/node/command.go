@@ -101,16 +101,17 @@ func (n Network) assign(ctx context.Context, pod *step.Pod, slots step.Slots) er
 	_, err := n.pipeline(ctx, pod, func(pipe redis.Pipeliner) {
 		for _, peer := range pod.Node.Peers {
 			if held := peer.Slots.Within(slots); len(held) > 0 {
-				pipe.Do(ctx, withRanges(held, "cluster", "delslotsrange")...)
+				pipe.Do(ctx, WithRanges(held, "cluster", "delslotsrange")...)
 			}
 		}
-		pipe.Do(ctx, withRanges(slots, "cluster", "addslotsrange")...)
+		pipe.Do(ctx, WithRanges(slots, "cluster", "addslotsrange")...)
 		pipe.Do(ctx, "cluster", "bumpepoch")
 	})
 	return err
 }
 
-func withRanges(slots step.Slots, command ...any) []any {
+// WithRanges ends a command with the first and last slot of each range.
+func WithRanges(slots step.Slots, command ...any) []any {
 	for _, r := range slots {
 		command = append(command, r.First, r.Last)
 	}

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"time"
 
@@ -42,6 +43,12 @@ type Settings struct {
 	// OperatorPassword and ReplicationPassword are the ones to log in with. Users may accept others too.
 	OperatorPassword, ReplicationPassword []byte
 	TLS                                   *Certificate `json:",omitempty"`
+	// TransferTLS is for the agent's gRPC API. Its authority is that of the callers to admit.
+	TransferTLS *Certificate `json:",omitempty"`
+	// While Restoring is set, a node with a blank volume waits to be filled. It then starts with what it was
+	// filled with if that is of the backup at the URL in Restored, and else empty.
+	Restoring bool   `json:",omitempty"`
+	Restored  string `json:",omitempty"`
 }
 
 // Revision names the settings in a file. They include long random passwords, so it reveals nothing.
@@ -84,8 +91,17 @@ type Report struct {
 	Damaged bool        `json:",omitempty"`
 	Fault   *step.Fault `json:",omitempty"`
 	Volume  Volume      `json:",omitzero"`
+	// Calls lists those of its gRPC API, which an older agent lacks.
+	Calls []string `json:",omitempty"`
+	// AwaitsRestore is set while its volume is blank, and it waits to be filled.
+	AwaitsRestore bool `json:",omitempty"`
 	// Notices are the latest things that the agent did by itself, and that a person should know. The oldest is first.
 	Notices []Notice `json:",omitempty"`
+}
+
+// Transfers reports whether the agent can back up and restore.
+func (r *Report) Transfers() bool {
+	return slices.Contains(r.Calls, "Backup") && slices.Contains(r.Calls, "Restore")
 }
 
 // Notice is one thing that an agent did. Its reason and message are those of an event.

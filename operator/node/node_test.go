@@ -225,7 +225,7 @@ func TestPrimaryWithKeysAndNoSlotIsSeenAndDemoted(t *testing.T) {
 	for _, slot := range []int{5, 6, 900} {
 		harness.On(t, stray, "set", "{"+slotmap.Tag(slot)+"}k", "v")
 	}
-	harness.On(t, stray, withRanges(describe(t, stray).Node.Slots, "cluster", "delslotsrange")...)
+	harness.On(t, stray, WithRanges(describe(t, stray).Node.Slots, "cluster", "delslotsrange")...)
 	pod := describe(t, stray)
 	if err := network.FindKeySlots(t.Context(), []*step.Pod{pod}); err != nil || pod.Node.KeySlots.String() != "5-6,900" {
 		t.Fatalf("its keys are in %v (error: %v)", pod.Node.KeySlots, err)

@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -107,24 +106,24 @@ func Read(ctx context.Context, client *redis.Client) (string, *step.Node, error)
 	if err != nil {
 		return "", nil, err
 	}
-	info := parseFields(infoText.Val(), "\r\n", ":")
+	info := ParseInfo(infoText.Val())
 	n.Keys, n.CannotSave = keys.Val(), cannotSave()
 	for database, keys := range info.databases() {
 		if database != 0 {
 			n.Keys += keys
 		}
 	}
-	n.UsedMemory = info.number("used_memory") - info.number("mem_not_counted_for_evict")
-	n.DataMemory, n.MaxMemory = info.number("used_memory_dataset"), info.number("maxmemory")
+	n.UsedMemory = info.Number("used_memory") - info.Number("mem_not_counted_for_evict")
+	n.DataMemory, n.MaxMemory = info.Number("used_memory_dataset"), info.Number("maxmemory")
 	if n.PrimaryID != "" {
-		n.PrimaryIP, n.History, n.Offset = info["master_host"], info["master_replid"], info.number("slave_repl_offset")
+		n.PrimaryIP, n.History, n.Offset = info["master_host"], info["master_replid"], info.Number("slave_repl_offset")
 		n.Synced = info["master_link_status"] == "up"
-		n.Linked = n.Synced || info["master_link_status"] == "down" && info.number("master_link_down_since_seconds") >= 0
+		n.Linked = n.Synced || info["master_link_status"] == "down" && info.Number("master_link_down_since_seconds") >= 0
 	}
 	n.Lag = map[string]int{}
-	for i := range int(info.number("connected_slaves")) {
+	for i := range int(info.Number("connected_slaves")) {
 		replica := parseFields(info["slave"+strconv.Itoa(i)], ",", "=")
-		n.Lag[replica["ip"]] = int(replica.number("lag"))
+		n.Lag[replica["ip"]] = int(replica.Number("lag"))
 	}
 	n.Version, n.Atomic = engine(info)
 	n.SharesMarks = info["valkey_version"] != "" && n.Version >= firstValkeySharedMarks
@@ -134,7 +133,7 @@ func Read(ctx context.Context, client *redis.Client) (string, *step.Node, error)
 	return id, n, err
 }
 
-func engine(info fields) (version int, atomic string) {
+func engine(info Fields) (version int, atomic string) {
 	text, atomic, first := info["redis_version"], redisAtomic, firstRedisAtomic
 	if valkey := info["valkey_version"]; valkey != "" {
 		text, atomic, first = valkey, valkeyAtomic, firstValkeyAtomic
@@ -207,36 +206,4 @@ func (n Network) FindKeySlots(ctx context.Context, pods []*step.Pod) error {
 		pod.Node.KeySlots = step.Slots{}.Plus(slots)
 	}
 	return nil
-}
-
-// fields holds the named values of INFO and replies like it.
-type fields map[string]string
-
-func parseFields(text, between, within string) fields {
-	f := fields{}
-	for pair := range strings.SplitSeq(text, between) {
-		if name, value, found := strings.Cut(pair, within); found {
-			f[name] = value
-		}
-	}
-	return f
-}
-
-// number is 0 for a field that the server lacks.
-func (f fields) number(name string) int64 {
-	n, _ := strconv.ParseInt(f[name], 10, 64)
-	return n
-}
-
-// databases returns the number of keys in each database that INFO lists.
-func (f fields) databases() map[int]int64 {
-	keys := map[int]int64{}
-	for name, value := range f {
-		if digits, found := strings.CutPrefix(name, "db"); found {
-			if database, err := strconv.Atoi(digits); err == nil {
-				keys[database] = parseFields(value, ",", "=").number("keys")
-			}
-		}
-	}
-	return keys
 }
