@@ -9,6 +9,7 @@ RELEASE := dist/release
 
 KUBE_TOOLS := $(CURDIR)/.tools/kube/bin
 HELM := $(KUBE_TOOLS)/helm
+PROMTOOL := .tools/promtool/usr/bin/promtool
 # generator NAME is the path of a program that deploy/tools/go.mod pins.
 generator = $(shell go -C deploy/tools tool -n $(1))
 # static PLATFORM, PACKAGES builds static programs in dist/PLATFORM.
@@ -16,7 +17,7 @@ static = platform=$(1); CGO_ENABLED=0 GOOS=$${platform%-*} GOARCH=$${platform\#*
 	go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o dist/$$platform/ $(2)
 pack = go run ./deploy/image $(1) --programs dist --version $(VERSION)
 
-.PHONY: programs image push dist test-kube test-kube-slow generate generate-api generate-grpc generate-manifests check-generated
+.PHONY: programs image push dist test-alerts test-kube test-kube-slow generate generate-api generate-grpc generate-manifests check-generated
 
 $(KUBE_TOOLS)/buf $(HELM):
 	$(CONDA_CREATE) $(CURDIR)/.tools/kube buf=1.66.0 kubernetes-helm=4.2.0
@@ -40,10 +41,26 @@ dist: programs $(HELM) ## Write the archives, the chart, its image and their che
 	$(HELM) package helm/bitspan --version $(VERSION:v%=%) --app-version $(VERSION) --destination $(RELEASE)
 	cd $(RELEASE) && shasum -a 256 bitspan-* >SHA256SUMS
 
-test-kube: image ## Test on a throwaway Kubernetes (needs root); KUBE_TEST_FLAGS go to go test
+# conda-forge's Prometheus lacks promtool, so it comes from Debian's package.
+$(PROMTOOL):
+	mkdir -p .tools/promtool
+	cd .tools/promtool && apt-get download -qq prometheus && dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x ./usr/bin/promtool && rm prometheus_*.deb
+
+test-alerts: $(PROMTOOL) ## Fire each Prometheus alert with promtool; needs Debian
+	$(PROMTOOL) test rules deploy/monitoring/alerts_test.yaml
+	@for alert in $$(sed -n 's/.*- alert: //p' deploy/monitoring/alerts.yaml); do \
+		grep -q "alertname=\"$$alert\".*value: 1" deploy/monitoring/alerts_test.yaml || { echo "no test fires $$alert"; exit 1; }; \
+	done
+
+test-kube: image $(STORE) ## Test on a throwaway Kubernetes (needs root); KUBE_TEST_FLAGS go to go test
 	BITSPAN_E2E_IMAGE=$(IMAGE) e2e/kube/run $(KUBE_TEST_FLAGS)
 
-test-kube-slow: image ## The operator's longer tests: power cuts, drains, legacy migration, Valkey, certificates
+# The slow tests upgrade a cluster from this commit's agent.
+dist/released/dist/bitspan-image.tar:
+	mkdir -p dist/released && git archive 8dc7bb1 | tar -x -C dist/released
+	$(MAKE) -C dist/released image IMAGE=bitspan:released VERSION=released
+
+test-kube-slow: image $(STORE) dist/released/dist/bitspan-image.tar ## The operator's longer tests: power cuts, drains, legacy migration, Valkey, certificates, backups
 	BITSPAN_E2E_IMAGE=$(IMAGE) BITSPAN_E2E_SLOW=1 e2e/kube/run -tags kube,slow -run TestSlow -timeout 90m $(KUBE_TEST_FLAGS)
 
 generate: generate-api generate-grpc generate-manifests ## Write every generated file
@@ -55,7 +72,7 @@ generate-api:
 	go run ./deploy/reference helm/bitspan/crds/*.yaml >docs/resources.md
 
 generate-grpc: $(KUBE_TOOLS)/buf
-	cd deploy/tools && $(KUBE_TOOLS)/buf generate
+	set -e; cd deploy/tools; for api in controlapi agentapi; do $(KUBE_TOOLS)/buf generate ../../internal/$$api --output ../../internal/$$api; done
 
 generate-manifests: generate-api $(HELM)
 	$(HELM) template bitspan helm/bitspan --namespace bitspan-system \

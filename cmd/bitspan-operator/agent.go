@@ -66,7 +66,7 @@ func (c *nodeCommand) Run() error {
 	defer stop()
 	return agent.Run(ctx, agent.Config{
 		Cluster: c.Cluster, Shard: c.Shard, Pod: c.Pod, IP: c.IP,
-		Port: v1alpha1.NodePort, BusPort: v1alpha1.NodeBusPort, AgentPort: v1alpha1.NodeAgentPort,
+		Port: v1alpha1.NodePort, BusPort: v1alpha1.NodeBusPort, AgentPort: v1alpha1.NodeAgentPort, TransferPort: v1alpha1.NodeTransferPort,
 		Server: server, Modules: agent.FindModules(agent.ModuleDir),
 		SettingsFile: c.Settings, DataDir: c.DataDir, RunDir: c.RunDir,
 		MaxMemory: c.MaxMemory, HandoverTime: c.Handover,

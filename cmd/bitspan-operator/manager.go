@@ -22,6 +22,7 @@ import (
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
 	"github.com/bitspan/bitspan/operator/metrics"
+	"github.com/bitspan/bitspan/operator/redisbackup"
 	"github.com/bitspan/bitspan/operator/rediscluster"
 	"github.com/bitspan/bitspan/operator/redisproxy"
 	"github.com/bitspan/bitspan/operator/scope"
@@ -75,6 +76,7 @@ func (c *managerCommand) addControllers(mgr ctrl.Manager, guard scope.Guard) err
 	resolver, _ := os.ReadFile("/etc/resolv.conf") // outside a pod there may be none
 	return errors.Join(
 		rediscluster.Add(mgr, guard, image),
+		redisbackup.Add(mgr, guard),
 		redisproxy.Add(mgr, guard, image, cmp.Or(c.ClusterDomain, searchedDomain(resolver))),
 	)
 }

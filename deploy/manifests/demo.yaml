@@ -20,7 +20,7 @@ spec:
         - podSelector:
             matchLabels: {bitspan.dev/cluster: "demo"}
     # The operator.
-    - ports: [{port: 6379}, {port: 9122}]
+    - ports: [{port: 6379}, {port: 9122}, {port: 9123}]
       from:
         - podSelector:
             matchLabels: {app.kubernetes.io/name: bitspan, app.kubernetes.io/component: operator}

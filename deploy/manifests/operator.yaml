@@ -28,12 +28,14 @@ rules:
   - {"apiGroups":[""],"resources":["services"],"verbs":["create","delete","get","list","patch","update","watch"]}
   - {"apiGroups":["apps"],"resources":["deployments"],"verbs":["create","delete","get","list","patch","watch"]}
   - {"apiGroups":["apps"],"resources":["statefulsets"],"verbs":["create","delete","get","list","update","watch"]}
-  - {"apiGroups":["bitspan.dev"],"resources":["redisclusters"],"verbs":["get","list","watch"]}
-  - {"apiGroups":["bitspan.dev"],"resources":["redisproxies"],"verbs":["get","list","watch"]}
-  - {"apiGroups":["bitspan.dev"],"resources":["routingpolicies"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["bitspan.dev"],"resources":["redisbackups"],"verbs":["create","delete","get","list","watch"]}
+  - {"apiGroups":["bitspan.dev"],"resources":["redisbackups/status"],"verbs":["update"]}
   - {"apiGroups":["bitspan.dev"],"resources":["redisclusters/status"],"verbs":["update"]}
   - {"apiGroups":["bitspan.dev"],"resources":["redisproxies/status"],"verbs":["update"]}
   - {"apiGroups":["bitspan.dev"],"resources":["routingpolicies/status"],"verbs":["update"]}
+  - {"apiGroups":["bitspan.dev"],"resources":["redisclusters"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["bitspan.dev"],"resources":["redisproxies"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["bitspan.dev"],"resources":["routingpolicies"],"verbs":["get","list","watch"]}
   - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
   - {"apiGroups":["policy"],"resources":["poddisruptionbudgets"],"verbs":["create","delete","get","list","patch","update","watch"]}
 ---
@@ -100,17 +102,13 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: bitspan
-        app.kubernetes.io/instance: "bitspan"
         app.kubernetes.io/component: operator
+        app.kubernetes.io/instance: bitspan
+        app.kubernetes.io/name: bitspan
     spec:
       serviceAccountName: bitspan-operator
       enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      securityContext: {"runAsGroup":65532,"runAsNonRoot":true,"runAsUser":65532,"seccompProfile":{"type":"RuntimeDefault"}}
       containers:
         - name: manager
           image: "bitspan:dev"

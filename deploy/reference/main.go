@@ -22,7 +22,10 @@ The group is ` + "`bitspan.dev/v1alpha1`. `kubectl explain`" + ` prints the same
 `
 
 // Kubernetes documents what is inside these fields.
-var kubernetesOwn = []string{"resources", "nodeAffinity", "tolerations", "conditions", "imagePullSecrets"}
+var kubernetesOwn = []string{
+	"resources", "nodeAffinity", "tolerations", "conditions", "imagePullSecrets",
+	"securityContext", "containerSecurityContext", "podAffinity", "podAntiAffinity", "topologySpreadConstraints", "binding",
+}
 
 func main() {
 	fmt.Print(header)

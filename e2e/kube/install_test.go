@@ -33,6 +33,7 @@ func TestRelease(t *testing.T) {
 	}{
 		{"ServesCrossSlotBitopOnlyWithThePassword", servesOnlyWithPassword},
 		{"PassesHelmTest", passesHelmTest},
+		{"BindingSecretIsEnoughToConnect", bindingSecretIsEnoughToConnect},
 		{"PolicyIsInForceWithinTwoSeconds", policyIsInForcePromptly},
 		{"NearestReadsStayInTheProxysZone", nearestReadsStayInZone},
 		{"AlertsAndDashboardUseServedMetrics", monitoringUsesServedMetrics},
@@ -59,6 +60,7 @@ func TestReleaseWithTLSThroughout(t *testing.T) {
 	installDemo(n, "tls.enabled=true", "operator.clusterDomain=corp.example")
 	servesOnlyWithPassword(n)
 	passesHelmTest(n)
+	bindingSecretIsEnoughToConnect(n)
 	t.Run("NothingThatOutlivesItLooksPrunable", func(t *testing.T) { keptObjectsLackInstanceLabel(n.For(t)) })
 
 	options := n.RedisOptions("demo")

@@ -58,6 +58,8 @@ func TestChartRefusesBadValues(t *testing.T) {
 		"cluster.config.save={a}":    "cluster.config",
 		"operator.replicas=many":     "/operator/replicas",
 		"operator.clusterDomain=a b": "/operator/clusterDomain",
+		"cluster.backup.schedul=x":   "schedul",
+		"proxy.external.seeds={a:1}": "cluster.enabled=false",
 		"images.tag=dev":             "images",
 	} {
 		if _, err := n.TryHelm("template", "demo", Chart(), "--set", value); err == nil || !strings.Contains(err.Error(), want) {

@@ -23,11 +23,13 @@ operator:
   tolerations: []
   affinity: {}
   priorityClassName: ""
+  # It may also have a securityContext, which replaces the user and group 65532. So {} leaves them to OpenShift.
+  pod: {labels: {}, annotations: {}}
 
 # Apart from `enabled`, each of the next three is the spec of a resource that is named after the release.
 # `kubectl explain rediscluster.spec` lists the fields. Leave out those that you set with kubectl.
 
-# The RedisCluster. Turning it off turns off the other two as well, unless proxy.clusterRef names another.
+# The RedisCluster. Turning it off turns off the other two as well, unless the proxy has a clusterRef or external.
 cluster:
   enabled: true
   image: redis:8.8.0
@@ -36,6 +38,14 @@ cluster:
   # storage: {size: 4Gi}
   # resources: {limits: {memory: 1Gi}}
   # config: {maxmemory-policy: noeviction}
+  # pod: {labels: {}, annotations: {}, securityContext: {}, serviceAccountName: "", affinity: {}, containers: []}
+  # stopped: false
+  # backup:
+  #   schedule: "0 3 * * *"
+  #   keep: 7
+  #   destination: {url: s3://bucket/path, endpoint: https://s3.example.com, credentialsSecretRef: {name: bucket}}
+  # restore:
+  #   from: {url: s3://bucket/path/NAMESPACE/NAME/TIME-ID, endpoint: https://s3.example.com, credentialsSecretRef: {name: bucket}}
 
 # The RedisProxy.
 proxy:
@@ -43,6 +53,9 @@ proxy:
   # replicas: 2
   # service: {type: ClusterIP, port: 6379}
   # tls: {secretName: my-certificate}
+  # timeout: 8s
+  # pod: {labels: {}, annotations: {}, securityContext: {}, containers: []}
+  # external: {seeds: [redis.example.com:6379], username: proxy, passwordSecretRef: {name: login}, tls: {}}
 
 # The RoutingPolicy.
 policy:
@@ -60,11 +73,11 @@ networkPolicy:
   enabled: true
   # Where the operator runs, if this release has none. If empty, any namespace will do.
   operatorNamespace: ""
-  # More NetworkPolicy peers for the nodes' port 6379, such as a backup job.
+  # More NetworkPolicy peers for the nodes' port 6379, such as a client that knows about clusters.
   extraPeers: []
 
 monitoring:
-  # The first two need the CRDs of the Prometheus operator.
+  # The first two need the CRDs of the Prometheus operator. The first also lets any pod read the nodes' metrics.
   serviceMonitor: {enabled: false, interval: 30s}
   alerts: {enabled: false}
   # A ConfigMap with the label that Grafana's sidecar looks for.

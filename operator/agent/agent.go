@@ -1,7 +1,7 @@
 // Package agent runs one Redis or Valkey server as the first process of its container. It holds the server's
 // start while that could erase a replica or its files are damaged, keeps the operator's settings in force, serves
-// probes, and hands the primary's role over before it stops. It never calls Kubernetes or the operator, so all that
-// works without them.
+// probes, metrics and backups, and hands the primary's role over before it stops. It never calls Kubernetes or the
+// operator, so all but backups works without them.
 package agent
 
 import (
@@ -23,6 +23,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/bitspan/bitspan/operator/backup/transfer"
 	"github.com/bitspan/bitspan/operator/node"
 	"github.com/bitspan/bitspan/operator/step"
 )
@@ -51,9 +52,9 @@ const (
 // Config places one agent.
 type Config struct {
 	// Cluster is the DNS name that lists every pod of the cluster.
-	Cluster, Pod, IP         string
-	Shard                    int
-	Port, BusPort, AgentPort int
+	Cluster, Pod, IP                       string
+	Shard                                  int
+	Port, BusPort, AgentPort, TransferPort int
 	// Listen is the one address to listen on. If it is empty, the agent and the server listen on all.
 	Listen string
 	// Server is the server's program, and Modules are the files that it loads.
@@ -73,6 +74,7 @@ type agent struct {
 	Config
 	password string
 	local    *redis.Client
+	window   restoreWindow
 
 	// These belong to the goroutine of Run.
 	inForce *setup
@@ -92,10 +94,13 @@ type agent struct {
 
 // Run starts the server once that is safe, and returns when it has ended. Cancelling ctx stops it in order.
 func Run(ctx context.Context, config Config) error {
-	a := &agent{Config: config, password: rand.Text(), report: node.Report{Cluster: config.Cluster, Pod: config.Pod, Shard: config.Shard}}
+	a := &agent{Config: config, password: rand.Text(), report: node.Report{Cluster: config.Cluster, Pod: config.Pod, Shard: config.Shard, Calls: transfer.Calls()}}
 	a.local = node.NewClient(redis.Options{Network: "unix", Addr: a.runFile("server.sock"), Username: agentUser, Password: a.password})
 	defer func() { _ = a.local.Close() }()
 
+	if err := a.openRestoreWindow(); err != nil {
+		return err
+	}
 	found, err := a.inspect()
 	if err != nil {
 		return err
@@ -109,6 +114,14 @@ func Run(ctx context.Context, config Config) error {
 	go func() { _ = probes.Serve(listener) }()
 	defer func() { _ = probes.Close() }()
 	defer context.AfterFunc(ctx, a.announceStop)()
+	stopTransfers, err := a.serveTransfers(ctx)
+	if err != nil {
+		return err
+	}
+	defer stopTransfers()
+	if err := a.awaitRestore(ctx); err != nil || ctx.Err() != nil {
+		return err
+	}
 
 	for range maxStarts {
 		if err = a.awaitGate(ctx); err == nil {

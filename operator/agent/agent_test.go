@@ -29,7 +29,7 @@ const password = "a \"password\" with\\ odd\tbytes \xff"
 
 // pod is an agent and a real server on loopback.
 type pod struct {
-	*testing.T
+	testing.TB
 	config   Config
 	settings node.Settings
 	revision string
@@ -52,7 +52,7 @@ func newPod(t *testing.T, engine harness.Engine, config map[string]string) *pod 
 	return p
 }
 
-func preparePod(t *testing.T, engine harness.Engine) *pod {
+func preparePod(t testing.TB, engine harness.Engine) *pod {
 	port := func() int {
 		port, err := localcluster.ReservePort()
 		if err != nil {
@@ -67,8 +67,8 @@ func preparePod(t *testing.T, engine harness.Engine) *pod {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = os.RemoveAll(run) })
-	p := &pod{T: t, config: Config{
-		Cluster: "127.0.0.1", Pod: "pod", IP: "127.0.0.1", Listen: "127.0.0.1", Port: port(), BusPort: port(), AgentPort: port(),
+	p := &pod{TB: t, config: Config{
+		Cluster: "127.0.0.1", Pod: "pod", IP: "127.0.0.1", Listen: "127.0.0.1", Port: port(), BusPort: port(), AgentPort: port(), TransferPort: port(),
 		Server: engine.Server(t), DataDir: t.TempDir(), RunDir: run, SettingsFile: filepath.Join(run, "settings.json"),
 		MaxMemory: 100 << 20, HandoverTime: time.Second, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 	}}
@@ -110,7 +110,10 @@ func (p *pod) launch() {
 	p.check(err)
 	// A server that another test is starting holds the last agent's listener between its fork and its exec.
 	harness.Eventually(p, func() error {
-		return localcluster.CheckUnused(net.JoinHostPort(p.config.Listen, strconv.Itoa(p.config.AgentPort)))
+		unused := func(port int) error {
+			return localcluster.CheckUnused(net.JoinHostPort(p.config.Listen, strconv.Itoa(port)))
+		}
+		return errors.Join(unused(p.config.AgentPort), unused(p.config.TransferPort))
 	})
 	ctx, cancel := context.WithCancel(context.Background())
 	ended, config := make(chan error, 1), p.config

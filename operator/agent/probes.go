@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/bitspan/bitspan/operator/node"
+	"github.com/bitspan/bitspan/operator/nodemetrics"
 )
 
 // The paths of the probes.
@@ -22,6 +23,7 @@ func (a *agent) handler() http.Handler {
 	mux.HandleFunc("GET "+node.ReportPath, a.serveReport)
 	mux.Handle("GET "+LivePath, probe(a.checkLive))
 	mux.Handle("GET "+ReadyPath, probe(a.checkReady))
+	mux.Handle("GET /metrics", nodemetrics.Handler(a.local, a.DataDir))
 	return mux
 }
 

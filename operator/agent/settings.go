@@ -13,8 +13,8 @@ import (
 	"github.com/bitspan/bitspan/operator/node"
 )
 
-// readSettings returns the mounted settings and their revision, and logs in to peers with them from now on.
-func (a *agent) readSettings() (settings node.Settings, revision string, err error) {
+// loadSettings returns the mounted settings and their revision. Any goroutine may call it.
+func (a *agent) loadSettings() (settings node.Settings, revision string, err error) {
 	data, err := os.ReadFile(a.SettingsFile)
 	if err != nil {
 		return settings, "", err
@@ -22,11 +22,19 @@ func (a *agent) readSettings() (settings node.Settings, revision string, err err
 	if err := json.Unmarshal(data, &settings); err != nil {
 		return settings, "", fmt.Errorf("read %s: %w", a.SettingsFile, err)
 	}
+	return settings, node.Revision(data), nil
+}
+
+// readSettings is loadSettings, and logs in to peers with those settings from now on.
+func (a *agent) readSettings() (settings node.Settings, revision string, err error) {
+	if settings, revision, err = a.loadSettings(); err != nil {
+		return settings, "", err
+	}
 	network, err := node.NewNetwork(a.Cluster, a.Port, a.AgentPort, settings)
 	if err == nil {
 		a.network = network
 	}
-	return settings, node.Revision(data), err
+	return settings, revision, err
 }
 
 func (a *agent) writeStartFiles(ctx context.Context) error {

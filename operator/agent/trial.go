@@ -34,10 +34,10 @@ type setup struct {
 	rejected []string
 }
 
-// refusal is a server's reason not to start.
-type refusal string
+// refusal is what a server printed as it refused to start. Its last line is the reason.
+type refusal struct{ output string }
 
-func (r refusal) Error() string { return string(r) }
+func (r refusal) Error() string { return r.output[strings.LastIndexByte(r.output, '\n')+1:] }
 
 // try asks a throwaway server what the settings mean. A mistake thus never reaches the real one, where it
 // would keep every restarted node down, and a setting that is taken away gets this version's default.
@@ -99,18 +99,25 @@ func (a *agent) learn(ctx context.Context, trial *redis.Client, s *setup) error 
 	return nil
 }
 
-// withTrial runs a server that has no data and no port. The error is a refusal if it does not start.
+// withTrial runs a server that has no data.
 func (a *agent) withTrial(ctx context.Context, config map[string]string, use func(context.Context, *redis.Client) error) error {
+	ctx, stop := context.WithTimeout(ctx, trialTimeout)
+	defer stop()
+	return a.withServer(ctx, config, use)
+}
+
+// withServer runs a server that no client can reach, until use returns. The error is a refusal if it does not start.
+func (a *agent) withServer(ctx context.Context, config map[string]string, use func(context.Context, *redis.Client) error) error {
 	dir := a.runFile("trial")
 	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
 		return err
 	}
 	socket := filepath.Join(dir, "server.sock")
-	ctx, stop := context.WithTimeout(ctx, trialTimeout)
+	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var output bytes.Buffer
 	server := exec.CommandContext(ctx, a.Server, "-")
-	server.Stdin = strings.NewReader(a.loadModules() + render(config) + render(map[string]string{"port": "0", "unixsocket": socket, "dir": dir}))
+	server.Stdin = strings.NewReader(a.loadModules() + render(map[string]string{"dir": dir}) + render(config) + render(map[string]string{"port": "0", "unixsocket": socket}))
 	server.Stdout, server.Stderr = &output, &output
 	if err := server.Start(); err != nil {
 		return err
@@ -130,8 +137,7 @@ func (a *agent) withTrial(ctx context.Context, config map[string]string, use fun
 			if ctx.Err() != nil {
 				return fmt.Errorf("try the settings: %w", ctx.Err())
 			}
-			text := strings.TrimSpace(output.String())
-			return refusal(text[strings.LastIndexByte(text, '\n')+1:])
+			return refusal{strings.TrimSpace(output.String())}
 		case <-time.After(trialPoll):
 		}
 	}

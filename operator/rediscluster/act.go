@@ -38,6 +38,8 @@ func (p *pass) act(ctx context.Context, s step.Step) (time.Duration, error) {
 	case step.Grow: // done before the status was written
 	case step.Shrink:
 		err = p.shrink(ctx, s.Shard, s.Size)
+	case step.Stop:
+		err = p.stop(ctx)
 	case step.Restart:
 		err = p.restart(ctx, s.Pod)
 	default:
@@ -78,7 +80,11 @@ func (p *pass) grow(ctx context.Context, shard, size int) error {
 		set.Spec.Replicas = new(int32(size))
 		return p.client.Update(ctx, set)
 	}
-	return p.client.Create(ctx, statefulSet(p.cluster, shard, size, p.image))
+	set, err := p.wantedSet(shard, size)
+	if err != nil {
+		return err
+	}
+	return p.client.Create(ctx, set)
 }
 
 // shrink deletes the claims first. They last as long as their pods, and a claim left without a pod would be

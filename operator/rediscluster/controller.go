@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -23,6 +24,7 @@ import (
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
 	"github.com/bitspan/bitspan/operator/node"
 	"github.com/bitspan/bitspan/operator/owner"
+	"github.com/bitspan/bitspan/operator/redisbackup"
 	"github.com/bitspan/bitspan/operator/scope"
 	"github.com/bitspan/bitspan/operator/step"
 	"github.com/bitspan/bitspan/operator/workload"
@@ -86,6 +88,7 @@ func Add(mgr manager.Manager, guard scope.Guard, image workload.Image) error {
 		For(&v1alpha1.RedisCluster{}, newSpec).
 		Owns(&appsv1.StatefulSet{}, builder.OnlyMetadata, newSpec).
 		Watches(&corev1.Pod{}, byLabel).
+		Watches(&v1alpha1.RedisBackup{}, handler.EnqueueRequestsFromMapFunc(redisbackup.ClusterOf)).
 		WatchesMetadata(&corev1.Secret{}, byLabel).
 		WithOptions(controller.Options{MaxConcurrentReconciles: workers}).
 		Complete(guard(r))
@@ -157,7 +160,10 @@ func (p *pass) run(ctx context.Context) (time.Duration, error) {
 	p.noteSettings()
 	p.announceNotices()
 
-	next := step.Next(p.wanted(), p.seen)
+	if err := p.admitBackup(ctx); err != nil {
+		return 0, err
+	}
+	next := p.next(ctx)
 	if next.Kind == step.Grow && !p.cluster.Spec.Paused {
 		// A StatefulSet that Kubernetes refuses must not starve the repair of the other shards.
 		if err := p.grow(ctx, next.Shard, next.Size); apierrors.IsConflict(err) {
@@ -166,7 +172,7 @@ func (p *pass) run(ctx context.Context) (time.Duration, error) {
 			return whileWaiting, nil
 		} else if err != nil {
 			p.seen.GrowthRefused = err.Error()
-			next = step.Next(p.wanted(), p.seen)
+			next = p.next(ctx)
 		}
 	}
 	if err := p.report(ctx, next); err != nil {
@@ -175,9 +181,16 @@ func (p *pass) run(ctx context.Context) (time.Duration, error) {
 	return p.act(ctx, next)
 }
 
+func (p *pass) next(ctx context.Context) step.Step {
+	if p.restoring() && !p.cluster.Spec.Stopped {
+		return p.restore(ctx)
+	}
+	return step.Next(p.wanted(), p.seen)
+}
+
 func (p *pass) wanted() step.Spec {
 	spec := p.cluster.Spec
-	want := step.Spec{Shards: int(spec.Shards), Replicas: int(*spec.ReplicasPerShard)}
+	want := step.Spec{Shards: int(spec.Shards), Replicas: int(*spec.ReplicasPerShard), Stopped: spec.Stopped}
 	for _, gap := range step.Summarize(p.seen).Gaps {
 		for _, id := range spec.AbandonSlots {
 			if id == gapID(p.saved, gap) {

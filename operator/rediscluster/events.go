@@ -2,6 +2,7 @@ package rediscluster
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
 	"github.com/bitspan/bitspan/operator/owner"
+	"github.com/bitspan/bitspan/operator/step"
 )
 
 // event needs an action of its own for each message between two writes of the status. The recorder takes
@@ -17,6 +19,9 @@ import (
 func (p *pass) event(kind, reason, action, message string) {
 	p.events.Eventf(p.cluster, nil, kind, reason, action, "%s", owner.Note(message))
 }
+
+// expectedOutages are the reasons for which a cluster that is not Available gives no warning.
+var expectedOutages = []string{reasonForming, reasonRestoring, step.ReasonStopping, step.ReasonStopped}
 
 // announceConditions tells of those that differ from the saved status.
 func (p *pass) announceConditions() {
@@ -27,7 +32,7 @@ func (p *pass) announceConditions() {
 		before, after := meta.FindStatusCondition(p.saved.Conditions, kind), meta.FindStatusCondition(p.cluster.Status.Conditions, kind)
 		switch {
 		case before != nil && before.Status == after.Status && before.Reason == after.Reason:
-		case after.Status == bad && after.Reason != reasonForming:
+		case after.Status == bad && !slices.Contains(expectedOutages, after.Reason):
 			p.event(corev1.EventTypeWarning, after.Reason, kind, after.Message)
 		case after.Status == metav1.ConditionTrue:
 			p.event(corev1.EventTypeNormal, after.Reason, kind, after.Message)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -24,6 +25,7 @@ const (
 	serverContainer = "redis"
 	agentContainer  = "agent"
 	dataVolume      = "data"
+	settingsVolume  = "settings"
 	// annotationTemplate tells a pod that is up to date from one that is not.
 	annotationTemplate = "bitspan.dev/template"
 	// annotationRestarted is what `kubectl rollout restart` puts in a pod template.
@@ -124,10 +126,26 @@ func statefulSet(c *v1alpha1.RedisCluster, shard, size int, image workload.Image
 	return set
 }
 
+// wantedSet is a shard's StatefulSet, with spec.pod applied.
+func (p *pass) wantedSet(shard, size int) (*appsv1.StatefulSet, error) {
+	set := statefulSet(p.cluster, shard, size, p.image)
+	err := workload.Customize(&set.Spec.Template, p.cluster.Spec.Pod)
+	if pod := &set.Spec.Template.Spec; pod.SecurityContext.FSGroup == nil {
+		// The file is then root's alone. Only the server's container mounts it.
+		settings := slices.IndexFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Name == settingsVolume })
+		pod.Volumes[settings].Secret.DefaultMode = new(int32(0o444))
+	}
+	return set, err
+}
+
 // templateRevision covers what the user chose, and not what the operator makes of it, so that an operator
 // that builds pods differently restarts none.
 func templateRevision(c *v1alpha1.RedisCluster) string {
-	inputs, _ := json.Marshal([]any{c.Spec.Image, c.Status.AgentImage, c.Spec.ImagePullSecrets, c.Spec.Resources, c.Spec.Placement})
+	chosen := []any{c.Spec.Image, c.Status.AgentImage, c.Spec.ImagePullSecrets, c.Spec.Resources, c.Spec.Placement}
+	if c.Spec.Pod != nil {
+		chosen = append(chosen, c.Spec.Pod)
+	}
+	inputs, _ := json.Marshal(chosen)
 	return fmt.Sprintf("%.8x", sha256.Sum256(inputs))
 }
 
@@ -165,7 +183,7 @@ func volumes(c *v1alpha1.RedisCluster) []corev1.Volume {
 	list := []corev1.Volume{
 		{Name: "agent", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
 		{Name: "run", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}}},
-		{Name: "settings", VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{
+		{Name: settingsVolume, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{
 			SecretName: c.NodesSecretName(), Items: []corev1.KeyToPath{{Key: settingsKey, Path: settingsKey}}, DefaultMode: new(int32(0o440)),
 		}}},
 	}
@@ -212,11 +230,12 @@ func server(c *v1alpha1.RedisCluster, shard int) corev1.Container {
 			{Name: "redis", ContainerPort: v1alpha1.NodePort},
 			{Name: "bus", ContainerPort: v1alpha1.NodeBusPort},
 			{Name: "agent", ContainerPort: v1alpha1.NodeAgentPort},
+			{Name: "transfer", ContainerPort: v1alpha1.NodeTransferPort},
 		},
 		VolumeMounts: []corev1.VolumeMount{
 			{Name: "agent", MountPath: "/opt/bitspan/agent", ReadOnly: true},
 			{Name: "run", MountPath: runDir},
-			{Name: "settings", MountPath: settingsDir, ReadOnly: true},
+			{Name: settingsVolume, MountPath: settingsDir, ReadOnly: true},
 			{Name: dataVolume, MountPath: dataDir},
 		},
 		Resources:       resources(c),

@@ -17,12 +17,13 @@ import (
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
 	"github.com/bitspan/bitspan/operator/node"
+	"github.com/bitspan/bitspan/operator/pki"
 	"github.com/bitspan/bitspan/operator/step"
 )
 
 const (
 	// Keys of the nodes' Secret, beside those that proxies mount.
-	settingsKey    = "settings.json"
+	settingsKey    = v1alpha1.NodesSettingsKey
 	credentialsKey = "rotations.json"
 
 	// annotationRefresh has no reader. Changing it makes the kubelet refresh a pod's mounts at once.
@@ -127,7 +128,15 @@ func (p *pass) writeSecret(ctx context.Context, applied bool) (err error) {
 	}
 	settings.OperatorPassword = state.Passwords[node.OperatorUser].Active
 	settings.ReplicationPassword = state.Passwords[node.ReplicationUser].Active
-	data := map[string][]byte{v1alpha1.ProxyPasswordKey: state.Passwords[v1alpha1.ProxyUser].Active}
+	settings.Restoring, settings.Restored = p.restoring(), p.restoredURL()
+	if settings.TransferTLS, err = p.transferCertificate(ctx); errors.Is(err, pki.ErrForeignSecret) {
+		p.problem(reasonBadSecret, "%v", err)
+	} else if err != nil {
+		return err
+	}
+	data := map[string][]byte{
+		v1alpha1.ProxyPasswordKey: state.Passwords[v1alpha1.ProxyUser].Active, v1alpha1.ClientPasswordKey: state.Passwords[defaultUser].Active,
+	}
 	if p.cluster.Spec.TLS != nil {
 		if settings.TLS, err = p.renewCertificate(ctx, &state.Certificate, c); settings.TLS == nil {
 			return err

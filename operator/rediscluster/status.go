@@ -52,7 +52,10 @@ func (p *pass) report(ctx context.Context, next step.Step) error {
 	status.Selector = labels.FormatLabels(selector(p.cluster))
 	status.Formed = status.Formed || len(summary.Gaps) == 0
 	p.reportTopology(summary)
-	p.reportGaps(summary.Gaps)
+	if !p.reportStopped(next) {
+		p.reportGaps(summary.Gaps)
+	}
+	p.reportRestore(next, summary.Gaps)
 	p.reportMove(next)
 	p.reportVolumes()
 	p.reportProgress(next)
@@ -143,6 +146,9 @@ func (p *pass) reportGaps(gaps []step.Gap) {
 	switch {
 	case len(gaps) == 0:
 		p.setCondition(v1alpha1.ClusterAvailable, true, note{reasonServing, "every slot is served"})
+	case p.isBeingRestored() && reason != step.ReasonSlotsLost:
+		p.setCondition(v1alpha1.ClusterAvailable, false, note{reasonRestoring, "the backup is not loaded yet"})
+		gaps = nil
 	case !status.Formed && reason != step.ReasonSlotsLost:
 		p.setCondition(v1alpha1.ClusterAvailable, false, note{reasonForming, "not every slot is served yet"})
 	default:
@@ -204,7 +210,7 @@ func (p *pass) reportProgress(next step.Step) {
 	case next.Kind == step.Done:
 		working = false
 	}
-	ready := !working && len(problems) == 0
+	ready := !working && len(problems) == 0 && !p.cluster.Spec.Stopped
 	if p.cluster.Spec.Paused && (ready || working) {
 		if working {
 			now = note{reasonPaused, "spec.paused is set; next would be: " + now.message}
@@ -227,7 +233,7 @@ func (p *pass) isDownForLong() bool {
 	if !status.Formed && len(status.UnservedSlots) == 0 {
 		limit = formingTime
 	}
-	return !since.IsZero() && p.now.Sub(since) >= limit
+	return !since.IsZero() && p.now.Sub(since) >= limit && !p.cluster.Spec.Stopped && !p.isBeingRestored()
 }
 
 // explainSilence adds, to a wait for pods, what keeps the first of them from answering.

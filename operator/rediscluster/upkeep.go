@@ -84,7 +84,10 @@ func (p *pass) keepShard(ctx context.Context, shard int, set *appsv1.StatefulSet
 		err := p.client.Delete(ctx, set, client.Preconditions{UID: &set.UID}, client.PropagationPolicy(metav1.DeletePropagationOrphan))
 		return cmp.Or(client.IgnoreNotFound(err), errChanged)
 	}
-	want := statefulSet(p.cluster, shard, 0, p.image)
+	want, err := p.wantedSet(shard, 0)
+	if err != nil {
+		return err
+	}
 	stale := set.Spec.Template.Annotations[annotationTemplate] != templateRevision(p.cluster)
 	if stale || !equality.Semantic.DeepEqual(set.OwnerReferences, want.OwnerReferences) {
 		updated := set.DeepCopy()

@@ -131,15 +131,22 @@ func (r *Reconciler) ensureWorkload(ctx context.Context, seen *observation) erro
 		return err
 	}
 	// Until then the nodes may not know the proxy's user, and a proxy that is refused exits.
-	if seen.cluster == nil || (seen.deployment.Name == "" && !clusterAvailable(seen.cluster)) {
+	if p.Spec.External == nil && (seen.cluster == nil || seen.deployment.Name == "" && !clusterAvailable(seen.cluster)) {
 		return nil
 	}
-	want := deployment(p, seen.cluster, r.image)
+	cluster, err := r.findAccess(ctx, seen)
+	if err != nil {
+		return err
+	}
+	want, err := deployment(p, cluster, r.image)
+	if err != nil {
+		return err
+	}
 	if err := r.apply(ctx, p, want); err != nil {
 		return err
 	}
 	seen.deployment = *want
-	return nil
+	return r.ensureBinding(ctx, seen)
 }
 
 func (r *Reconciler) report(ctx context.Context, seen *observation, done outcome) error {

@@ -23,6 +23,7 @@ const (
 	controlAuthoritySuffix = "-proxy-control-ca"
 	controlServerSuffix    = "-proxy-control"
 	controlClientSuffix    = "-proxy-control-client"
+	bindingSuffix          = "-binding"
 	clientAuthoritySuffix  = "-proxy-tls-ca"
 	clientTLSSuffix        = "-proxy-tls"
 )

@@ -52,10 +52,12 @@ func disruptionBudget(p *v1alpha1.RedisProxy) *policyv1.PodDisruptionBudget {
 
 // deployment holds nothing that changes with the policy, the zones, a password
 // or a certificate, so none of those restarts a proxy.
-func deployment(p *v1alpha1.RedisProxy, cluster *v1alpha1.RedisCluster, image workload.Image) *appsv1.Deployment {
+func deployment(p *v1alpha1.RedisProxy, cluster access, image workload.Image) (*appsv1.Deployment, error) {
 	labels := objectLabels(p)
-	labels[v1alpha1.LabelClientOf] = cluster.Name
-	return &appsv1.Deployment{
+	if p.Spec.External == nil {
+		labels[v1alpha1.LabelClientOf] = p.Spec.ClusterRef.Name
+	}
+	want := &appsv1.Deployment{
 		ObjectMeta: owned(p, workloadSuffix),
 		Spec: appsv1.DeploymentSpec{
 			Replicas: p.Spec.Replicas,
@@ -67,9 +69,13 @@ func deployment(p *v1alpha1.RedisProxy, cluster *v1alpha1.RedisCluster, image wo
 			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: podSpec(p, cluster, image)},
 		},
 	}
+	if err := workload.Customize(&want.Spec.Template, p.Spec.Pod); err != nil {
+		return nil, &blockedError{reasonRefused, err.Error()}
+	}
+	return want, nil
 }
 
-func podSpec(p *v1alpha1.RedisProxy, cluster *v1alpha1.RedisCluster, image workload.Image) corev1.PodSpec {
+func podSpec(p *v1alpha1.RedisProxy, cluster access, image workload.Image) corev1.PodSpec {
 	spec := workload.Pod(image, p.Spec.Placement, nonRootID)
 	spec.Containers = []corev1.Container{container(p, image)}
 	for _, key := range []string{corev1.LabelTopologyZone, corev1.LabelHostname} {
@@ -117,6 +123,9 @@ func container(p *v1alpha1.RedisProxy, image workload.Image) corev1.Container {
 	if p.Spec.MaxClients != nil {
 		c.Args = append(c.Args, fmt.Sprintf("--max-clients=%d", *p.Spec.MaxClients))
 	}
+	if p.Spec.Timeout != nil {
+		c.Args = append(c.Args, "--timeout="+p.Spec.Timeout.Duration.String())
+	}
 	return c
 }
 
@@ -126,14 +135,11 @@ type podBuilder struct{ spec *corev1.PodSpec }
 // file is a key of a Secret or ConfigMap, and the flag that takes its path.
 type file struct{ key, flag string }
 
-func (b podBuilder) connectToCluster(cluster *v1alpha1.RedisCluster) {
-	b.flags(fmt.Sprintf("--cluster=%s:%d", cluster.NodesHost(), v1alpha1.NodePort), "--cluster-user="+v1alpha1.ProxyUser)
-	files := []file{{v1alpha1.ProxyPasswordKey, "--cluster-password-file"}}
-	if cluster.Spec.TLS != nil {
-		b.flags("--cluster-tls", "--cluster-server-name="+cluster.NodesHost())
-		files = append(files, file{v1alpha1.NodesCAKey, "--cluster-ca-file"})
+func (b podBuilder) connectToCluster(cluster access) {
+	b.flags(cluster.flags...)
+	for _, m := range cluster.mounts {
+		b.mountSecret(m.volume, m.secret, m.files...)
 	}
-	b.mountSecret("cluster", cluster.NodesSecretName(), files...)
 }
 
 func (b podBuilder) connectToOperator(p *v1alpha1.RedisProxy) {

@@ -18,12 +18,14 @@ import (
 type observation struct {
 	// policies are those that name the proxy, whether or not it exists.
 	policies []v1alpha1.RoutingPolicy
-	// proxy and cluster are nil if they do not exist.
+	// proxy and cluster are nil if they do not exist. An external cluster has no resource.
 	proxy   *v1alpha1.RedisProxy
 	cluster *v1alpha1.RedisCluster
 	// deployment is zero until the proxy has one.
 	deployment appsv1.Deployment
-	pods       []corev1.Pod
+	// bound is set once this pass has written the binding's Secret.
+	bound bool
+	pods  []corev1.Pod
 	// hosts share memory with the cache.
 	hosts []corev1.Node
 }
@@ -48,6 +50,9 @@ func (r *Reconciler) observe(ctx context.Context, key client.ObjectKey) (*observ
 		hosts      corev1.NodeList
 	)
 	get := func(name string, into client.Object) error {
+		if name == "" {
+			return nil
+		}
 		return client.IgnoreNotFound(r.client.Get(ctx, client.ObjectKey{Namespace: key.Namespace, Name: name}, into))
 	}
 	if err := errors.Join(

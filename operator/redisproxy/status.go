@@ -26,6 +26,7 @@ const (
 	reasonRollingOut         = "RollingOut"
 	reasonNameTaken          = "NameTaken"
 	reasonBadTLSSecret       = "BadTLSSecret"
+	reasonBadSecret          = "BadSecret"
 	reasonRefused            = "Refused"
 )
 
@@ -44,7 +45,7 @@ const (
 
 // needsPerson holds the reasons that waiting does not cure.
 var needsPerson = map[string]bool{
-	reasonClusterNotFound: true, reasonNameTaken: true, reasonBadTLSSecret: true, reasonRefused: true,
+	reasonClusterNotFound: true, reasonNameTaken: true, reasonBadTLSSecret: true, reasonBadSecret: true, reasonRefused: true,
 	reasonProxyNotFound: true, reasonConflict: true, reasonInvalid: true,
 }
 
@@ -83,6 +84,9 @@ func proxyStatus(seen *observation, done outcome) v1alpha1.RedisProxyStatus {
 	status.Selector = labels.Set(selector(p)).String()
 	status.Policy = done.snapshot.GetPolicy().GetName()
 	status.Replicas, status.ReadyReplicas = seen.deployment.Status.Replicas, seen.deployment.Status.ReadyReplicas
+	if seen.bound {
+		status.Binding = &corev1.LocalObjectReference{Name: p.Name + bindingSuffix}
+	}
 
 	available, ready := availability(seen), readiness(seen)
 	if done.blocked != nil {
@@ -97,11 +101,11 @@ func proxyStatus(seen *observation, done outcome) v1alpha1.RedisProxyStatus {
 }
 
 func availability(seen *observation) verdict {
-	name := seen.proxy.Spec.ClusterRef.Name
+	name, managed := seen.proxy.Spec.ClusterRef.Name, seen.proxy.Spec.External == nil
 	switch {
-	case seen.cluster == nil:
+	case managed && seen.cluster == nil:
 		return no(reasonClusterNotFound, "spec.clusterRef: there is no RedisCluster %s in this namespace", name)
-	case !clusterAvailable(seen.cluster):
+	case managed && !clusterAvailable(seen.cluster):
 		return no(reasonClusterUnavailable, "RedisCluster %s does not serve every slot; its conditions say why", name)
 	case *seen.proxy.Spec.Replicas == 0:
 		return no(reasonScaledToZero, "spec.replicas is 0")

@@ -7,6 +7,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -38,6 +39,7 @@ func Add(mgr manager.Manager, guard scope.Guard, image workload.Image, domain st
 		Owns(&policyv1.PodDisruptionBudget{}, newSpec).
 		Owns(&corev1.ConfigMap{}, builder.OnlyMetadata).
 		WatchesMetadata(&corev1.Secret{}, byLabel).
+		WatchesMetadata(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(r.proxiesNear), builder.WithPredicates(predicate.NewPredicateFuncs(isNodesSecret))).
 		Watches(&corev1.Pod{}, byLabel).
 		Watches(&v1alpha1.RoutingPolicy{}, handler.EnqueueRequestsFromMapFunc(proxyOfPolicy), newSpec).
 		Watches(&v1alpha1.RedisCluster{}, handler.EnqueueRequestsFromMapFunc(r.proxiesNear), onUpdate(clusterChanged)).
@@ -76,6 +78,12 @@ func onUpdate[T client.Object](matters func(before, after T) bool) builder.Predi
 func clusterChanged(before, after *v1alpha1.RedisCluster) bool {
 	return before.Generation != after.Generation || clusterAvailable(before) != clusterAvailable(after) ||
 		!maps.Equal(nodeZones(before), nodeZones(after))
+}
+
+// isNodesSecret passes the Secret whose password the binding follows.
+func isNodesSecret(secret client.Object) bool {
+	cluster := v1alpha1.RedisCluster{ObjectMeta: metav1.ObjectMeta{Name: secret.GetLabels()[v1alpha1.LabelCluster]}}
+	return secret.GetName() == cluster.NodesSecretName()
 }
 
 func zoneChanged(before, after *corev1.Node) bool {

@@ -7,6 +7,7 @@ type Spec struct {
 	Shards, Replicas int
 	// Abandoned holds the Gap.Owner of each gap whose data the user has given up.
 	Abandoned []string
+	Stopped   bool
 }
 
 // Observation is a cluster at about one instant.
@@ -21,6 +22,8 @@ type Observation struct {
 	DownFor time.Duration
 	// AtomicRefused is set once a server has refused an atomic migration, until the slots are even.
 	AtomicRefused bool
+	// Backup names the backup that has its turn, if one has.
+	Backup string
 	// Unfinished is a legacy move that was begun. Failovers erase the nodes' own marks of it.
 	Unfinished *Transfer
 }

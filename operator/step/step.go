@@ -26,6 +26,8 @@ const (
 	Shrink Kind = "Shrink"
 	// Restart deletes Pod, which comes back with the present spec.
 	Restart Kind = "Restart"
+	// Stop deletes every pod, and keeps the StatefulSets and the volumes.
+	Stop Kind = "Stop"
 
 	// Meet has Pod shake hands with Others.
 	Meet Kind = "Meet"
@@ -85,6 +87,10 @@ const (
 	ReasonWouldErase      = "RollWouldEraseShard"
 	ReasonVersionsDiffer  = "VersionsDiffer"
 	ReasonRefused         = "RefusedByKubernetes"
+	ReasonBackingUp       = "BackingUp"
+	ReasonStopping        = "Stopping"
+	ReasonStopped         = "Stopped"
+	ReasonStopWouldErase  = "StopWouldEraseShard"
 	ReasonStrayKeys       = "StrayKeys"
 	ReasonFilesDamaged    = "FilesDamaged"
 	ReasonVolumeFull      = "VolumeFull"
@@ -125,15 +131,22 @@ func counted(n int, noun string) string { return english.Plural(n, noun, "") }
 //
 // Repairs come first, and one that has to wait does not delay the others. Planned changes go one at a time,
 // and only while nothing needs repair. One that is held does not delay the others, which may be its cure.
+// While a backup has its turn, only repairs go on.
 func Next(want Spec, seen Observation) Step {
 	c := survey(want, seen)
-	for _, stage := range [][]func() *Step{
+	if want.Stopped {
+		return c.stop()
+	}
+	for order, stage := range [][]func() *Step{
 		{c.grow, c.meet, c.replacePrimaries, c.relieveFull, c.finishMoves, c.restartBroken, c.attachReplicas, c.form, c.forget},
 		{c.shrink, c.awaitHealth},
 		{c.rebalance, c.roll, c.spread},
 	} {
 		for _, rule := range stage {
-			if s := rule(); s != nil {
+			s := rule()
+			if s != nil && order > 0 && c.Backup != "" && s.Kind != Wait && s.Kind != Hold {
+				return *wait(ReasonBackingUp, "waiting for the backup %s, before %s", c.Backup, s.Message)
+			} else if s != nil {
 				return *s
 			}
 		}

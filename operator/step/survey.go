@@ -118,7 +118,7 @@ func (c *cluster) findGaps() {
 }
 
 func (c *cluster) allRunning() bool {
-	return !slices.ContainsFunc(c.Shards, func(s Shard) bool { return !s.reached(Running) })
+	return !slices.ContainsFunc(c.Shards, func(s Shard) bool { return !s.reached(Running) || s.Size < s.Volumes })
 }
 
 // reached reports whether each of the shard's pods exists and has come at least as far as the phase.

@@ -74,12 +74,14 @@ spec:
                 properties:
                   transactions:
                     description: |-
-                      Transactions covers all-or-nothing writes to several slots, such as a
-                      MULTI, RENAME or MSETNX. Refuse (the default) gives an error before any
-                      write. Split runs them slot by slot: each slot is atomic, the whole is not.
+                      Transactions covers writes to several slots. Atomic (the default) has each
+                      take effect at one instant. Split, for caches, runs MSET, DEL, UNLINK and
+                      a MULTI without WATCH slot by slot, which is faster and not atomic. Refuse
+                      gives an error for a MULTI, RENAME, MSETNX and the like, before any write.
                     enum:
-                    - Refuse
+                    - Atomic
                     - Split
+                    - Refuse
                     type: string
                 type: object
               limits:
@@ -152,12 +154,14 @@ spec:
                       properties:
                         transactions:
                           description: |-
-                            Transactions covers all-or-nothing writes to several slots, such as a
-                            MULTI, RENAME or MSETNX. Refuse (the default) gives an error before any
-                            write. Split runs them slot by slot: each slot is atomic, the whole is not.
+                            Transactions covers writes to several slots. Atomic (the default) has each
+                            take effect at one instant. Split, for caches, runs MSET, DEL, UNLINK and
+                            a MULTI without WATCH slot by slot, which is faster and not atomic. Refuse
+                            gives an error for a MULTI, RENAME, MSETNX and the like, before any write.
                           enum:
-                          - Refuse
+                          - Atomic
                           - Split
+                          - Refuse
                           type: string
                       type: object
                     limits:

@@ -79,6 +79,25 @@ rules:
 - apiGroups:
   - bitspan.dev
   resources:
+  - redisbackups
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+  - watch
+- apiGroups:
+  - bitspan.dev
+  resources:
+  - redisbackups/status
+  - redisclusters/status
+  - redisproxies/status
+  - routingpolicies/status
+  verbs:
+  - update
+- apiGroups:
+  - bitspan.dev
+  resources:
   - redisclusters
   - redisproxies
   - routingpolicies
@@ -86,14 +105,6 @@ rules:
   - get
   - list
   - watch
-- apiGroups:
-  - bitspan.dev
-  resources:
-  - redisclusters/status
-  - redisproxies/status
-  - routingpolicies/status
-  verbs:
-  - update
 - apiGroups:
   - events.k8s.io
   resources:

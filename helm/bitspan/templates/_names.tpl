@@ -28,7 +28,7 @@ metadata:
 
 {{/* Not empty if the release has a RedisProxy. */}}
 {{- define "bitspan.hasProxy" -}}
-{{ if and .Values.proxy.enabled (or .Values.cluster.enabled .Values.proxy.clusterRef) }}true{{ end }}
+{{ if and .Values.proxy.enabled (or .Values.cluster.enabled .Values.proxy.clusterRef .Values.proxy.external) }}true{{ end }}
 {{- end }}
 
 {{/* The Secret with the certificate that clients see, or nothing without TLS. */}}
@@ -42,14 +42,15 @@ metadata:
 {{ (.Values.proxy.clusterRef).name | default .Release.Name }}-auth
 {{- end }}
 
-{{/* With the next, this meets the "restricted" Pod Security level. */}}
+{{/* With the next, this meets the "restricted" Pod Security level. Call it with the values of a `pod`. */}}
 {{- define "bitspan.podSecurity" -}}
+{{- $context := dict "runAsUser" 65532 "runAsGroup" 65532 }}
+{{- if and (kindIs "map" .) (hasKey . "securityContext") }}{{ $context = deepCopy .securityContext }}{{ end }}
+{{- range $key, $value := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+  {{- if not (hasKey $context $key) }}{{ $_ := set $context $key $value }}{{ end }}
+{{- end -}}
 enableServiceLinks: false
-securityContext:
-  runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
-  seccompProfile: {type: RuntimeDefault}
+securityContext: {{ toJson $context }}
 {{- end }}
 
 {{/* Call it with a list of the Secrets' names. */}}

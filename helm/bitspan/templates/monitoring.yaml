@@ -9,6 +9,7 @@
 {{- $targets := dict }}
 {{- if .Values.operator.enabled }}{{ $_ := set $targets "operator" "metrics" }}{{ end }}
 {{- if include "bitspan.hasProxy" . }}{{ $_ := set $targets "proxy" "admin" }}{{ end }}
+{{- if .Values.cluster.enabled }}{{ $_ := set $targets "redis" "agent" }}{{ end }}
 {{- range $component, $port := $targets }}
 ---
 # Apart from the clients' Service, which may be a load balancer.
@@ -42,10 +43,17 @@ kind: PrometheusRule
 {{ include "bitspan.metadata" (list . "metrics" "") }}
 {{- include "bitspan.monitoringLabels" . }}
 spec:
-  {{- .Files.Get "files/alerts.yaml"
+  {{- $rules := .Files.Get "files/alerts.yaml"
+    | replace `pod=~".*"` (printf `namespace=%q,service="%s-redis-metrics"` .Release.Namespace .Release.Name)
     | replace `service=~".*"` (printf `namespace=%q,service="%s-proxy-metrics"` .Release.Namespace .Release.Name)
     | replace `name=~".*"` (printf `resource_namespace=%q,name=%q` .Release.Namespace .Release.Name)
-    | fromYaml | toYaml | nindent 2 }}
+    | fromYaml }}
+  groups:
+  {{- range $rules.groups }}
+    {{- if or (ne .name "bitspan-proxy") (include "bitspan.hasProxy" $) }}
+    {{- list . | toYaml | nindent 4 }}
+    {{- end }}
+  {{- end }}
 {{- end }}
 
 {{- if $monitoring.dashboard.enabled }}

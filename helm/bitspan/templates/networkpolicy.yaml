@@ -14,7 +14,7 @@ spec:
         - podSelector:
             matchLabels: {bitspan.dev/cluster: {{ quote .Release.Name }}}
     # The operator.
-    - ports: [{port: 6379}, {port: 9122}]
+    - ports: [{port: 6379}, {port: 9122}, {port: 9123}]
       from:
         - podSelector:
             matchLabels: {app.kubernetes.io/name: bitspan, app.kubernetes.io/component: operator}
@@ -24,6 +24,10 @@ spec:
           {{- else }}
           namespaceSelector: {}
           {{- end }}
+    {{- if .Values.monitoring.serviceMonitor.enabled }}
+    # Prometheus, wherever it runs. This port serves no key and no secret.
+    - ports: [{port: 9122}]
+    {{- end }}
     # The proxies.
     - ports: [{port: 6379}]
       from:

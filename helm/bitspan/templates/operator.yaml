@@ -12,10 +12,13 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "bitspan.labels" (list . "operator") | nindent 8 }}
+        {{- merge (include "bitspan.labels" (list . "operator") | fromYaml) ((.Values.operator.pod).labels | default dict) | toYaml | nindent 8 }}
+      {{- with (.Values.operator.pod).annotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
     spec:
       serviceAccountName: {{ .Release.Name }}-operator
-      {{- include "bitspan.podSecurity" . | nindent 6 }}
+      {{- include "bitspan.podSecurity" .Values.operator.pod | nindent 6 }}
       {{- with include "bitspan.pullSecrets" .Values.image.pullSecrets }}{{ nindent 6 . }}{{ end }}
       {{- range $field := list "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
       {{- with get $.Values.operator $field }}

@@ -11,7 +11,12 @@ kind: RedisCluster
 {{ include "bitspan.spec" (list . "cluster" "redisclusters" $spec) }}
 {{- end }}
 {{- if include "bitspan.hasProxy" . }}
-{{- $spec := merge (deepCopy .Values.proxy) (deepCopy $tls) (dict "clusterRef" (dict "name" .Release.Name)) }}
+{{- $spec := merge (deepCopy .Values.proxy) (deepCopy $tls) }}
+{{- if not $spec.external }}
+  {{- $spec = merge $spec (dict "clusterRef" (dict "name" .Release.Name)) }}
+{{- else if .Values.cluster.enabled }}
+  {{- fail "proxy.external serves a cluster that this release does not run; set cluster.enabled=false" }}
+{{- end }}
 {{- if .Values.operator.enabled }}
   {{- /* Another release's operator may be this namespace's leader. */}}
   {{- $spec = merge $spec (dict "image" (include "bitspan.image" .)) }}

@@ -18,6 +18,7 @@ var GroupVersion = schema.GroupVersion{Group: "bitspan.dev", Version: "v1alpha1"
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion,
 		&RedisCluster{}, &RedisClusterList{},
+		&RedisBackup{}, &RedisBackupList{},
 		&RedisProxy{}, &RedisProxyList{},
 		&RoutingPolicy{}, &RoutingPolicyList{},
 	)

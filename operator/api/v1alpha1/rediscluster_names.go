@@ -18,7 +18,12 @@ const (
 	NodePort      = 6379
 	NodeBusPort   = 16379
 	NodeAgentPort = 9122
+	// NodeTransferPort is that of the agent's gRPC API, for backups and restores.
+	NodeTransferPort = 9123
 )
+
+// MaxShards is the most that spec.shards allows.
+const MaxShards = 128
 
 // ProxyUser is the ACL user that proxies log in as.
 const ProxyUser = "bitspan-proxy"
@@ -29,6 +34,10 @@ const (
 	AuthPasswordKey = "password"
 	// ProxyPasswordKey, in NodesSecretName, is a password of ProxyUser that every node accepts.
 	ProxyPasswordKey = "proxy-password"
+	// ClientPasswordKey, in NodesSecretName, is a password of the user default that every node accepts.
+	ClientPasswordKey = "client-password"
+	// NodesSettingsKey, in NodesSecretName, is the file that the agents mount.
+	NodesSettingsKey = "settings.json"
 	// NodesCAKey, in NodesSecretName, holds the authorities that the nodes' certificate may come from.
 	NodesCAKey = "ca.crt"
 )

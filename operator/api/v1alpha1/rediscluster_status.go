@@ -17,6 +17,10 @@ const (
 	ClusterDegraded = "Degraded"
 	// ClusterVolumeNearlyFull is true while a node's volume is nearly full. The cluster can be Ready all the same.
 	ClusterVolumeNearlyFull = "VolumeNearlyFull"
+	// ClusterRestored is true once the cluster serves the data of spec.restore. Other clusters lack it.
+	ClusterRestored = "Restored"
+	// ClusterStopped is true once spec.stopped has taken every pod away. A running cluster lacks it.
+	ClusterStopped = "Stopped"
 )
 
 // RedisClusterStatus is the cluster as last observed.
@@ -27,6 +31,7 @@ type RedisClusterStatus struct {
 
 	// Conditions are Available (every slot is served), Ready (the cluster matches its spec and is healthy),
 	// Progressing (the operator is at work), Degraded (it needs a person) and VolumeNearlyFull (one is 85% used).
+	// With spec.restore there is also Restored, and with spec.stopped, Stopped.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -60,6 +65,14 @@ type RedisClusterStatus struct {
 	// they move the legacy way.
 	// +optional
 	AtomicMigrationRefused string `json:"atomicMigrationRefused,omitempty"`
+
+	// Backup names the RedisBackup that has its turn. Planned changes wait until it is finished.
+	// +optional
+	Backup string `json:"backup,omitempty"`
+
+	// Restore says how far spec.restore has come.
+	// +optional
+	Restore *RestoreStatus `json:"restore,omitempty"`
 
 	// Topology describes each shard.
 	// +listType=map

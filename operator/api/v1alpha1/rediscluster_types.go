@@ -47,6 +47,8 @@ type RedisClusterList struct {
 // RedisClusterSpec is the cluster that is wanted.
 //
 // +kubebuilder:validation:XValidation:rule="has(self.tls) == has(oldSelf.tls)",message="tls cannot be turned on or off in a running cluster: its nodes would no longer hear each other",fieldPath=".tls"
+// +kubebuilder:validation:XValidation:rule="!has(self.restore) || has(oldSelf.restore)",message="a restore never overwrites a cluster: give restore to a new RedisCluster",fieldPath=".restore"
+// +kubebuilder:validation:XValidation:rule="!has(self.stopped) || !self.stopped || !self.storage.ephemeral",message="stopping would erase a cluster with ephemeral storage",fieldPath=".stopped"
 type RedisClusterSpec struct {
 	// Image is a stock Redis (7.2 or later) or Valkey image. A change rolls the pods, replicas first.
 	// +kubebuilder:default="redis:8.8.0"
@@ -126,6 +128,22 @@ type RedisClusterSpec struct {
 	// A change rolls the pods.
 	// +optional
 	Placement ClusterPlacement `json:"placement,omitzero"`
+
+	// Pod holds labels, security contexts, further containers and the like for the nodes' pods. A change rolls them.
+	// +optional
+	Pod *PodOptions `json:"pod,omitempty"`
+
+	// Backup says where backups go, and when. Adding it restarts nothing.
+	// +optional
+	Backup *ClusterBackup `json:"backup,omitempty"`
+
+	// Restore has a new cluster start with the data of a backup. It cannot be added later.
+	// +optional
+	Restore *ClusterRestore `json:"restore,omitempty"`
+
+	// Stopped takes every pod away and keeps the volumes. Unset it to start again with the same data.
+	// +optional
+	Stopped bool `json:"stopped,omitempty"`
 
 	// Paused stops the operator from changing anything. Status is still reported, and nodes still fail over.
 	// +optional

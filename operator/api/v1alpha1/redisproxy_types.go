@@ -16,11 +16,12 @@ const (
 	ProxyReady = "Ready"
 )
 
-// RedisProxy puts a RedisCluster behind one address, where it looks like one Redis. That address is a Service
+// RedisProxy puts a Redis Cluster behind one address, where it looks like one Redis. That address is a Service
 // with the RedisProxy's own name.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:shortName=rdp,categories=bitspan
+// +kubebuilder:metadata:labels="servicebinding.io/provisioned-service=true"
 // +kubebuilder:subresource:status
 // +kubebuilder:subresource:scale:specpath=.spec.replicas,statuspath=.status.replicas,selectorpath=.status.selector
 // +kubebuilder:printcolumn:name="Cluster",type=string,JSONPath=`.spec.clusterRef.name`
@@ -62,10 +63,18 @@ type Reference struct {
 }
 
 // RedisProxySpec is the proxies that are wanted.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.clusterRef) != has(self.external)",message="give either clusterRef or external",fieldPath=".clusterRef"
+// +kubebuilder:validation:XValidation:rule="has(self.clusterRef) == has(oldSelf.clusterRef)",message="clusterRef cannot be changed: during the roll, one address would serve two sets of data",fieldPath=".clusterRef"
 type RedisProxySpec struct {
 	// ClusterRef names the RedisCluster to serve. It cannot be changed.
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="clusterRef cannot be changed: during the roll, one address would serve two sets of data"
-	ClusterRef Reference `json:"clusterRef"`
+	// +optional
+	ClusterRef Reference `json:"clusterRef,omitzero"`
+
+	// External, in place of clusterRef, is a Redis Cluster that the operator does not run.
+	// +optional
+	External *ExternalCluster `json:"external,omitempty"`
 
 	// Replicas is the number of proxies. `kubectl scale` and a HorizontalPodAutoscaler set it.
 	// +kubebuilder:default=2
@@ -91,6 +100,13 @@ type RedisProxySpec struct {
 	// +optional
 	MaxClients *int32 `json:"maxClients,omitempty"`
 
+	// Timeout is how long a command waits for a silent node, or for a failover. If absent, it is 8s.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=16
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}(ms|s|m|h))+$') && duration(self) > duration('0s')",message="must be a duration above zero, such as 500ms or 20s"
+	// +optional
+	Timeout *metav1.Duration `json:"timeout,omitempty"`
+
 	// Service is the clients' address.
 	// +kubebuilder:default={}
 	// +optional
@@ -104,6 +120,54 @@ type RedisProxySpec struct {
 	// Placement says where pods may run. Within it, they are spread over nodes and zones where possible.
 	// +optional
 	Placement ClusterPlacement `json:"placement,omitzero"`
+
+	// Pod holds labels, security contexts, further containers and the like for the proxies' pods.
+	// +optional
+	Pod *PodOptions `json:"pod,omitempty"`
+}
+
+// ExternalCluster says how to reach a Redis Cluster that the operator does not run.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.username) || has(self.passwordSecretRef)",message="username needs a passwordSecretRef",fieldPath=".passwordSecretRef"
+type ExternalCluster struct {
+	// Seeds are one or more of its nodes, each as host:port. The proxies find the others.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=32
+	// +kubebuilder:validation:items:MaxLength=260
+	// +kubebuilder:validation:items:XValidation:rule="self.matches('^([-A-Za-z0-9._]+|.[0-9A-Fa-f:.]+]):[0-9]{1,5}$')",message="must be host:port"
+	// +listType=atomic
+	Seeds []string `json:"seeds"`
+
+	// Username is the proxies' own ACL user, which needs all keys, channels and commands. If absent, it is default.
+	// Clients log in as themselves.
+	// +kubebuilder:validation:MaxLength=128
+	// +kubebuilder:validation:XValidation:rule="self.matches('^[!-~]+$') && !self.contains('$(')",message="must be printable ASCII, with no spaces and no $("
+	// +optional
+	Username string `json:"username,omitempty"`
+
+	// PasswordSecretRef is where that user's password is. The proxies take up a new one without a restart.
+	// +optional
+	PasswordSecretRef *PasswordRef `json:"passwordSecretRef,omitempty"`
+
+	// TLS, if present, makes the proxies use TLS to the nodes. `tls: {}` trusts the public authorities.
+	// +optional
+	TLS *ExternalTLS `json:"tls,omitempty"`
+}
+
+// ExternalTLS says how proxies use TLS to a cluster that the operator does not run.
+type ExternalTLS struct {
+	// SecretName names a Secret with the nodes' authority in ca.crt, or the proxies' certificate in tls.crt and
+	// tls.key, or both.
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:XValidation:rule="self.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')",message="must be the name of a Secret: lower-case letters, digits, hyphens and dots"
+	// +optional
+	SecretName string `json:"secretName,omitempty"`
+
+	// ServerName is the name that every node's certificate must have. If absent, each must have its own host's.
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:XValidation:rule="self.matches('^[-A-Za-z0-9._]+$')",message="must be a DNS name"
+	// +optional
+	ServerName string `json:"serverName,omitempty"`
 }
 
 // ProxyService describes the Service in front of the proxies.
@@ -175,6 +239,10 @@ type RedisProxyStatus struct {
 	// Endpoint is the host and port for clients inside Kubernetes.
 	// +optional
 	Endpoint string `json:"endpoint,omitempty"`
+
+	// Binding names the Secret with all that a client needs, in the form of servicebinding.io.
+	// +optional
+	Binding *corev1.LocalObjectReference `json:"binding,omitempty"`
 
 	// Replicas is the number of proxies.
 	// +optional

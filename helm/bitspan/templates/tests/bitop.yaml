@@ -1,4 +1,5 @@
-{{- if include "bitspan.hasProxy" . }}
+{{- /* The chart knows no client's password for an external cluster. */}}
+{{- if and (include "bitspan.hasProxy" .) (not .Values.proxy.external) }}
 {{- $tlsSecret := include "bitspan.clientTLSSecret" . }}
 apiVersion: v1
 kind: Pod
@@ -9,7 +10,7 @@ kind: Pod
 spec:
   restartPolicy: Never
   automountServiceAccountToken: false
-  {{- include "bitspan.podSecurity" . | nindent 2 }}
+  {{- include "bitspan.podSecurity" .Values.proxy.pod | nindent 2 }}
   {{- /* It runs the nodes' image, so it needs their Secrets, and goes where they go. */}}
   {{- $secrets := .Values.image.pullSecrets | default list }}
   {{- range .Values.cluster.imagePullSecrets }}{{ $secrets = append $secrets .name }}{{ end }}
