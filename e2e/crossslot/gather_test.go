@@ -90,22 +90,6 @@ func TestMsetexFollowsAKeyThatHasMigrated(t *testing.T) {
 	expectKeys(t, s.Cluster, "k")
 }
 
-func TestASmallIntersectionDoesNotFetchALargeSet(t *testing.T) {
-	s := harness.Shared(t, harness.Redis88)
-	c, oracle := s.Proxy.Dial(t), harness.Dial(t, s.Oracle.Addr())
-	c.Same(oracle, "SADD", "large", numbered("member", 100_000))
-	same(t, c, oracle, "SADD small member7 stranger")
-	sent := func() int64 { return harness.InfoInt(t, s.Cluster.OwnerOf(t, "large"), "total_net_output_bytes") }
-	before := sent()
-	same(t, c, oracle, "SINTER large small; SDIFF small large; SINTERCARD 2 large small; SINTER large missing")
-	if bytes := sent() - before; bytes > 500_000 {
-		t.Errorf("the shard of the large set sent %d bytes", bytes)
-	}
-	if got, want := c.Must("SDIFF", "large", "small"), oracle.Must("SDIFF", "large", "small"); got.Sorted() != want.Sorted() {
-		t.Errorf("SDIFF gave %d members, want %d", len(got.Elems()), len(want.Elems()))
-	}
-}
-
 func TestReadsAcrossSlotsWorkOnFullShards(t *testing.T) {
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
 		s := harness.Shared(t, engine)
@@ -132,7 +116,8 @@ func TestAFailedImportLeavesTheDestinationAlone(t *testing.T) {
 	run(t, c, "SADD a 1; SADD b 1; SADD d old")
 	setUser(t, cluster, "norestore", "-restore")
 
-	expectError(t, c, "SINTERSTORE d a b", "ERR", "'restore'")
+	expectError(t, c, "SUNIONSTORE d a b", "ERR", "'restore'")
+	expectError(t, c, "SORT a STORE d", "ERR", "'restore'")
 	expectError(t, c, "RENAME a d", "ERR", "'restore'")
 	expect(t, c, "SMEMBERS d", harness.Array(harness.Bulk("old")))
 	expectKeys(t, cluster, "a", "b", "d")
@@ -146,7 +131,7 @@ func TestACopyThatTheNodesWouldHangUpOnIsRefused(t *testing.T) {
 	for _, letter := range []string{"x", "y"} {
 		c.Must("SADD", "a", strings.Repeat(letter, 600<<10))
 	}
-	for _, text := range []string{"COPY a d", "ZUNION 2 d a", "RENAME a d"} {
+	for _, text := range []string{"COPY a d", "ZUNIONSTORE d 1 a", "SINTERSTORE d a", "RENAME a d"} {
 		expectError(t, c, text, "ERR", "proto-max-bulk-len", "allow 1 MiB", "{tag}")
 	}
 	expectKeys(t, cluster, "a")

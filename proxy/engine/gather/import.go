@@ -2,6 +2,7 @@ package gather
 
 import (
 	"bytes"
+	"cmp"
 	_ "embed"
 	"fmt"
 	"slices"
@@ -20,160 +21,204 @@ const MaxArgs = 7900
 //go:embed import.lua
 var importBody string
 
-// A command that only reads must work on a shard that is full, and need not reach its replicas.
+// Away from the destination the script leaves nothing, so it must work on a shard that is full, and need not reach its replicas.
 var (
-	importToWrite = []byte("#!lua\n" + importBody)
-	importToRead  = []byte("#!lua flags=allow-oom\nredis.set_repl(redis.REPL_NONE)\n" + importBody)
+	importToWrite  = []byte("#!lua\n" + importBody)
+	importToExport = []byte("#!lua flags=allow-oom\nredis.set_repl(redis.REPL_NONE)\n" + importBody)
 )
 
 // importing copies the foreign keys of a command into one slot, under temporary names, and has Redis run it there.
 type importing struct {
-	call *client.Call
-	slot int
-	// written is the key that the command writes, or nil.
-	written []byte
+	call        *client.Call
+	destination []byte
+	// replaces says that the destination's old value does not matter, unless it is a source too.
+	replaces bool
 	// expiries says that the copies need their keys' expiries.
 	expiries bool
-	// elsewhere says that slot has none of the keys, so that the result has to be carried to the written one.
-	elsewhere bool
-
-	imports, locals [][]byte
-	// positions has the arguments that name each import.
-	positions [][]int
-}
-
-func planImport(call *client.Call) txn.Plan { return newImporting(call).plan() }
-
-func planCopy(call *client.Call) txn.Plan {
-	p := newImporting(call)
-	p.expiries = true
-	return p.plan()
-}
-
-// planSort refuses a SORT that reads keys which it does not name. They cannot be imported, and the ACL's check of them
-// needs the caller's own link.
-func planSort(call *client.Call) txn.Plan {
-	for i, args := 2, call.Args; i+1 < len(args); i++ {
-		if (resp.Is(args[i], "by") || resp.Is(args[i], "get")) && bytes.ContainsRune(args[i+1], '*') {
-			return txn.Refuse(resp.Error("CROSSSLOT SORT with a BY or GET pattern cannot STORE in another slot; give its keys and patterns one {tag}"))
-		}
-	}
-	return planImport(call)
 }
 
 func newImporting(call *client.Call) importing {
-	p := importing{call: call, slot: slotmap.Slot(call.Route.Keys[0])}
-	if written := call.Command.WrittenKeys(call.Args, call.Route.Keys); len(written) > 0 {
-		p.slot, p.written = slotmap.Slot(written[0]), written[0]
-	}
-	return p
+	return importing{call: call, destination: call.Command.WrittenKeys(call.Args, call.Route.Keys)[0]}
 }
 
+func planUnionStore(call *client.Call) txn.Plan {
+	p := newImporting(call)
+	p.replaces = true
+	return p.plan()
+}
+
+func planPfmerge(call *client.Call) txn.Plan { return newImporting(call).plan() }
+
+// planCopy copies nothing if Redis would find the destination taken.
+func planCopy(call *client.Call) txn.Plan {
+	p := newImporting(call)
+	p.expiries = true
+	plan := p.plan()
+	if len(call.Args) > 3 {
+		return plan
+	}
+	prepare := plan.Prepare
+	plan.Reads, plan.Prepare = call.Route.Keys, func(a *txn.Attempt) (txn.Effect, error) {
+		if taken, err := readEach(a, "EXISTS", call.Args[2:]); err != nil || taken[0].Int() == 1 {
+			return txn.Answer(resp.AppendInt(nil, 0)), err
+		}
+		return prepare(a)
+	}
+	return plan
+}
+
+func tooLong(call *client.Call) txn.Plan {
+	return txn.Refuse(fmt.Errorf("%s takes at most %d arguments when its keys are in several slots; split the command, or give its keys one {tag}",
+		call.Command.Title(), MaxArgs))
+}
+
+// plan runs the command in the destination's slot.
 func (p importing) plan() txn.Plan {
-	call := p.call
-	if len(call.Args) > MaxArgs {
-		return txn.Refuse(fmt.Errorf("%s takes at most %d arguments when its keys are in several slots; split the command, or give its keys one {tag}",
-			call.Command.Title(), MaxArgs))
+	if len(p.call.Args) > MaxArgs {
+		return tooLong(p.call)
 	}
-	// No node takes a temporary key in a slot that is half migrated, so the command then runs in one far from it.
-	apart := p
-	apart.slot, apart.elsewhere, apart.expiries = (p.slot+slotmap.Slots/2)%slotmap.Slots, true, true
+	slot := slotmap.Slot(p.destination)
+	foreign := slices.DeleteFunc(slices.Clone(p.call.Route.Keys), func(key []byte) bool { return slotmap.Slot(key) == slot })
+	return txn.Plan{Reads: foreign, Apart: p.planApart, Prepare: func(a *txn.Attempt) (txn.Effect, error) {
+		script, err := p.script(a, slot, false)
+		return ownFailure(txn.Last(slot, true, script), err)
+	}}
+}
 
-	seen := map[string]int{}
-	for _, key := range call.Command.Keys(call.Args) {
-		name := call.Args[key.Position]
-		if slotmap.Slot(name) == p.slot && !p.elsewhere {
-			p.locals = append(p.locals, name)
+// planApart is for a destination whose slot is half migrated, and so takes no temporary key.
+func (p importing) planApart() txn.Plan {
+	p.expiries = true
+	return txn.Plan{Reads: p.call.Route.Keys, Guard: p.destination, Prepare: func(a *txn.Attempt) (txn.Effect, error) {
+		result, err := p.export(a, farFrom(p.destination))
+		return ownFailure(result.restore(p.destination), err)
+	}}
+}
+
+// farFrom is a slot that is unlikely to migrate along with a key's.
+func farFrom(key []byte) int { return (slotmap.Slot(key) + slotmap.Slots/2) % slotmap.Slots }
+
+// exported is the outcome of a command that has run away from its destination.
+type exported struct {
+	reply resp.Value
+	// dump is empty if the destination is to be deleted.
+	dump   []byte
+	expiry int64
+	// highScores says that it is a sorted set with a score that is too high for a geohash.
+	highScores bool
+}
+
+// export runs the command in a slot, with a temporary key for its destination.
+func (p importing) export(a *txn.Attempt, slot int) (exported, error) {
+	script, err := p.script(a, slot, true)
+	if err != nil {
+		return exported{}, err
+	}
+	result := a.Send(nodes.Request{Target: nodes.Slot(slot), Login: a.Own(), Args: script, Separable: true})[0]
+	if err := result.Failure(); err != nil {
+		return exported{}, err
+	}
+	parts := result.Reply.Elems()
+	e := exported{reply: parts[0], dump: parts[1].Bytes(), expiry: max(parts[2].Int(), 0), highScores: parts[3].Int() > 0}
+	return e, cmp.Or(e.reply.Err(), p.checkSize(a, len(e.dump)))
+}
+
+func (e exported) restore(key []byte) txn.Effect {
+	if len(e.dump) == 0 {
+		return writing(slotmap.Slot(key), e.reply, resp.Command("DEL", key))
+	}
+	return writing(slotmap.Slot(key), e.reply, resp.Command("RESTORE", key, e.expiry, e.dump, "ABSTTL", "REPLACE"))
+}
+
+// checkSize gives a refusal as the command's own error.
+func (p importing) checkSize(a *txn.Attempt, size int) error {
+	if err := txn.CheckImport(a, p.call.Command, size); err != nil {
+		return resp.Value(resp.AppendError(nil, err)).Err()
+	}
+	return nil
+}
+
+// script reads the keys that the slot lacks, and gives the EVAL that runs the command there.
+func (p importing) script(a *txn.Attempt, slot int, exports bool) (resp.Args, error) {
+	var (
+		args            = slices.Clone(p.call.Args)
+		names           = map[string][]byte{}
+		foreign, locals [][]byte
+		export          int
+		result          []byte
+	)
+	for _, key := range p.call.Command.Keys(args) {
+		name := p.call.Args[key.Position]
+		switch isResult := exports && bytes.Equal(name, p.destination); {
+		case isResult && key.Written && p.replaces:
+			result = []byte(scratch.Key(slot))
+			args[key.Position] = result
 			continue
-		}
-		i, repeated := seen[string(name)]
-		if !repeated {
-			i, seen[string(name)] = len(p.imports), len(p.imports)
-			p.imports, p.positions = append(p.imports, name), append(p.positions, nil)
-		}
-		p.positions[i] = append(p.positions[i], key.Position)
-	}
-	if p.elsewhere {
-		return txn.Plan{Reads: p.imports, Prepare: p.prepareElsewhere, Guard: p.written}
-	}
-	return txn.Plan{Reads: p.imports, Prepare: p.prepare, Apart: apart.plan}
-}
-
-func (p *importing) prepare(a *txn.Attempt) (txn.Effect, error) {
-	script, failure, err := p.script(a)
-	if script == nil {
-		return txn.Answer(failure), err
-	}
-	effect := txn.Last(p.slot, p.written != nil, script)
-	effect.Reply = func(replies [][]resp.Value) []byte { return inRedisOrder(replies[0][0]) }
-	return effect, nil
-}
-
-func (p *importing) prepareElsewhere(a *txn.Attempt) (txn.Effect, error) {
-	script, failure, err := p.script(a)
-	if script == nil {
-		return txn.Answer(failure), err
-	}
-	result, err := a.Do(nodes.Request{Target: nodes.Slot(p.slot), Login: a.Own(), Args: script})
-	if err != nil || p.written == nil || result.Err() != nil {
-		return txn.Answer(inRedisOrder(result)), err
-	}
-	exported := result.Elems()
-	reply, dump, expiry := exported[0], exported[1].Bytes(), max(exported[2].Int(), 0)
-	store := resp.Command("RESTORE", p.written, expiry, dump, "ABSTTL", "REPLACE")
-	switch err := txn.CheckImport(a, p.call.Command, len(dump)); {
-	case reply.Err() != nil:
-		return txn.Answer(reply), nil
-	case err != nil:
-		return txn.Fail(err), nil
-	case len(dump) == 0:
-		store = resp.Command("DEL", p.written)
-	}
-	effect := txn.Last(slotmap.Slot(p.written), true, store)
-	effect.Reply = func(replies [][]resp.Value) []byte {
-		if failure := txn.FirstError(replies...); failure != nil {
-			return failure
-		}
-		return reply
-	}
-	return effect, nil
-}
-
-// script reads the imports, and gives the EVAL that runs the command on them, or else the command's own failure.
-func (p *importing) script(a *txn.Attempt) (script resp.Args, failure []byte, err error) {
-	reads := make([]resp.Args, 0, 2*len(p.imports))
-	for _, key := range p.imports {
-		reads = append(reads, resp.Command("DUMP", key))
-	}
-	for i := 0; p.expiries && i < len(p.imports); i++ {
-		reads = append(reads, resp.Command("PEXPIRETIME", p.imports[i]))
-	}
-	replies, err := a.Read(reads...)
-	if failure := txn.FirstError(replies); err != nil || failure != nil {
-		return nil, failure, err
-	}
-	args, names, values, size, export := slices.Clone(p.call.Args), [][]byte{}, [][]byte{}, 0, 0
-	for i, key := range p.imports {
-		if p.elsewhere && bytes.Equal(key, p.written) {
-			export = i + 1
-		}
-		name, dump, expiry := []byte(scratch.Key(p.slot)), replies[i].Bytes(), int64(0)
-		if p.expiries {
-			if expiry = replies[len(p.imports)+i].Int(); expiry == -2 { // it has expired since the DUMP
-				dump = nil
+		case !isResult && slotmap.Slot(name) == slot:
+			locals = append(locals, name)
+			continue
+		case names[string(name)] == nil:
+			names[string(name)], foreign = []byte(scratch.Key(slot)), append(foreign, name)
+			if isResult {
+				export = len(foreign)
 			}
 		}
-		for _, position := range p.positions[i] {
-			args[position] = name
+		args[key.Position] = names[string(name)]
+	}
+	copies, err := p.dump(a, foreign)
+	if err != nil {
+		return nil, err
+	}
+	for i, key := range foreign {
+		copies[i].name = names[string(key)]
+	}
+	if result != nil {
+		copies, export = append(copies, copied{name: result}), len(copies)+1
+	}
+	return importScript(copies, export, locals, args), nil
+}
+
+// copied is a temporary key, which is missing if it has no dump.
+type copied struct {
+	name, dump []byte
+	expiry     int64
+}
+
+func (p importing) dump(a *txn.Attempt, keys [][]byte) ([]copied, error) {
+	reads := make([]resp.Args, 0, 2*len(keys))
+	for _, key := range keys {
+		reads = append(reads, resp.Command("DUMP", key))
+	}
+	for i := 0; p.expiries && i < len(keys); i++ {
+		reads = append(reads, resp.Command("PEXPIRETIME", keys[i]))
+	}
+	replies, err := a.Read(reads...)
+	if err = cmp.Or(err, txn.FirstError(replies).Err()); err != nil {
+		return nil, err
+	}
+	copies, size := make([]copied, len(keys)), 0
+	for i := range copies {
+		if p.expiries {
+			expiry := replies[len(keys)+i].Int()
+			if expiry == -2 { // it has expired since the DUMP
+				continue
+			}
+			copies[i].expiry = max(expiry, 0)
 		}
-		names, values, size = append(names, name), append(values, resp.Command(max(expiry, 0), dump)...), size+len(dump)
+		copies[i].dump = replies[i].Bytes()
+		size += len(copies[i].dump)
 	}
-	if err := txn.CheckImport(a, p.call.Command, size); err != nil {
-		return nil, resp.AppendError(nil, err), nil
+	return copies, p.checkSize(a, size)
+}
+
+// importScript is the EVAL of import.lua. export is the number of a copy, from 1, or 0.
+func importScript(copies []copied, export int, locals [][]byte, command resp.Args) resp.Args {
+	body := importToWrite
+	if export > 0 {
+		body = importToExport
 	}
-	body := importToRead
-	if p.written != nil && !p.elsewhere {
-		body = importToWrite
+	var names, values [][]byte
+	for _, c := range copies {
+		names, values = append(names, c.name), append(values, resp.Command(c.expiry, c.dump)...)
 	}
-	return resp.Command("EVAL", body, len(names)+len(p.locals), names, p.locals, int(a.Caller.Proto), len(names), export, values, args), nil, nil
+	return resp.Command("EVAL", body, len(names)+len(locals), names, locals, len(names), export, values, command)
 }

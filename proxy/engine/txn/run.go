@@ -330,6 +330,10 @@ func (t *transaction) request(part hold.Part, stage []statement) nodes.Request {
 // unwrap gives the replies to a part's commands.
 func (t *transaction) unwrap(request *nodes.Request, result nodes.Result) ([]resp.Value, error) {
 	if request.Private != nil && (result.Reply.IsNull() || nodes.TurnedDown(result.Err)) {
+		reply, _ := errors.AsType[resp.Error](result.Err)
+		if kind := nodes.ParseRedirect(reply, "").Kind; !t.queued && t.statements[0].plan.Apart != nil && (kind == nodes.Ask || kind == nodes.Later) {
+			return nil, nodes.ErrKeysApart // the guarded key has not moved, but the node takes no temporary key beside it
+		}
 		return nil, errTripped
 	}
 	if result.Err == nil && request.Args != nil && (!t.split || result.Reply.Err() == nil) {
