@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"os"
@@ -19,69 +20,105 @@ import (
 // do that while a shard is down.
 const sumPatience = 2 * time.Second
 
+// shortInfos is how many bytes of INFO the event loop merges by itself.
+const shortInfos = 40 << 10
+
 // unsummed are the sections for which one node's answer is enough.
 var unsummed = []string{"server", "clients", "replication", "cluster", "modules"}
 
-// section is one part of INFO. It keeps the order of its fields, and for each the values of all nodes.
+// section is one part of INFO.
 type section struct {
 	title  string
-	names  []string
-	values map[string][]string
+	fields []field
+	// next is where the field after the last one added is expected. Nodes mostly have theirs in the same order.
+	next int
 }
 
+// field has the values of all nodes that have it.
+type field struct {
+	name   string
+	values []string
+}
+
+func (s *section) find(name string) int {
+	return slices.IndexFunc(s.fields, func(f field) bool { return f.name == name })
+}
+
+// add takes a field of a further node.
 func (s *section) add(name, value string) {
-	if s.values[name] == nil {
-		s.names = append(s.names, name)
+	if s.next >= len(s.fields) || s.fields[s.next].name != name {
+		if s.next = s.find(name); s.next < 0 {
+			s.next, s.fields = len(s.fields), append(s.fields, field{name: name})
+		}
 	}
-	s.values[name] = append(s.values[name], value)
+	s.fields[s.next].values = append(s.fields[s.next].values, value)
+	s.next++
 }
 
 // replace changes a field, if the nodes have it.
 func (s *section) replace(name string, value any) {
-	if s.values[name] != nil {
-		s.values[name] = []string{fmt.Sprint(value)}
+	if i := s.find(name); i >= 0 {
+		s.fields[i].values = []string{fmt.Sprint(value)}
 	}
 }
 
 // become replaces all fields. It takes names and values in turn.
 func (s *section) become(fields ...any) {
-	s.names, s.values = nil, map[string][]string{}
+	s.fields = nil
 	for pair := range slices.Chunk(fields, 2) {
 		s.add(fmt.Sprint(pair[0]), fmt.Sprint(pair[1]))
 	}
 }
 
-func (s *server) info(run *engine.Run, call *client.Call) ([]byte, error) {
+func summed(title string) bool {
+	return !slices.ContainsFunc(unsummed, func(name string) bool { return strings.EqualFold(name, title) })
+}
+
+func (s *server) info(run *engine.Run, call *client.Call) (reply []byte, err error) {
 	texts, err := s.nodeInfos(run, call)
 	if err != nil {
 		return nil, err
 	}
+	if len(texts)*len(texts[0]) <= shortInfos {
+		return s.mergeInfos(texts, call), nil
+	}
+	err = run.Work(func(context.Context) error {
+		reply = s.mergeInfos(texts, call)
+		return nil
+	})
+	return reply, err
+}
+
+func (s *server) mergeInfos(texts []string, call *client.Call) []byte {
 	var text strings.Builder
-	for i, part := range readSections(texts) {
-		if i > 0 {
-			text.WriteString("\r\n")
-		}
-		s.present(part, call)
-		fmt.Fprintf(&text, "# %s\r\n", part.title)
-		for _, name := range part.names {
-			values := part.values[name]
-			if !slices.Contains(unsummed, strings.ToLower(part.title)) {
-				values = []string{mergeField(name, part.values)}
-			}
-			for _, value := range values {
-				fmt.Fprintf(&text, "%s:%s\r\n", name, value)
-			}
+	text.Grow(len(texts[0]) * 5 / 4)
+	write := func(pieces ...string) {
+		for _, piece := range pieces {
+			text.WriteString(piece)
 		}
 	}
-	return call.Login.Proto.AppendVerbatim(nil, text.String()), nil
+	for i, part := range readSections(texts) {
+		if i > 0 {
+			write("\r\n")
+		}
+		s.present(part, call)
+		write("# ", part.title, "\r\n")
+		merges := summed(part.title)
+		for _, f := range part.fields {
+			value := f.values[0]
+			if merges {
+				value = part.merge(f)
+			}
+			write(f.name, ":", value, "\r\n")
+		}
+	}
+	return call.Login.Proto.AppendVerbatim(nil, text.String())
 }
 
 // nodeInfos gives the INFO of every primary, or of one if that is enough.
 func (s *server) nodeInfos(run *engine.Run, call *client.Call) ([]string, error) {
 	plain := len(call.Args) == 1
-	if !plain && !slices.ContainsFunc(call.Args[1:], func(name []byte) bool {
-		return !slices.Contains(unsummed, strings.ToLower(string(name)))
-	}) {
+	if !plain && !slices.ContainsFunc(call.Args[1:], func(name []byte) bool { return summed(string(name)) }) {
 		reply, err := s.askAny(run, resp.RESP2, call.Args)
 		return []string{reply.Text()}, err
 	}
@@ -109,21 +146,33 @@ func (s *server) nodeInfos(run *engine.Run, call *client.Call) ([]string, error)
 func readSections(texts []string) (sections []*section) {
 	for node, text := range texts {
 		var current *section
-		for line := range strings.SplitSeq(text, "\r\n") {
+		// One array has the values of all fields that the first node has.
+		var values []string
+		if node == 0 {
+			values = make([]string, len(texts)*(strings.Count(text, "\n")+1))
+		}
+		for line := range strings.Lines(text) {
+			line = strings.TrimSuffix(line, "\r\n")
 			title, heading := strings.CutPrefix(line, "# ")
 			if !heading {
-				if name, value, ok := strings.Cut(line, ":"); ok && current != nil {
+				switch name, value, ok := strings.Cut(line, ":"); {
+				case !ok || current == nil:
+				case node == 0:
+					current.fields = append(current.fields, field{name, append(values[:0:len(texts)], value)})
+					values = values[len(texts):]
+				default:
 					current.add(name, value)
 				}
 				continue
 			}
 			switch known := slices.IndexFunc(sections, func(s *section) bool { return s.title == title }); {
-			case node > 0 && slices.Contains(unsummed, strings.ToLower(title)):
+			case node > 0 && !summed(title):
 				current = nil
 			case known >= 0:
 				current = sections[known]
+				current.next = 0
 			default:
-				current = &section{title: title, values: map[string][]string{}}
+				current = &section{title: title}
 				sections = append(sections, current)
 			}
 		}
@@ -146,8 +195,8 @@ func fewestReplicas(m *slotmap.Map) (fewest int) {
 func (s *server) present(part *section, call *client.Call) {
 	switch part.title {
 	case "Server":
-		part.names = slices.DeleteFunc(part.names, func(name string) bool {
-			return strings.HasPrefix(name, "listener") || name == "availability_zone"
+		part.fields = slices.DeleteFunc(part.fields, func(f field) bool {
+			return strings.HasPrefix(f.name, "listener") || f.name == "availability_zone"
 		})
 		_, port, _ := net.SplitHostPort(call.Client.LocalAddr)
 		uptime := time.Since(s.started)

@@ -1,9 +1,12 @@
 package server
 
-import "testing"
+import (
+	"reflect"
+	"testing"
+)
 
 func TestFiguresMergeByWhatTheyMean(t *testing.T) {
-	fields := map[string][]string{"used_memory": {"1048576", "2097152"}}
+	part := section{fields: []field{{"used_memory", []string{"1048576", "2097152"}}}}
 	for _, test := range []struct{ name, first, second, want string }{
 		{"used_memory_human", "1.00M", "2.00M", "3.00M"},
 		{"keyspace_hits", "3", "4", "7"},
@@ -25,9 +28,23 @@ func TestFiguresMergeByWhatTheyMean(t *testing.T) {
 		{"cmdstat_get", "calls=1,usec=10,usec_per_call=10.00", "calls=9,usec=9,usec_per_call=1.00", "calls=10,usec=19,usec_per_call=1.90"},
 		{"latency_percentiles_usec_get", "p50=1.003,p99=9.023", "p50=2.007,p99=3.007", "p50=2.007,p99=9.023"},
 	} {
-		fields[test.name] = []string{test.first, test.second}
-		if got := mergeField(test.name, fields); got != test.want {
+		if got := part.merge(field{test.name, []string{test.first, test.second}}); got != test.want {
 			t.Errorf("%s of %s and %s is %s, want %s", test.name, test.first, test.second, got, test.want)
+		}
+	}
+}
+
+func TestSectionsHaveTheFieldsOfEveryNode(t *testing.T) {
+	sections := readSections([]string{
+		"# Modules\r\nmodule:a\r\nmodule:b\r\n\r\n# Errorstats\r\nx:1\r\ny:2\r\n",
+		"# Modules\r\nmodule:c\r\n\r\n# Errorstats\r\nz:3\r\ny:4\r\nx:5\r\n",
+	})
+	for i, want := range [][]field{
+		{{"module", []string{"a"}}, {"module", []string{"b"}}},
+		{{"x", []string{"1", "5"}}, {"y", []string{"2", "4"}}, {"z", []string{"3"}}},
+	} {
+		if got := sections[i].fields; !reflect.DeepEqual(got, want) {
+			t.Errorf("%s has %v, want %v", sections[i].title, got, want)
 		}
 	}
 }
