@@ -36,13 +36,13 @@ func TestChangedNamesAreBoundedAndNoneIsDroppedSilently(t *testing.T) {
 }
 
 func TestANodesViewHasItsOwnSlots(t *testing.T) {
-	view := parseNodeView("b 10.0.0.2:6379@16379,host master - 0 1 2 connected 100-16383\n" +
+	view, err := parseNodeView("b 10.0.0.2:6379@16379,host master - 0 1 2 connected 100-16383\n" +
 		"a 10.0.0.1:6379@16379 myself,master - 0 0 7 connected 0-97 99 [5->-b] [98-<-b]\n")
 	want := nodeView{
-		id: "a", state: "a 7[0-97 99 [5->-b] [98-<-b]]", served: 99,
+		id: "a", state: "a 7 [{0 97} {99 99}] map[5:b] map[98:b]", served: 99,
 		migrating: map[int]string{5: "b"}, addrs: map[string]string{"a": "10.0.0.1:6379", "b": "10.0.0.2:6379"},
 	}
-	if !reflect.DeepEqual(view, want) {
+	if err != nil || !reflect.DeepEqual(view, want) {
 		t.Errorf("got %+v", view)
 	}
 }

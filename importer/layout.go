@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -73,9 +74,9 @@ func (s *server) observeCluster(ctx context.Context) (primaries []string, slots 
 		if err != nil {
 			return err
 		}
-		view := parseNodeView(text)
-		if view.served == 0 {
-			return nil
+		view, err := parseNodeView(text)
+		if err != nil || view.served == 0 {
+			return err
 		}
 		for _, slot := range slices.Sorted(maps.Keys(view.migrating)) {
 			left, err := node.ClusterCountKeysInSlot(ctx, slot).Result()
@@ -124,32 +125,21 @@ type nodeView struct {
 	addrs     map[string]string
 }
 
-func parseNodeView(text string) nodeView {
-	const id, address, flags, epoch, firstSlot = 0, 1, 2, 6, 8
-	view := nodeView{migrating: map[int]string{}, addrs: map[string]string{}}
-	for line := range strings.Lines(text) {
-		fields := strings.Fields(line)
-		if len(fields) < firstSlot {
+func parseNodeView(text string) (nodeView, error) {
+	view := nodeView{addrs: map[string]string{}}
+	lines, err := slotmap.ParseNodes(text)
+	for _, line := range lines {
+		view.addrs[line.ID] = net.JoinHostPort(line.IP, line.Port)
+		if !line.Has("myself") {
 			continue
 		}
-		view.addrs[fields[id]], _, _ = strings.Cut(fields[address], "@")
-		if !strings.Contains(fields[flags], "myself") {
-			continue
-		}
-		view.id, view.state = fields[id], fmt.Sprint(fields[id], " ", fields[epoch], fields[firstSlot:])
-		for _, slots := range fields[firstSlot:] {
-			if slot, to, ok := strings.Cut(strings.Trim(slots, "[]"), "->-"); ok {
-				n, _ := strconv.Atoi(slot)
-				view.migrating[n] = to
-				continue
-			}
-			var first, last int
-			if n, _ := fmt.Sscanf(slots, "%d-%d", &first, &last); n > 0 {
-				view.served += max(last, first) - first + 1
-			}
+		view.id, view.migrating = line.ID, line.Migrating
+		view.state = fmt.Sprint(line.ID, " ", line.Epoch, line.Ranges, line.Migrating, line.Importing)
+		for _, r := range line.Ranges {
+			view.served += r.Last - r.First + 1
 		}
 	}
-	return view
+	return view, err
 }
 
 func (r *run) observe(ctx context.Context, s *server) (l layout, err error) {

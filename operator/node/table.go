@@ -5,89 +5,42 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/bitspan/bitspan/operator/step"
-)
-
-// The fields of a line of CLUSTER NODES or nodes.conf.
-const (
-	fieldID = iota
-	fieldAddress
-	fieldFlags
-	fieldPrimary
-	_ // ping sent
-	_ // pong received
-	fieldEpoch
-	_ // link state
-	fieldSlots
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 // ParseTable reads CLUSTER NODES or nodes.conf. It returns the ID of the node whose view that is.
 func ParseTable(text string) (string, *step.Node, error) {
+	lines, err := slotmap.ParseNodes(text)
+	if err != nil {
+		return "", nil, err
+	}
 	id, n := "", &step.Node{Peers: map[string]step.Peer{}}
-	for line := range strings.Lines(text) {
-		fields := strings.Fields(line)
-		if len(fields) == 0 || fields[0] == "vars" {
-			continue
-		}
-		peer, open, err := parseLine(fields)
-		if err != nil {
-			return "", nil, fmt.Errorf("read the line %q of the node table: %w", strings.TrimSpace(line), err)
-		}
-		switch flags := strings.Split(fields[fieldFlags], ","); {
-		case slices.Contains(flags, "myself"):
-			id, n.PrimaryID, n.Slots, n.Epoch = fields[fieldID], peer.PrimaryID, peer.Slots, peer.Epoch
+	for _, line := range lines {
+		peer := step.Peer{IP: line.IP, PrimaryID: line.PrimaryID, Epoch: line.Epoch, Slots: step.Slots(line.Ranges).Plus(nil)}
+		switch {
+		case line.Has("myself"):
+			id, n.PrimaryID, n.Slots, n.Epoch = line.ID, peer.PrimaryID, peer.Slots, peer.Epoch
 			if n.PrimaryID == "" { // a Valkey replica mirrors its primary's marks
-				n.Migrating, n.Importing = open["->-"], open["-<-"]
+				n.Migrating, n.Importing = openSlots(line.Migrating), openSlots(line.Importing)
 			}
-		case slices.Contains(flags, "handshake"):
+		case line.Has("handshake"):
 			n.Meeting = append(n.Meeting, peer.IP)
 		default:
-			peer.Failing = slices.Contains(flags, "fail") || slices.Contains(flags, "fail?")
-			n.Peers[fields[fieldID]] = peer
+			peer.Failing = line.Has("fail") || line.Has("fail?")
+			n.Peers[line.ID] = peer
 		}
 	}
 	return id, n, nil
 }
 
-// parseLine also returns the line's open slots, by the arrow that marks them.
-func parseLine(fields []string) (peer step.Peer, open map[string][]step.OpenSlot, err error) {
-	if len(fields) < fieldSlots {
-		return peer, nil, fmt.Errorf("it has only %d fields", len(fields))
+func openSlots(peers map[int]string) (open []step.OpenSlot) {
+	for _, slot := range slices.Sorted(maps.Keys(peers)) {
+		open = append(open, step.OpenSlot{Slot: slot, Peer: peers[slot]})
 	}
-	peer.IP, _ = splitAddress(fields[fieldAddress])
-	peer.PrimaryID = strings.TrimPrefix(fields[fieldPrimary], "-")
-	if peer.Epoch, err = strconv.ParseInt(fields[fieldEpoch], 10, 64); err != nil {
-		return peer, nil, err
-	}
-	var ranges []string
-	open = map[string][]step.OpenSlot{}
-	for _, field := range fields[fieldSlots:] {
-		if !strings.HasPrefix(field, "[") {
-			ranges = append(ranges, field)
-			continue
-		}
-		for _, arrow := range []string{"->-", "-<-"} {
-			if number, id, found := strings.Cut(strings.Trim(field, "[]"), arrow); found {
-				slot, err := strconv.Atoi(number)
-				if err != nil {
-					return peer, nil, err
-				}
-				open[arrow] = append(open[arrow], step.OpenSlot{Slot: slot, Peer: id})
-			}
-		}
-	}
-	peer.Slots, err = step.ParseSlots(strings.Join(ranges, ","))
-	return peer, open, err
-}
-
-// splitAddress cuts "ip:port@bus,more" after the IP, which has no brackets even if it is IPv6.
-func splitAddress(address string) (ip, rest string) {
-	hostPort, _, _ := strings.Cut(address, "@")
-	end := max(0, strings.LastIndexByte(hostPort, ':'))
-	return address[:end], address[end:]
+	return open
 }
 
 // Readdress returns a nodes.conf with new IPs, by node ID. An empty IP marks the node's address as unknown.
@@ -95,8 +48,8 @@ func Readdress(table string, ips map[string]string) string {
 	var out strings.Builder
 	for line := range strings.Lines(table) {
 		fields := strings.Fields(line)
-		if len(fields) >= fieldSlots {
-			if ip, listed := ips[fields[fieldID]]; listed {
+		if len(fields) >= slotmap.FieldSlots {
+			if ip, listed := ips[fields[slotmap.FieldID]]; listed {
 				line = readdressLine(fields, ip)
 			}
 		}
@@ -106,15 +59,15 @@ func Readdress(table string, ips map[string]string) string {
 }
 
 func readdressLine(fields []string, ip string) string {
-	_, ports := splitAddress(fields[fieldAddress])
+	_, ports := slotmap.CutIP(fields[slotmap.FieldAddress])
 	if strings.HasPrefix(ports, ":0@0") {
 		ip = "" // the server has dropped the ports too, and learns all three again from the node itself
 	}
-	flags := slices.DeleteFunc(strings.Split(fields[fieldFlags], ","), func(flag string) bool { return flag == "noaddr" })
+	flags := slices.DeleteFunc(strings.Split(fields[slotmap.FieldFlags], ","), func(flag string) bool { return flag == "noaddr" })
 	if ip == "" {
 		flags = append(flags, "noaddr")
 	}
-	fields[fieldAddress], fields[fieldFlags] = ip+ports, strings.Join(flags, ",")
+	fields[slotmap.FieldAddress], fields[slotmap.FieldFlags] = ip+ports, strings.Join(flags, ",")
 	return strings.Join(fields, " ") + "\n"
 }
 

@@ -2,12 +2,8 @@ package discovery
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"net"
-	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/bitspan/bitspan/slotmap"
 )
@@ -56,13 +52,17 @@ func parseView(addr, nodes string, shards []any) (*view, error) {
 			details[text(fields["id"])] = fields
 		}
 	}
-	for line := range strings.Lines(nodes) {
-		if err := v.addPeer(strings.Fields(line), details); err != nil {
-			return nil, fmt.Errorf("CLUSTER NODES line %q: %w", line, err)
+	lines, err := slotmap.ParseNodes(nodes)
+	if err != nil {
+		return nil, err
+	}
+	for _, line := range lines {
+		if !line.Has("handshake") {
+			v.addPeer(line, details)
 		}
 	}
 	if v.self == nil {
-		return nil, errors.New("CLUSTER NODES does not list the node itself")
+		return nil, slotmap.ErrNoSelf
 	}
 	if v.assigned == 0 {
 		return nil, ErrNoSlots
@@ -70,92 +70,55 @@ func parseView(addr, nodes string, shards []any) (*view, error) {
 	return v, nil
 }
 
-// addPeer reads: id ip:port@bus[,...] flags primary ping pong epoch link slots...
-func (v *view) addPeer(fields []string, details map[string]map[string]any) error {
-	const firstSlotField = 8
-	if len(fields) < firstSlotField {
-		return errors.New("too few fields")
+func (v *view) addPeer(line slotmap.NodeLine, details map[string]map[string]any) {
+	p := &peer{primaryID: line.PrimaryID, epoch: line.Epoch, failed: line.Has("fail") || line.Has("noaddr")}
+	p.Node = slotmap.Node{ID: line.ID, Zone: text(details[line.ID][zoneSetting]), Failing: p.failed || line.Has("fail?")}
+	if !line.Has("noaddr") {
+		p.Addr = v.address(line, endpointOf(line, details))
 	}
-	id, flags := fields[0], strings.Split(fields[2], ",")
-	has := func(flag string) bool { return slices.Contains(flags, flag) }
-	if has("handshake") {
-		return nil
-	}
-	epoch, err := strconv.ParseInt(fields[6], 10, 64)
-	if err != nil {
-		return err
-	}
-	p := &peer{primaryID: strings.TrimPrefix(fields[3], "-"), epoch: epoch, failed: has("fail") || has("noaddr")}
-	p.Node = slotmap.Node{ID: id, Zone: text(details[id][zoneSetting]), Failing: p.failed || has("fail?")}
-	if !has("noaddr") {
-		p.Addr = v.address(fields[1], endpointOf(id, fields[1], details), has("myself"))
-	}
-	v.peers[id] = p
-	if has("myself") {
+	v.peers[line.ID] = p
+	if line.Has("myself") {
 		v.self = p
 	}
-	for _, run := range fields[firstSlotField:] {
-		if err := v.assign(run, p); err != nil {
-			return err
+	for _, r := range line.Ranges {
+		for slot := r.First; slot <= r.Last; slot++ {
+			v.owners[slot] = p
+			v.assigned++
 		}
 	}
-	return nil
 }
 
 // endpointOf gives the host that redirects name for a node. SHARDS can lack a node
 // for good, as it does after an upgrade from Redis 7.0; that one is named as the others are.
-func endpointOf(id, busAddr string, details map[string]map[string]any) string {
-	if detail, listed := details[id]; listed {
+func endpointOf(line slotmap.NodeLine, details map[string]map[string]any) string {
+	if detail, listed := details[line.ID]; listed {
 		return text(detail["endpoint"])
 	}
-	_, hostname, _ := strings.Cut(busAddr, ",")
-	hostname, _, _ = strings.Cut(hostname, ",")
 	for _, other := range details {
 		switch endpoint := text(other["endpoint"]); endpoint {
 		case text(other["ip"]):
 		case "":
 			return ""
 		default:
-			return cmp.Or(hostname, noHostname)
+			return cmp.Or(line.Hostname, noHostname)
 		}
 	}
 	return noHostname
 }
 
-// address gives a node's address as a redirect would. The port in NODES already
-// matches the asking connection's use of TLS.
-func (v *view) address(busAddr, endpoint string, self bool) string {
-	hostPort, _, _ := strings.Cut(busAddr, "@")
-	colon := strings.LastIndexByte(hostPort, ':') // an IPv6 address has no brackets here
-	ip, port := hostPort[:max(colon, 0)], hostPort[colon+1:]
-	if port == "0" {
-		if self {
+// address gives a node's address as a redirect would.
+func (v *view) address(line slotmap.NodeLine, endpoint string) string {
+	if line.Port == "0" {
+		if line.Has("myself") {
 			return v.addr
 		}
 		return ""
 	}
 	if endpoint == noHostname {
-		endpoint = ip
+		endpoint = line.IP
 	}
 	askedHost, _, _ := net.SplitHostPort(v.addr)
-	return net.JoinHostPort(cmp.Or(endpoint, askedHost), port)
-}
-
-func (v *view) assign(run string, owner *peer) error {
-	if strings.HasPrefix(run, "[") { // an open migration, which changes no owner yet
-		return nil
-	}
-	from, to, _ := strings.Cut(run, "-")
-	first, errFirst := strconv.Atoi(from)
-	last, errLast := strconv.Atoi(cmp.Or(to, from))
-	if errFirst != nil || errLast != nil || last >= slotmap.Slots {
-		return fmt.Errorf("bad slots %q", run)
-	}
-	for slot := first; slot <= last; slot++ {
-		v.owners[slot] = owner
-		v.assigned++
-	}
-	return nil
+	return net.JoinHostPort(cmp.Or(endpoint, askedHost), line.Port)
 }
 
 // configure reads the reply to CONFIG GET.

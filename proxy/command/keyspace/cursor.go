@@ -5,6 +5,7 @@ import (
 	"hash/fnv"
 	"slices"
 
+	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/slotmap"
 )
@@ -63,22 +64,23 @@ func (c cursor) encode() uint64 {
 
 // node is what a scan needs to know of a server.
 type node struct {
-	nodes.Self
+	slotmap.NodeLine
 	// run differs for each process, as the order of its hash tables does.
 	run string
 	// bySlot says that it has a table for each slot, and the slot in the low bits of its own cursors.
 	bySlot bool
 }
 
-func readNode(info, table string) *node {
+// describe asks a node for what readNode reads.
+var describe = []resp.Args{resp.Command("INFO", "server"), resp.Command("CLUSTER", "NODES")}
+
+func readNode(replies []resp.Value) (*node, error) {
+	info := replies[0].Text()
 	atLeast := func(field string, version ...int) bool {
 		return slices.Compare(nodes.Version(nodes.InfoField(info, field)), version) >= 0
 	}
-	return &node{
-		Self:   nodes.ReadSelf(table),
-		run:    nodes.InfoField(info, "run_id"),
-		bySlot: atLeast("redis_version", 7, 4) || atLeast("valkey_version", 8),
-	}
+	self, err := slotmap.ParseSelf(replies[1].Text())
+	return &node{NodeLine: self, run: nodes.InfoField(info, "run_id"), bySlot: atLeast("redis_version", 7, 4) || atLeast("valkey_version", 8)}, err
 }
 
 // stretch is a run of slots that one node's SCAN covers. It is comparable.

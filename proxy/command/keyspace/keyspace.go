@@ -30,7 +30,7 @@ func Handlers(c *nodes.Cluster) map[string]engine.Handler {
 	k := &keyspace{cluster: c}
 	return map[string]engine.Handler{
 		"dbsize": k.size, "flushall": k.flush, "flushdb": k.flush, "randomkey": k.randomKey,
-		"scan": k.scan, "keys": k.keys, "wait": engine.OnGoroutine(k.wait), "waitaof": engine.OnGoroutine(k.wait),
+		"scan": k.scan, "keys": k.keys, "wait": wait, "waitaof": wait,
 	}
 }
 
@@ -66,7 +66,8 @@ func (k *keyspace) flush(run *engine.Run, call *client.Call) ([]byte, error) {
 	answers, err := run.Broadcast(request)
 	// A migration may have carried keys from a node that was not yet flushed to one that was.
 	if err == nil && slices.ContainsFunc(answers, func(a nodes.Answer) bool {
-		return len(nodes.ReadSelf(a.Replies[1].Text()).Migrating) > 0
+		self, err := slotmap.ParseSelf(a.Replies[1].Text())
+		return err != nil || len(self.Migrating) > 0
 	}) {
 		answers, err = run.Broadcast(request)
 	}

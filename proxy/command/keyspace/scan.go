@@ -1,7 +1,6 @@
 package keyspace
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"slices"
@@ -21,9 +20,6 @@ const (
 	defaultCount = 10
 	// stretchesPerScan bounds the round trips of one SCAN that finds little.
 	stretchesPerScan = 64
-	keysPerStep      = 4096
-	// maxRestarts bounds how often KEYS starts a stretch again before it gives up.
-	maxRestarts = 16
 	// keyOverhead is the memory that holding a key takes, besides its bytes.
 	keyOverhead = 64
 )
@@ -62,26 +58,6 @@ func (k *keyspace) scan(run *engine.Run, call *client.Call) ([]byte, error) {
 	return appendKeys(resp.AppendBulkString(resp.AppendArray(nil, 2), strconv.FormatUint(at.encode(), 10)), keys), nil
 }
 
-// keys scans, because KEYS on each shard would miss the keys that move meanwhile, and would stall the nodes.
-func (k *keyspace) keys(run *engine.Run, call *client.Call) ([]byte, error) {
-	var keys [][]byte
-	options, restarts := resp.Command("MATCH", call.Args[1], "COUNT", keysPerStep), 0
-	for at := (cursor{}); !at.done(); {
-		p, err := k.step(run, at, options)
-		if err != nil {
-			return nil, err
-		}
-		if p.restarted {
-			if restarts++; restarts > maxRestarts {
-				return nil, errors.New("slots keep moving, so KEYS cannot list them all; try again when the reshard is over")
-			}
-		}
-		keys, at = append(keys, p.keys...), p.next
-	}
-	slices.SortFunc(keys, bytes.Compare)
-	return appendKeys(nil, slices.CompactFunc(keys, bytes.Equal)), nil
-}
-
 func appendKeys(b []byte, keys [][]byte) []byte {
 	const framing = 16
 	size := framing
@@ -117,10 +93,11 @@ func (k *keyspace) stepOnOwner(run *engine.Run, at cursor, options [][]byte) (pa
 	target := nodes.Slot(at.slot)
 	if at.atTarget {
 		reply, err := run.Do(nodes.Request{Target: target, Login: run.Own(), Args: resp.Command("CLUSTER", "NODES")})
-		if err = cmp.Or(err, reply.Err()); err != nil {
+		self, unreadable := slotmap.ParseSelf(reply.Text())
+		if err = cmp.Or(err, reply.Err(), unreadable); err != nil {
 			return page{}, err
 		}
-		id, shards := nodes.ReadSelf(reply.Text()).Migrating[at.slot], run.Map().All()
+		id, shards := self.Migrating[at.slot], run.Map().All()
 		switch i := slices.IndexFunc(shards, func(shard slotmap.Shard) bool { return shard.Primary.ID == id }); {
 		case id == "":
 			at = cursor{slot: at.slot} // the migration is over, and the owner has all the keys
@@ -137,45 +114,72 @@ func (k *keyspace) stepOnOwner(run *engine.Run, at cursor, options [][]byte) (pa
 // result counts only if the node was as expected.
 func (k *keyspace) stepOn(run *engine.Run, target nodes.Target, at cursor, options [][]byte) (page, error) {
 	for expected := k.lastSeen(cmp.Or(target.Addr, run.Map().Primary(at.slot))); ; {
-		request := nodes.Request{Target: target, Login: run.Own(), Multi: []resp.Args{resp.Command("INFO", "server"), resp.Command("CLUSTER", "NODES")}}
+		request := nodes.Request{Target: target, Login: run.Own(), Multi: describe}
 		planned, scanning := expected.stretchAt(at)
 		if scanning {
-			request.Multi = append(request.Multi, resp.Command("SCAN", planned.nodeCursor(at), options))
+			request.Multi = describeAndScan(planned.nodeCursor(at), options)
 		}
 		result := run.Send(request)[0]
-		run.Memory.Shrink(len(result.Reply)) // only its keys are kept
-		replies := result.Reply.Elems()
-		if err := cmp.Or(result.Failure(), txn.FirstError(replies).Err()); err != nil {
+		found, err := readBatch(result, run.Memory)
+		if err != nil {
 			return page{}, err
 		}
-		expected = readNode(replies[0].Text(), replies[1].Text())
+		expected = found.node
 		k.remember(result.From.Addr, expected)
 		actual, ok := expected.stretchAt(at)
 		if !ok {
 			return page{}, errElsewhere
 		}
 		if scanning && actual == planned {
-			return readPage(replies[2], actual, at, run.Memory)
+			p := page{restarted: !actual.resumes(at)}
+			p.next, p.left = actual.after(found.cursor)
+			p.keys, err = found.keep(run.Memory, func(slot int) bool { return slot >= actual.First && slot <= actual.Last })
+			return p, err
 		}
 	}
 }
 
-func readPage(reply resp.Value, s stretch, at cursor, account *memory.Account) (page, error) {
-	parts := reply.Elems()
-	nodeCursor, err := strconv.ParseUint(parts[0].Text(), 10, 64)
-	if err != nil {
-		return page{}, err
+func describeAndScan(nodeCursor uint64, options [][]byte) []resp.Args {
+	return append(slices.Clip(describe), resp.Command("SCAN", nodeCursor, options))
+}
+
+// batch is what a node has answered to describe, and to its SCAN if there was one.
+type batch struct {
+	node   *node
+	cursor uint64
+	keys   resp.Scalars
+}
+
+func readBatch(result nodes.Result, account *memory.Account) (b batch, err error) {
+	account.Shrink(len(result.Reply)) // only its keys are kept
+	replies := result.Reply.Elems()
+	if err := cmp.Or(result.Failure(), txn.FirstError(replies).Err()); err != nil {
+		return b, err
 	}
-	p, held := page{restarted: !s.resumes(at)}, 0
-	p.next, p.left = s.after(nodeCursor)
-	for _, elem := range parts[1].Elems() {
-		key := elem.Bytes()
-		if slot := slotmap.Slot(key); slot >= s.First && slot <= s.Last && !scratch.IsKey(key) {
-			p.keys = append(p.keys, bytes.Clone(key))
-			held += 2*len(key) + keyOverhead // once more in the reply
+	if b.node, err = readNode(replies); err != nil || len(replies) == len(describe) {
+		return b, err
+	}
+	b.keys = resp.Scalars(replies[len(describe)])
+	cursor, _ := b.keys.Next()
+	b.cursor, err = strconv.ParseUint(string(cursor), 10, 64)
+	return b, err
+}
+
+// keep copies the keys of some slots, without the proxy's own.
+func (b batch) keep(account *memory.Account, wanted func(slot int) bool) ([][]byte, error) {
+	const usualKey = 16
+	size := len(b.keys)
+	keys, text := make([][]byte, 0, size/usualKey), make([]byte, 0, size)
+	for key, ok := b.keys.Next(); ok; key, ok = b.keys.Next() {
+		if wanted(slotmap.Slot(key)) && !scratch.IsKey(key) {
+			text = append(text[len(text):], key...)
+			keys = append(keys, text)
 		}
 	}
-	return p, account.Grow(held)
+	if len(keys) == 0 {
+		return nil, nil
+	}
+	return keys, account.Grow(2*size + len(keys)*keyOverhead) // once more in the reply
 }
 
 func (k *keyspace) lastSeen(addr string) *node {

@@ -1,6 +1,7 @@
 package keyspace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -8,11 +9,10 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/proxy/nodes/scratch"
@@ -26,16 +26,32 @@ const markScript = "#!lua flags=allow-oom\nredis.call('SET', KEYS[1], '') return
 // longestAsk is how long a node is asked to wait at a time, so that its silence still means that it is frozen.
 const longestAsk = time.Second
 
+var errSlotsMoving = errors.New("a shard's slots are moving")
+
+// waiting is one WAIT or WAITAOF.
+type waiting struct {
+	// command lacks its timeout.
+	command resp.Args
+	until   time.Time
+	// primaries is by address.
+	primaries map[string]*primary
+}
+
+// primary is how far one has come.
+type primary struct {
+	addr  string
+	links *link.Private
+	// marked says that its link has written, and answered that counts is the node's own word.
+	marked, answered bool
+	counts           [2]int64
+}
+
 // wait runs WAIT or WAITAOF on every shard, and gives the least counts.
-func (k *keyspace) wait(ctx context.Context, call *client.Call) ([]byte, error) {
+func wait(run *engine.Run, call *client.Call) ([]byte, error) {
 	last := len(call.Args) - 1
 	milliseconds, valid := resp.ParseInt(call.Args[last])
-	if !valid || milliseconds < 0 || milliseconds > math.MaxInt64-time.Now().UnixMilli() {
-		replies, err := k.cluster.Ask(ctx, nodes.To(nodes.AnyNode), call.Args) // for the node's own words
-		if err != nil {
-			return nil, err
-		}
-		return replies[0], nil
+	if !valid || milliseconds < 0 || milliseconds > math.MaxInt64-run.Now().UnixMilli() {
+		return run.Do(call.To(nodes.AnyNode)) // for the node's own words
 	}
 	timeout := planner.Milliseconds(milliseconds)
 	switch {
@@ -44,117 +60,138 @@ func (k *keyspace) wait(ctx context.Context, call *client.Call) ([]byte, error) 
 	case timeout == 0:
 		timeout = planner.Forever
 	}
-	deadline := time.Now().Add(timeout)
-	waiting, end := call.Block()
+	w := &waiting{command: call.Args[:last], until: run.Now().Add(timeout), primaries: map[string]*primary{}}
+	defer w.release()
+	blocked, end := call.Block()
 	defer end()
-
-	m := k.cluster.Map()
-	if !m.Complete() {
-		return nil, errors.New("some slots have no owner, so their writes cannot be confirmed")
-	}
-	counts := make([][]int64, len(m.Shards()))
-	for i := range counts {
-		counts[i] = make([]int64, last-1)
-	}
-	shards, shardsCtx := errgroup.WithContext(waiting)
-	for i, shard := range m.Shards() {
-		shards.Go(func() error { return k.waitOn(shardsCtx, shard, call.Args[:last], deadline, counts[i]) })
-	}
-	err := shards.Wait()
-	if waiting.Err() != nil {
-		err = context.Cause(waiting)
-	}
-	if err != nil && !errors.Is(err, client.ErrTimedOut) {
+	if err := w.ask(blocked, run); err != nil && !errors.Is(err, client.ErrTimedOut) {
 		return nil, err
 	}
 
-	least := counts[0]
-	for _, shard := range counts {
-		for i, count := range shard {
+	least := [2]int64{math.MaxInt64, math.MaxInt64}
+	for _, shard := range run.Map().Shards() {
+		for i, count := range w.primary(run, shard).counts {
 			least[i] = min(least[i], count)
 		}
 	}
 	// A write that a former primary took may be lost, however many replicas the new one has.
-	if before := call.Client.WroteUnder; before != nil && primaryReplaced(before, k.cluster.Map()) {
-		clear(least)
-		call.Client.WroteUnder = nil
-	} else if least[len(least)-1] > 0 {
+	if before := call.Client.WroteUnder; before != nil && primaryReplaced(before, run.Map()) {
+		least, call.Client.WroteUnder = [2]int64{}, nil
+	} else if least[last-2] > 0 {
 		call.Client.WroteUnder = nil
 	}
-	if len(least) == 1 {
+	if last == 2 {
 		return resp.AppendInt(nil, least[0]), nil
 	}
 	return resp.AppendInt(resp.AppendInt(resp.AppendArray(nil, 2), least[0]), least[1]), nil
 }
 
-// waitOn keeps counts at the latest that the shard has given. command lacks its timeout.
-func (k *keyspace) waitOn(ctx context.Context, shard slotmap.Shard, command [][]byte, deadline time.Time, counts []int64) error {
-	over := func() bool {
-		for i, count := range counts {
-			if wanted, _ := resp.ParseInt(command[1+i]); count < wanted {
-				return !time.Now().Before(deadline)
-			}
-		}
-		return true
+func (w *waiting) primary(run *engine.Run, shard slotmap.Shard) *primary {
+	addr := shard.Primary.Addr
+	if w.primaries[addr] == nil {
+		w.primaries[addr] = &primary{addr: addr, links: run.Private(link.Own(resp.RESP2))}
 	}
-	return k.cluster.OnSlot(ctx, shard.Ranges[0].First, func(ctx context.Context, target nodes.Place) error {
-		conn, err := k.cluster.Borrow(ctx, target.Addr, link.Own(resp.RESP2))
-		if err != nil {
-			return err
+	return w.primaries[addr]
+}
+
+func (w *waiting) release() {
+	for _, p := range w.primaries {
+		p.links.Release()
+	}
+}
+
+func (w *waiting) over(p *primary, now time.Time) bool {
+	for i, arg := range w.command[1:] {
+		if wanted, _ := resp.ParseInt(arg); p.counts[i] < wanted {
+			return p.answered && !now.Before(w.until)
 		}
-		defer conn.Release()
-		// Under min-replicas-to-write, a shard that lacks replicas refuses the mark, and so confirms nothing.
-		for err = mark(conn, shard); lacksReplicas(err); err = mark(conn, shard) {
-			if over() {
-				return nil
+	}
+	return p.answered
+}
+
+// ask goes on until each primary of the latest map has the counts, or has answered and the time is up.
+func (w *waiting) ask(blocked context.Context, run *engine.Run) error {
+	for held := run.Memory.Held(); blocked.Err() == nil; run.Memory.ShrinkTo(held) {
+		if !run.Map().Complete() {
+			return errors.New("some slots have no owner, so their writes cannot be confirmed")
+		}
+		ask := resp.Command(w.command, max(min(w.until.Sub(run.Now()), longestAsk, run.Timeout()/2).Milliseconds(), 1))
+		var (
+			asked    []*primary
+			requests []nodes.Request
+		)
+		for _, shard := range run.Map().Shards() {
+			if p := w.primary(run, shard); w.over(p, run.Now()) {
+				p.links.Release()
+			} else {
+				asked, requests = append(asked, p), append(requests, p.request(shard, ask))
 			}
-			if err := nodes.Pause(ctx); err != nil {
-				return err
-			}
 		}
-		if err != nil {
-			return err
+		if asked == nil {
+			return nil
 		}
-		for {
-			ask := max(min(time.Until(deadline), longestAsk, k.cluster.Timeout()/2).Milliseconds(), 1)
-			reply, err := nodes.Exchange(conn, nodes.Request{Args: resp.Command(command, ask)}, false)
+		var setback error
+		for i, result := range run.SendUntil(blocked, requests...) {
+			again, err := asked[i].take(result)
 			if err != nil {
+				return cmp.Or(context.Cause(blocked), err)
+			}
+			setback = cmp.Or(setback, again)
+		}
+		if setback == nil {
+			run.Renew()
+		} else if run.Late() {
+			return nodes.TimedOut(planner.NoSlot, setback)
+		}
+		if slices.ContainsFunc(asked, func(p *primary) bool { return !p.marked }) {
+			if err := run.Sleep(nodes.RetryPause); err != nil {
 				return err
 			}
-			if reply.Err() != nil {
-				return reply.Err()
-			}
-			got := reply.Elems()
-			if len(got) == 0 {
-				got = []resp.Value{reply}
-			}
-			for i := range counts {
-				counts[i] = got[i].Int()
-			}
-			if over() {
-				return nil
-			}
 		}
-	})
+	}
+	return context.Cause(blocked)
 }
 
-func lacksReplicas(err error) bool {
-	reply, _ := errors.AsType[resp.Error](err)
-	return reply.Code() == "NOREPLICAS"
+func (p *primary) request(shard slotmap.Shard, ask resp.Args) nodes.Request {
+	request := nodes.Request{Target: nodes.Node(p.addr), Login: link.Own(resp.RESP2), Private: p.links, Args: ask}
+	if !p.marked {
+		// Any slot will do, and the next time another is tried if this one is moving.
+		r := shard.Ranges[rand.IntN(len(shard.Ranges))]
+		slot := r.First + rand.IntN(r.Last-r.First+1)
+		request.Target, request.Args = nodes.Slot(slot), nil
+		request.Pipeline = []resp.Args{resp.Command("EVAL", markScript, 1, scratch.Key(slot)), ask}
+	}
+	return request
 }
 
-// mark writes to some slot of the shard. A redirect must not be followed, since it may lead to another shard.
-func mark(conn *link.Stream, shard slotmap.Shard) error {
-	r := shard.Ranges[rand.IntN(len(shard.Ranges))]
-	key := scratch.Key(r.First + rand.IntN(r.Last-r.First+1))
-	reply, err := nodes.Exchange(conn, nodes.Request{Args: resp.Command("EVAL", markScript, 1, key)}, false)
-	if _, bounced := errors.AsType[resp.Error](err); bounced {
-		return nodes.Again(errors.New("its slots are moving"))
+// take reads the result of request. A setback is why the primary has to be marked anew.
+func (p *primary) take(result nodes.Result) (setback, err error) {
+	reply := result.Reply
+	switch {
+	case p.marked && nodes.TurnedDown(result.Err):
+		p.marked = false
+		return result.Err, nil
+	case result.Err != nil:
+		return nil, result.Err
+	case result.From.Addr != p.addr:
+		return errSlotsMoving, nil
+	case !p.marked:
+		replies := reply.Elems()
+		// Under min-replicas-to-write, a shard that lacks replicas refuses the mark, and so confirms nothing.
+		if replies[0].Code() == "NOREPLICAS" {
+			p.answered = true
+			return nil, replies[1].Err()
+		}
+		if err := replies[0].Err(); err != nil {
+			return nil, err
+		}
+		reply = replies[1]
 	}
-	if err != nil {
-		return err
+	p.marked, p.answered, p.counts[0] = true, true, reply.Int()
+	for i, count := range reply.Elems() {
+		p.counts[i] = count.Int()
 	}
-	return reply.Err()
+	return nil, reply.Err()
 }
 
 // primaryReplaced reports whether some primary has lost its slots to one of its replicas.

@@ -12,6 +12,7 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 // beatInterval is how soon a link notices that its node has lost or is losing a slot. Such a node says nothing of a
@@ -77,11 +78,16 @@ func (s *links) dial(ctx context.Context, addr string) (*link.Push, error) {
 	if err != nil {
 		return nil, err
 	}
+	self, err := slotmap.ParseSelf(replies[1].Text())
+	if err != nil {
+		push.Close()
+		return nil, err
+	}
 	s.mu.Lock()
 	s.open[addr] = push
 	s.mu.Unlock()
 	go func() {
-		s.beat(push, nodes.ReadSelf(replies[1].Text()).State)
+		s.beat(push, self)
 		push.Close()
 		s.mu.Lock()
 		delete(s.open, addr)
@@ -103,7 +109,7 @@ func (s *links) receive(push *link.Push, message resp.Value) {
 }
 
 // beat returns when the link has ended, or its node is no longer as it was.
-func (s *links) beat(push *link.Push, state string) {
+func (s *links) beat(push *link.Push, was slotmap.NodeLine) {
 	for {
 		var due <-chan time.Time
 		if !s.quiet {
@@ -116,8 +122,11 @@ func (s *links) beat(push *link.Push, state string) {
 		case <-due:
 		}
 		replies, err := push.Do(askSelf)
+		if err != nil {
+			return
+		}
 		// A node that is busy with a script answers with an error, and changes nothing meanwhile.
-		if err != nil || replies[0].Err() == nil && nodes.ReadSelf(replies[0].Text()).State != state {
+		if self, _ := slotmap.ParseSelf(replies[0].Text()); replies[0].Err() == nil && !self.SameState(was) {
 			return
 		}
 	}

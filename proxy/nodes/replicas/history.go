@@ -4,7 +4,8 @@ import (
 	"errors"
 	"sort"
 	"strconv"
-	"strings"
+
+	"github.com/bitspan/bitspan/proxy/nodes"
 )
 
 // position is how far a node has come in a replication stream.
@@ -17,11 +18,7 @@ type position struct {
 
 // parsePosition reads a reply to INFO replication.
 func parsePosition(info string) (position, error) {
-	field := func(name string) string {
-		_, rest, _ := strings.Cut(info, "\n"+name+":")
-		value, _, _ := strings.Cut(rest, "\r")
-		return value
-	}
+	field := func(name string) string { return nodes.InfoField(info, name) }
 	p := position{stream: field("master_replid"), primary: field("role") == "master"}
 	offset := field("master_repl_offset")
 	if !p.primary {
