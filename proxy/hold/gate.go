@@ -144,7 +144,7 @@ func (g *Gate) sweep() {
 	m := g.lock()
 	for _, h := range g.waiting {
 		if late := !h.answered && !g.loop.Now.Before(h.deadline); late && h.committing {
-			m.machine.Expire(h.inner, ErrStalled)
+			m.machine.Expire(h.inner)
 		} else if late {
 			m.machine.Release(h.inner)
 			m.driver.Done(h.inner, ErrTimeout)

@@ -129,7 +129,7 @@ func (a *attempt) expire() {
 		return
 	}
 	if t := a.hold.txn; t != nil && !t.reported {
-		a.p.m.Expire(a.hold, errSimTimeout)
+		a.p.m.Expire(a.hold)
 	} else if a.hold.Waiting() {
 		a.finish(errSimTimeout)
 	}

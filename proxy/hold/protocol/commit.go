@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -8,36 +9,14 @@ import (
 	"github.com/bitspan/bitspan/proxy/hold/table"
 )
 
-// Part is what a transaction does in one slot.
-type Part struct {
-	Slot int
-	// Wire is so many commands, encoded.
-	Wire     []byte
-	Commands int
-	Write    bool
-	// Replies is set by the time the transaction is reported.
-	Replies []resp.Value
-
-	txn *Txn
-	// recorded says that the slot gets a record, and stored that it may have one now.
-	recorded, stored bool
-	// applied says that recovery found the record done.
-	applied bool
-	// next is another part that a repeatable record has.
-	next *Part
-	// out says that a request for the part has yet to be answered, and at is the node that has it.
-	out bool
-	at  *node
-	// doubt is an Apply whose link was lost. It may still run, until that link is known to be dead.
-	doubt *Request
-}
-
 type phase uint8
 
 const (
 	beginning phase = iota
+	// batched leaves the work to a batch.
+	batched
 	preparing
-	// prepared waits for a repeatable transaction on the same keys to be rid of its records.
+	// prepared waits for a batch on the same keys to be rid of its records.
 	prepared
 	applying
 	removing
@@ -62,6 +41,11 @@ type Txn struct {
 	out int
 	// repeats says that it has repeatable records. void says that one of them is certainly not there.
 	repeats, void bool
+	// A batch has members, nodes and size. A member has batch.
+	members []*Txn
+	nodes   uint64
+	size    int
+	batch   *Txn
 	// recovered says that it comes from records, and has no client.
 	recovered bool
 	// failed says that some of it is left to recovery.
@@ -72,86 +56,21 @@ type Txn struct {
 
 type commits struct {
 	active, begun []*Txn
-	repeating     int
+	// deferred wait for a batch to end, and batches are being made.
+	deferred, batches []*Txn
+	// repeating counts the batches' members.
+	repeating int
+	soloUntil time.Duration
 	// order numbers the transactions as they are decided.
 	order uint64
 
-	// lanes and grouping are by slot. ready has the slots whose lanes can go on.
+	// lanes, grouping and partAt are by slot. ready has the slots whose lanes can go on.
 	lanes    []*lane
 	ready    []int
 	grouping []*Request
+	partAt   []int32
 	gathered []*Request
 	retries  []*Request
-}
-
-// Txn is the transaction that the part belongs to.
-func (p *Part) Txn() *Txn { return p.txn }
-
-// Name is the name of the part's record, or empty if it has none.
-func (p *Part) Name() string {
-	if !p.recorded {
-		return ""
-	}
-	return p.txn.record.name
-}
-
-// AppendRecord appends the record that Prepare stores.
-func (p *Part) AppendRecord(b []byte) []byte {
-	r, count := &p.txn.record, 0
-	for each := p; each != nil; each = each.next {
-		count++
-	}
-	b = r.appendHead(b, r.kind, p.txn.repeats || p.Slot == r.slots[0], count)
-	for each := p; each != nil; each = each.next {
-		b = appendPart(b, each)
-	}
-	return b
-}
-
-// Repeats reports whether the part belongs to a transaction that recovery may run again.
-func (p *Part) Repeats() bool { return p.txn.repeats }
-
-// Marked is the name of the record that Apply marks done, or empty.
-func (p *Part) Marked() string {
-	if p.txn.repeats {
-		return ""
-	}
-	return p.Name()
-}
-
-// AppendMark appends the record that Apply stores.
-func (p *Part) AppendMark(b []byte) []byte {
-	r := &p.txn.record
-	return r.appendHead(b, done, p.Slot == r.slots[0], 0)
-}
-
-// Replaces is the name of the record that Apply removes, or empty.
-func (p *Part) Replaces() string {
-	if !p.recorded {
-		return ""
-	}
-	return p.txn.record.replaces
-}
-
-func (p *Part) size() (n int) {
-	for each := p; each != nil; each = each.next {
-		n += len(each.Wire)
-	}
-	return n
-}
-
-// wanted reports whether a request that has not been sent is still of use.
-func (p *Part) wanted(op Op) bool {
-	return p.txn.phase == [...]phase{Prepare: preparing, Apply: applying, Remove: removing}[op]
-}
-
-// insists reports whether to send the part again after a refusal.
-func (p *Part) insists(op Op, force bool, now time.Duration) bool {
-	t := p.txn
-	if op == Prepare {
-		return t.record.replaces != "" || force && (t.AtMaxmemory || !p.recorded)
-	}
-	return force || !t.recovered || now-t.since < stallAfter
 }
 
 // Commit runs a transaction under a granted hold. Done follows.
@@ -168,16 +87,17 @@ func (m *Machine) activate(h *Hold, t *Txn) {
 	m.active = append(m.active, t)
 }
 
-// Expire reports a transaction that has not been reported yet: with err if it can still be given up, and else as unknown.
-func (m *Machine) Expire(h *Hold, err error) {
+// Expire reports a transaction that has not been reported yet: as stalled if it can still be given up, and else as unknown.
+func (m *Machine) Expire(h *Hold) {
 	t := h.txn
 	if t.reported {
 		return
 	}
-	if t.phase < applying || t.phase == applying && len(t.record.slots) == 0 {
-		m.abort(t, err)
+	whole := cmp.Or(t.batch, t)
+	if whole.phase < applying || whole.phase == applying && len(whole.record.slots) == 0 {
+		m.abort(whole, ErrStalled)
 	}
-	if t.phase == applying || t.repeats && !t.void || h.stage != nil {
+	if t.err = whole.err; whole.phase == applying || whole.repeats && !whole.void || h.stage != nil {
 		t.err = ErrUnknown
 	}
 	m.report(t)
@@ -185,8 +105,12 @@ func (m *Machine) Expire(h *Hold, err error) {
 }
 
 func (m *Machine) report(t *Txn) {
-	if !t.reported {
-		t.reported = true
+	if t.reported {
+		return
+	}
+	if t.reported = true; t.members != nil {
+		m.reportMembers(t)
+	} else {
 		m.world.Done(t.hold, t.err)
 	}
 }
@@ -203,6 +127,10 @@ func (m *Machine) commit() {
 		default:
 		}
 	}
+	for _, b := range m.batches {
+		m.startBatch(b)
+	}
+	m.batches = nil
 	m.sendAll()
 }
 
@@ -223,9 +151,12 @@ func (m *Machine) begin(t *Txn) {
 	}
 	if stalled {
 		m.abort(t, ErrStalled)
-		return
+	} else if !m.enrol(t) {
+		m.prepare(t)
 	}
-	m.makeRepeatable(t)
+}
+
+func (m *Machine) prepare(t *Txn) {
 	for i := range t.Parts {
 		if p := &t.Parts[i]; p.recorded {
 			t.record.slots = append(t.record.slots, p.Slot)
@@ -233,7 +164,7 @@ func (m *Machine) begin(t *Txn) {
 	}
 	t.phase = preparing
 	for i := range t.Parts {
-		if p := &t.Parts[i]; p.recorded || !t.repeats && len(t.record.slots) > 0 {
+		if p := &t.Parts[i]; p.recorded || (!t.repeats || p.manyKeys) && len(t.record.slots) > 0 {
 			m.gather(Prepare, p)
 		}
 	}
@@ -268,55 +199,17 @@ func (t *Txn) cover() {
 	}
 }
 
-// makeRepeatable gives a transaction one record for each node, where it can. Recovery may then run it again, so no other
-// transaction may touch its keys meanwhile. And it must span nodes: a crash can bring back a record that was removed.
-func (m *Machine) makeRepeatable(t *Txn) {
-	if !t.Repeatable || t.Rest != nil || t.hold.stage != nil ||
-		slices.ContainsFunc(t.Parts, func(p Part) bool { return !p.Write || p.Commands != 1 }) ||
-		m.obeys(ruleRepeatAlone) && m.Table.Shares(&t.hold.asks[0].Entry, func(*table.Entry) bool { return true }) {
-		return
-	}
-	type home struct {
-		addr string
-		part *Part
-		size int
-	}
-	homes, nodes := make([]home, 0, 8), false
-	for i := range t.Parts {
-		nodes = nodes || m.world.Owner(t.Parts[i].Slot) != m.world.Owner(t.Parts[0].Slot)
-	}
-	if !nodes {
-		return
-	}
-	for i := range t.Parts {
-		p := &t.Parts[i]
-		addr := m.world.Owner(p.Slot)
-		switch at := slices.IndexFunc(homes, func(h home) bool { return h.addr == addr }); {
-		case at < 0:
-			homes = append(homes, home{addr, p, len(p.Wire)})
-		case homes[at].size+len(p.Wire) > maxGroupBytes:
-			homes[at] = home{addr, p, len(p.Wire)}
-		default:
-			p.recorded, p.next, homes[at].part.next = false, homes[at].part.next, p
-			homes[at].size += len(p.Wire)
-		}
-	}
-	t.repeats, t.record.kind = true, repeatable
-	m.repeating++
-}
-
 // behindOrphan reports whether recovery has yet to finish an earlier transaction that shared a key with this one.
 func (m *Machine) behindOrphan(t *Txn) bool {
-	h := t.hold
-	return len(m.orphans) > 0 && h.stage == nil && !h.recovers && m.obeys(ruleStopAtOrphans) &&
-		m.Table.Rival(&h.asks[0].Entry, func(e *table.Entry) bool { return e.Stamp.Rank == table.Running }) != nil
-}
-
-func (m *Machine) behindRepeatable(t *Txn) bool {
-	return m.repeating > 0 && !t.repeats && m.obeys(ruleRepeatAlone) && m.Table.Shares(&t.hold.asks[0].Entry, func(e *table.Entry) bool {
-		other := askOf(e).hold.txn
-		return other != nil && other.repeats && other.phase != ended
-	})
+	if len(m.orphans) == 0 || t.hold.stage != nil || t.hold.recovers || !m.obeys(ruleStopAtOrphans) {
+		return false
+	}
+	for h := range t.holds {
+		if m.Table.Rival(&h.asks[0].Entry, func(e *table.Entry) bool { return e.Stamp.Rank == table.Running }) != nil {
+			return true
+		}
+	}
+	return false
 }
 
 // behindApplying reports whether an earlier transaction on the same keys still has writes to send. Recovery must not get
@@ -345,7 +238,7 @@ func (m *Machine) partAnswered(r *Request, p *Part, a Answer) {
 		p.stored = a.Result != OK
 		t.void = t.void || a.Result == OK
 	case r.Op == Prepare && t.phase == removing:
-		if t.void = t.void || !p.stored; a.Result == OK && p.stored {
+		if t.void = t.void || p.recorded && !p.stored; a.Result == OK && p.stored {
 			m.gather(Remove, p)
 		}
 	case a.Result == OK:
@@ -355,7 +248,9 @@ func (m *Machine) partAnswered(r *Request, p *Part, a Answer) {
 			m.gather(Remove, &Part{Slot: p.Slot, recorded: true, txn: &Txn{hold: t.hold, record: t.record, phase: removing, out: 1}})
 		}
 	case r.Op == Prepare && t.phase == preparing:
-		t.void = t.void || !p.stored
+		if t.void = t.void || p.recorded && !p.stored; t.repeats && a.Result == Ask {
+			m.soloUntil = m.now + soloFor
+		}
 		if a.Result == Broken {
 			p.doubt = r
 		}
@@ -380,7 +275,9 @@ func (m *Machine) advance(t *Txn) {
 	case preparing, prepared:
 		if t.phase = prepared; m.behindOrphan(t) {
 			m.abort(t, ErrStalled)
-		} else if !m.behindRepeatable(t) {
+		} else if m.behindBatch(t) {
+			m.deferred = append(m.deferred, t)
+		} else {
 			m.decide(t)
 		}
 	case applying:
@@ -441,49 +338,56 @@ func (m *Machine) fail(t *Txn) {
 	if t.failed, t.err = true, ErrUnknown; t.recovered {
 		m.job.failed = true
 	} else {
-		m.abandon(t.hold)
+		for h := range t.holds {
+			m.abandon(h)
+		}
 	}
 	m.report(t)
 }
 
 func (m *Machine) finish(t *Txn) {
-	h := t.hold
 	switch {
 	case t.failed || t.recovered:
 	case t.phase == applying:
-		h.stage = &t.record
+		t.hold.stage = &t.record
 	case t.repeats && !t.void:
-		m.abandon(h)
+		for h := range t.holds {
+			m.abandon(h)
+		}
 		fallthrough
-	case h.stage != nil:
+	case t.hold.stage != nil:
 		if t.err != nil {
 			t.err = ErrUnknown
 		}
 	default:
 		m.leaveRecords(t)
 	}
+	m.report(t)
+	m.deactivate(t)
+	for _, member := range t.members {
+		m.deactivate(member)
+	}
+	if m.repeating -= len(t.members); t.Repeatable {
+		m.begun, m.deferred = append(m.deferred, m.begun...), nil
+	}
+}
+
+func (m *Machine) deactivate(t *Txn) {
 	t.phase = ended
-	last := len(m.active) - 1
+	last, h := len(m.active)-1, t.hold
 	m.active[t.index], m.active[last].index = m.active[last], t.index
 	m.active[last], m.active = nil, m.active[:last]
-	if t.repeats && !t.recovered {
-		m.repeating--
-		for _, other := range m.active {
-			if other.phase == prepared {
-				m.begun = append(m.begun, other)
-			}
-		}
-	}
 	// An error ends the hold at once, so that the pause before the caller tries again delays nobody.
-	h.released = h.released || t.err != nil && !h.recovers
+	h.released = h.released || (t.err != nil || h.orphan != nil) && !h.recovers
 	h.busy--
-	m.report(t)
 	m.end(h)
 }
 
 func (m *Machine) tickCommits() {
+	m.begun, m.deferred = append(m.deferred, m.begun...), nil
 	for _, t := range slices.Clone(m.active) {
 		switch late := m.now-t.since >= stallAfter; {
+		case t.phase == batched:
 		case t.phase == applying && len(t.record.slots) > 0:
 			m.resolveDoubts(t)
 		case t.phase == removing:

@@ -24,6 +24,8 @@ const (
 	pauseNode
 	fillNode
 	faults
+	// closeIdleLinks lasts for a whole history, so that a fault can meet a link that is being made.
+	closeIdleLinks
 )
 
 // plan is what one history is made of. Each has a few kinds of fault and command, so that rare pairs of them meet often.
@@ -43,6 +45,9 @@ type plan struct {
 	deadlines []*attempt
 	timeouts  []func() (over bool)
 }
+
+// maxEvents is far more than any history needs.
+const maxEvents = 300_000
 
 // focus names the faults and commands of a history, where they are not to be drawn.
 type focus struct {
@@ -64,6 +69,9 @@ func simulate(seed uint64, on focus, without rule, verbose bool) *sim {
 	if s.chance(3) {
 		s.faults = append(s.faults, freezeProxy)
 	}
+	if seed%8 == 7 {
+		s.faults = append(s.faults, closeIdleLinks)
+	}
 	if on.kinds != nil {
 		s.faults, s.kinds = on.faults, on.kinds
 	}
@@ -73,12 +81,13 @@ func simulate(seed uint64, on focus, without rule, verbose bool) *sim {
 	for slot := range s.owner {
 		s.owner[slot] = s.nodes[slot%(simNodes-1)]
 	}
+	clients := 2 + s.IntN(3)
 	for range 3 {
-		s.startProxy().addClients(2, 5)
+		s.startProxy().addClients(clients, 12/clients)
 	}
 
 	for s.watch(); len(s.events) > 0 && s.failure == ""; {
-		if s.step(); s.now > 5*time.Minute {
+		if s.step(); s.now > 5*time.Minute || s.seq > maxEvents {
 			s.failf("the proxies never come to rest")
 		}
 	}

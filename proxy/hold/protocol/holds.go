@@ -198,7 +198,7 @@ func (m *Machine) ReleaseKey(h *Hold, hash uint64) {
 func (m *Machine) Release(h *Hold) {
 	h.released = true
 	if h.txn != nil {
-		m.Expire(h, ErrStalled)
+		m.Expire(h)
 	}
 	m.end(h)
 }

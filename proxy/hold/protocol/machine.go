@@ -4,6 +4,7 @@
 //   - holds.go and peers.go: a hold runs once every other proxy has agreed (Ricart and Agrawala's mutual exclusion).
 //   - nodes.go: proxies find each other by their named links, and cut a silent one off by killing those.
 //   - commit.go: a transaction stores its writes in pending keys, applies them, and removes those.
+//   - batch.go: repeatable transactions share their records.
 //   - recovery.go: the keys of a hold that has lost its owner stay held until its pending keys are settled.
 //
 // Time decides only how soon something is tried again or given up, and messages may be lost, repeated or reordered. One
@@ -101,7 +102,7 @@ type Machine struct {
 func New(id uint64, slots int, world World) *Machine {
 	m := &Machine{id: id, world: world}
 	m.Table.Granted, m.Table.Touched = m.granted, world.Touched
-	m.lanes, m.grouping = make([]*lane, slots), make([]*Request, slots)
+	m.lanes, m.grouping, m.partAt = make([]*lane, slots), make([]*Request, slots), make([]int32, slots)
 	m.byAddr, m.unscanned = map[string]*node{}, make([]scanNeed, slots)
 	for slot := range m.unscanned {
 		m.unscanned[slot] = scanFirst
@@ -150,7 +151,7 @@ func (m *Machine) Tick(elapsed time.Duration) {
 
 // Idle reports whether ticks would change nothing, until the next Flush.
 func (m *Machine) Idle() bool {
-	return len(m.Table.Entries())+len(m.parked)+len(m.active)+len(m.retries) == 0 && m.nodesIdle() && !m.needsPeers()
+	return len(m.Table.Entries())+len(m.parked)+len(m.active)+len(m.retries) == 0 && !m.news && m.nodesIdle() && !m.needsPeers()
 }
 
 // A rule is a part of the protocol that the simulation takes out, to show that it is needed and that its loss is noticed.

@@ -55,11 +55,11 @@ type messaging struct {
 	probeGap, probedAt       time.Duration
 
 	// routes are the nodes that carry messages, and route the one that last delivered one first.
-	routes      []string
-	route       string
-	turn        int
-	delivered   uint64
-	deliveredAt time.Duration
+	routes                   []string
+	route                    string
+	turn                     int
+	delivered                uint64
+	deliveredAt, publishedAt time.Duration
 
 	received message
 }
@@ -160,8 +160,11 @@ func (m *Machine) Receive(via string, data []byte) {
 		return
 	}
 	if msg.sender == m.id {
-		if msg.seq > m.delivered {
+		if msg.seq > m.delivered && msg.seq <= m.seq {
 			m.delivered, m.deliveredAt, m.route = msg.seq, m.now, via
+			if m.news {
+				m.wake()
+			}
 		}
 		return
 	}
@@ -293,9 +296,14 @@ func (m *Machine) SetRoutes(addrs []string) { m.routes = addrs }
 
 func (m *Machine) publish() {
 	urgent := m.probing || m.answering
-	if !m.news && !urgent || len(m.peers) == 0 {
+	if m.news = m.news && len(m.peers) > 0; !m.news && !urgent || len(m.peers) == 0 {
 		return
 	}
+	// While the last message is on its way, news gathers for the next.
+	if !urgent && m.delivered < m.seq && m.publishedAt == m.now {
+		return
+	}
+	m.publishedAt = m.now
 	base := m.sent
 	if urgent {
 		for _, p := range m.peers {

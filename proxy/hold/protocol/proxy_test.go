@@ -257,6 +257,9 @@ func (p *simProxy) vouch(node *simNode) {
 // withLink gives use a link for clients' commands, or nil if there is none to be had.
 func (p *simProxy) withLink(node *simNode, use func(*simLink)) {
 	i := node.addr[0] - 'A'
+	if d := p.data[i]; d != nil && d.ready && len(d.lost) == 0 && slices.Contains(p.s.faults, closeIdleLinks) {
+		d.close()
+	}
 	d := p.data[i]
 	if d == nil {
 		d = &dataLink{}

@@ -128,8 +128,8 @@ func (m *Machine) leaveRecords(t *Txn) {
 // adopt holds the slots of records that a scan has found.
 func (m *Machine) adopt(slot int, fields []Field) {
 	var slots []int
-	owners := m.owners()
-	// Only the holds that this proxy knows of can be left to their owners.
+	// Records can be left to their owner only if this proxy knows of its hold, and that hold is on their keys.
+	owners := m.owners(func(a *ask) bool { return a.firstClaim().Mode != table.Recover })
 	clear(owners.known)
 	for _, r := range owners.abandoned(fields, len(m.lanes)) {
 		slots = slices.AppendSeq(append(slots, slot), r.names)
@@ -150,12 +150,12 @@ type owners struct {
 	open  map[[2]uint64]bool
 }
 
-func (m *Machine) owners() owners {
+func (m *Machine) owners(counts func(*ask) bool) owners {
 	o := owners{map[uint64]uint64{}, map[[2]uint64]bool{}}
 	add := func(proxy, known uint64, asks []*ask) {
 		o.known[proxy] = known
 		for _, a := range asks {
-			o.open[[2]uint64{proxy, a.Stamp.Serial}] = !a.closed && !a.abandoned && m.obeys(ruleSpareLive)
+			o.open[[2]uint64{proxy, a.Stamp.Serial}] = !a.closed && !a.abandoned && counts(a) && m.obeys(ruleSpareLive)
 		}
 	}
 	add(m.id, m.serial, m.open)
@@ -206,7 +206,7 @@ func (m *Machine) recover() {
 	case j == nil:
 		m.startJob()
 	default:
-		j.reads, j.since, j.owners = len(j.slots), m.now, m.owners()
+		j.reads, j.since, j.owners = len(j.slots), m.now, m.owners(func(*ask) bool { return true })
 		for _, slot := range j.slots {
 			m.retry(&Request{Op: Read, Slot: slot, job: j}, 0)
 		}

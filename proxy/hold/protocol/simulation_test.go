@@ -70,6 +70,7 @@ func (s *sim) check() {
 	}
 	s.checkService()
 	s.dropIdleAccesses()
+	s.dropRepeats()
 	s.checkWhole()
 	s.checkOrder()
 }
@@ -105,6 +106,21 @@ func (s *sim) dropIdleAccesses() {
 	}
 }
 
+// dropRepeats leaves out a run of MSETs that is run again with nothing in between, since that changes nothing.
+func (s *sim) dropRepeats() {
+	same := func(x, y access) bool { return x.op == y.op && x.kind == mset }
+	for key, log := range s.log {
+		for i := 0; i < len(log); i++ {
+			for n := 1; i+2*n <= len(log); n++ {
+				if slices.EqualFunc(log[i:i+n], log[i+n:i+2*n], same) {
+					log, n = slices.Delete(log, i, i+n), 0
+				}
+			}
+		}
+		s.log[key] = log
+	}
+}
+
 // checkWhole checks that each op wrote all its keys once or none of them, as its client was told.
 func (s *sim) checkWhole() {
 	counts := make([][simKeys]int, len(s.ops))
@@ -116,7 +132,7 @@ func (s *sim) checkWhole() {
 	for _, o := range s.ops {
 		written := 0
 		for _, key := range o.writes() {
-			if counts[o.index][key] > 1 && o.kind != mset {
+			if counts[o.index][key] > 1 {
 				s.failf("op%d wrote key %d twice", o.index, key)
 			}
 			written += min(counts[o.index][key], 1)
