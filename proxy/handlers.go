@@ -41,9 +41,8 @@ func (p *Proxy) wireCommands(sessions *session.Config) {
 	commands.Handle(keyspace.Handlers(p.nodes))
 	commands.Handle(pubsub.Handlers(p.nodes, p.budget))
 	commands.Handle(tracking.Handlers(p.nodes, hub, &p.clients))
-	arrivals := new(blocking.Arrivals)
-	sessions.ReadersAhead = arrivals.Ahead
-	commands.Handle(blocking.Handlers(hub, arrivals, commands.Command))
+	sessions.Waiters = blocking.NewWaiters(hub)
+	commands.Handle(sessions.Waiters.Handlers(commands.Command))
 
 	p.whenReady(func(ctx context.Context) { parked.Recover(ctx, p.hosts[0].Engine().RunPlan) })
 

@@ -51,6 +51,8 @@ type Run struct {
 	Deadline time.Time
 	// Patience is as in [nodes.Batch], for the plan's further requests.
 	Patience time.Duration
+	// Cancel, if not nil, makes each further Send a SendUntil.
+	Cancel context.Context
 
 	yield       func(*Step) *Outcome
 	step        Step
@@ -122,7 +124,9 @@ func (r *Run) Renew() { r.Deadline = r.Now().Add(r.Timeout()) }
 func (r *Run) Late() bool { return !r.Now().Before(r.Deadline) }
 
 // Send sends one round of requests, side by side.
-func (r *Run) Send(requests ...nodes.Request) []nodes.Result { return r.SendUntil(nil, requests...) } //nolint:staticcheck // nil stands for never
+func (r *Run) Send(requests ...nodes.Request) []nodes.Result {
+	return r.SendUntil(r.Cancel, requests...)
+}
 
 // SendUntil is Send, but cancels the requests as [nodes.Batch.Cancel] does when ctx ends.
 func (r *Run) SendUntil(ctx context.Context, requests ...nodes.Request) []nodes.Result {

@@ -27,7 +27,7 @@ func (s *Stepper) Start(plan Plan) *Step {
 	if s.next == nil {
 		s.next, s.stop = iter.Pull(s.serve)
 	}
-	s.plan = plan
+	s.plan, s.Run.Cancel = plan, nil
 	return s.Next(Outcome{})
 }
 

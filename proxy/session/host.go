@@ -16,6 +16,7 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/command/blocking"
 	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/hold"
 	"github.com/bitspan/bitspan/proxy/metrics"
@@ -46,8 +47,8 @@ type Config struct {
 	Run engine.Handler
 	// Substitute is told of each command that runs a script. It gives another to run in its place, or nil.
 	Substitute func(link.Identity, *planner.Command, [][]byte) [][]byte
-	// ReadersAhead gives the way to wait for the blocking reads of some keys that have yet to take their place, or nil.
-	ReadersAhead func(keys [][]byte) (wait func())
+	// Waiters is the commands that are blocked.
+	Waiters *blocking.Waiters
 }
 
 // Host is one event loop, with its sessions and its shared links. Its exported methods are for other goroutines.

@@ -138,27 +138,15 @@ func (s *Session) forward(command *planner.Command, route planner.Route, frame r
 	r := s.enqueue(command)
 	r.slot, r.Write, r.opaque = route.Slot, command.Write, command.Script && command.Write
 	r.keep(frame.Wire)
-	s.followReaders(r, command, route.Keys)
+	if command.Write {
+		s.serveWaiters(r, s.host.Waiters.Awaited(command, frame.Args, route.Keys))
+	}
 	if len(route.Keys) > 1 || rules.UsesReplicas() {
 		r.hashKeys(route.Keys)
 		r.reading = s.readingFor(command, route.Keys, rules)
 	}
 	if s.client.Tracking.Mode != client.TrackingOff {
 		s.track(r, command, frame.Args, route.Keys)
-	}
-}
-
-// followReaders keeps a write behind the blocking reads of its keys that arrived before it.
-func (s *Session) followReaders(r *request, command *planner.Command, keys [][]byte) {
-	if !command.Write {
-		return
-	}
-	if wait := s.host.ReadersAhead(keys); wait != nil {
-		open := r.gate()
-		s.host.helpers.Go(func() {
-			wait()
-			s.host.loop.Post(func() { open(nil) })
-		})
 	}
 }
 

@@ -35,7 +35,7 @@ func (s *Session) hand(call *client.Call, tx *transaction) {
 		c := each.Command
 		pipelines = pipelines && each.UsesKeys() && each.Route.Kind != planner.Local && !c.Script && (each.InTransaction || !c.Blocking)
 	}
-	if !pipelines || s.client.Tracking.Mode != client.TrackingOff {
+	if !pipelines || s.client.Tracking.Mode != client.TrackingOff || s.host.Waiters.AwaitedBy(call) != nil {
 		call.Gone = s.goneContext()
 		for _, queued := range call.Queued {
 			queued.Gone = call.Gone
@@ -58,8 +58,10 @@ func (s *Session) planOf(call *client.Call) engine.Plan {
 		if err := arm(run); err != nil {
 			return nil, err
 		}
+		s.followReaders(run, call)
 		reply, err := s.runCall(run, call)
 		if err == nil {
+			s.host.Waiters.AfterPush(run, s.host.Waiters.AwaitedBy(call))
 			s.awaitInvalidations(run, call)
 		}
 		return reply, err

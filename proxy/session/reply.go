@@ -131,6 +131,7 @@ func (s *Session) flush() {
 	case unwritten == 0:
 	case s.deaf:
 		s.socket.Out.Reset()
+	case unwritten < flushAt && s.task != nil && s.task.keepsReplies && s.task.running:
 	case unwritten < flushAt && s.head != nil && s.head.arrived.Equal(s.delivered):
 		s.socket.FlushSoon()
 	default:

@@ -25,6 +25,8 @@ type task struct {
 	arrived time.Time
 
 	running, blocking, silent bool
+	// keepsReplies says that the earlier replies are not written until it is over.
+	keepsReplies bool
 }
 
 // prepare finds something out that the next command depends on. It gives no reply.

@@ -206,13 +206,15 @@ func (s *Session) forwardTransaction(exec *planner.Command, tx *transaction, slo
 	r := s.enqueue(exec)
 	r.tx, r.slot = tx, slot
 	r.addSize(tx.bytes)
+	var awaited [][]byte
 	for _, call := range tx.calls {
 		r.Write = r.Write || call.Command.Write
 		r.opaque = r.opaque || call.Command.Write && call.Command.Script
 		r.hashKeys(call.Route.Keys)
 		s.track(r, call.Command, call.Args, call.Route.Keys)
-		s.followReaders(r, call.Command, call.Route.Keys)
+		awaited = append(awaited, s.host.Waiters.Awaited(call.Command, call.Args, call.Route.Keys)...)
 	}
+	s.serveWaiters(r, awaited)
 	// One key, however often it is named, cannot get TRYAGAIN.
 	r.manyKeys = slices.ContainsFunc(r.hashes, func(hash uint64) bool { return hash != r.hashes[0] })
 }

@@ -1,165 +1,274 @@
-// Package blocking runs the commands that wait for an element, and stream reads across slots. It never blocks on a
-// node: it waits for a key to change, and then tries once. So a waiter holds no link, takes nothing once its client
-// has gone, and goes on waiting through a failover or a slot's move.
+// Package blocking runs the commands that wait for an element. It never blocks on a node: it waits for a key to change,
+// and then tries once. So a waiter holds no link, takes nothing once its client has gone, and goes on waiting through a
+// failover or a slot's move.
+//
+// order.go decides who tries next, waiters.go tells it of changes, and this file is the life of one command.
 package blocking
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/engine"
+	"github.com/bitspan/bitspan/proxy/engine/txn"
 	"github.com/bitspan/bitspan/proxy/hold"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/invalidation"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
-type blocker struct {
-	arrivals *Arrivals
-	lines    lines
-	move     engine.Handler
-}
+const (
+	// retryPause is the wait after a try that a node has refused for now, or has not got.
+	retryPause = 100 * time.Millisecond
+	// lookPatience is how long a waiter gives a key's node to say whether the key is worth a try.
+	lookPatience = 500 * time.Millisecond
+)
 
-// Handlers gives the package's handlers, by command. move tries a move between two slots once.
-func Handlers(hub *invalidation.Hub, arrivals *Arrivals, move engine.Handler) map[string]engine.Handler {
-	b := &blocker{lines: lines{hub: hub, byID: map[lineID]*line{}}, arrivals: arrivals, move: move}
-	handlers := map[string]engine.Handler{}
-	for name, plan := range map[string]func(attempt) (wait, error){
-		"blpop": planPop, "brpop": planPop, "blmpop": planPop, "bzpopmin": planPop, "bzpopmax": planPop, "bzmpop": planPop,
-		"blmove": planMove, "brpoplpush": planMove, "xread": planStreams, "xreadgroup": planStreams,
-	} {
-		handlers[name] = func(run *engine.Run, call *client.Call) ([]byte, error) { return b.run(run, call, plan) }
+// Handlers gives the package's handlers, by command. once runs a command that does not wait.
+func (ws *Waiters) Handlers(once engine.Handler) map[string]engine.Handler {
+	handler := func(plan func(*wait) (tries, error)) engine.Handler {
+		return func(run *engine.Run, call *client.Call) ([]byte, error) {
+			w := &wait{Waiters: ws, run: run, call: call, once: once, waiting: call.Gone, keys: call.Route.Keys, arrival: ws.arrivals.Add(1)}
+			w.rivals.db = call.Login.DB
+			tries, err := plan(w)
+			switch {
+			case err != nil:
+				return nil, err
+			case tries == nil:
+				return once(run, call)
+			}
+			return w.serve(tries)
+		}
+	}
+	handlers := map[string]engine.Handler{
+		"blmove": handler(planMove), "brpoplpush": handler(planMove), "xread": handler(planStreams), "xreadgroup": handler(planStreams),
+	}
+	for name, form := range txn.BlockingPops {
+		handlers[name] = handler(func(w *wait) (tries, error) { return planPop(w, form) })
 	}
 	return handlers
 }
 
-// wait says how to try a command, and how to wait for it.
+// tries is how a command is tried. A nil or null reply says that there was nothing.
+type tries interface {
+	// first is the try of a new command. It need not try the keys that are left out of indexes.
+	first(indexes []int) (resp.Value, error)
+	// again is the try of a waiter. It reports each key that is due and has nothing with wait.foundEmpty.
+	again() (resp.Value, error)
+}
+
+// wait is one blocking command.
 type wait struct {
-	// first is the try before any waiting, and again the one for some keys that have changed. Both give a null if
-	// there is nothing.
-	first func() (resp.Value, error)
-	again func(keys []int) (resp.Value, error)
+	*Waiters
+	run     *engine.Run
+	call    *client.Call
+	once    engine.Handler
+	arrival uint64
+	// waiting ends when no further try may be sent.
+	waiting context.Context
 
-	// last, if not nil, is a try when the time is up. A busy node may not have told of a change that came before that.
-	last func() (resp.Value, error)
-
+	// The command's plan sets these.
 	keys   [][]byte
-	rivals any
-	// blocks is false if the command does not wait. A timeout of 0 is for ever.
-	blocks  bool
+	rivals rivals
+	// timeout is 0 for ever.
 	timeout time.Duration
 	// poll, if not 0, is how often to try although no key has changed.
 	poll time.Duration
-	// answers is asked before each poll. A try that a silent node is sent has an unknown outcome, which ends the wait.
-	answers func() bool
+	// last, if not nil, is a try when the time is up. A busy node may not have told of a change that came before that.
+	last func() (resp.Value, error)
+	// destination is the key that a move pushes to.
+	destination []byte
+
+	waiter *waiter
+	// turn has an entry for each key during a waiter's try.
+	turn []turn
 }
 
-// attempt is what a command's tries need.
-type attempt struct {
-	*blocker
-	run  *engine.Run
-	call *client.Call
-	// waiting says whether to send a try.
-	waiting context.Context
-}
+func found(reply resp.Value) bool { return reply != nil && !reply.IsNull() }
 
-func (b *blocker) run(run *engine.Run, call *client.Call, plan func(attempt) (wait, error)) ([]byte, error) {
-	began := time.Now()
-	waiting, stop := context.WithCancelCause(call.Gone)
-	defer stop(nil)
-	// The plan comes first, since it takes a reader's place in its streams.
-	w, err := plan(attempt{b, run, call, waiting})
-	if err != nil {
+func (w *wait) serve(t tries) ([]byte, error) {
+	began := w.run.Now()
+	reply, err := t.first(w.yield())
+	w.run.Release()
+	if err == nil && !found(reply) && !w.run.Explaining() {
+		reply, err = w.block(t, began)
+	}
+	switch {
+	case err != nil:
 		return nil, err
+	case !found(reply):
+		return w.run.Caller.Proto.AppendNullArray(nil), nil
+	case w.destination != nil && reply.Err() == nil && w.count.Load() > 0:
+		w.AfterPush(w.run, [][]byte{w.destination})
 	}
-	reply, err := w.first()
-	if err != nil || !reply.IsNull() || !w.blocks || call.InTransaction || run.Explaining() {
-		return reply, err
-	}
+	return reply, nil
+}
 
+// yield lets the rivals that wait already have what there is, and gives the keys that are left to try.
+func (w *wait) yield() []int {
+	all := upTo(len(w.keys))
+	contested := w.contested(w.keys, w.rivals, w.arrival)
+	if contested == nil || w.run.Explaining() {
+		return all
+	}
+	var filled []int
+	kinds := make([]string, len(w.keys))
+	for n, kind := range w.look(contested) {
+		kinds[contested[n]] = kind
+		if kind == w.rivals.kind {
+			filled = append(filled, contested[n])
+		}
+	}
+	if filled != nil {
+		w.pass(w.run, w.arrival, func(b *barrier) {
+			for _, i := range filled {
+				if l := w.line(w.keys[i], w.rivals); l != nil {
+					w.change(l)
+					b.await(l)
+				}
+			}
+		})
+	}
+	// A key that still has rivals is empty. One of another type is tried for its error.
+	skip := make([]bool, len(w.keys))
+	for _, i := range w.contested(w.keys, w.rivals, w.arrival) {
+		skip[i] = kinds[i] == "none" || kinds[i] == w.rivals.kind
+	}
+	return slices.DeleteFunc(all, func(i int) bool { return skip[i] })
+}
+
+// block waits for the command's turns until one finds something, or the time is up.
+func (w *wait) block(t tries, began time.Time) (resp.Value, error) {
 	size := 0
 	for _, key := range w.keys {
 		size += 2 * (len(key) + invalidation.KeyOverhead)
 	}
-	if err := run.Memory.Grow(size); err != nil {
+	if err := w.run.Memory.Grow(size); err != nil {
 		return nil, err
 	}
-	if w.timeout > 0 {
-		timer := time.AfterFunc(w.timeout-time.Since(began), func() { stop(client.ErrTimedOut) })
-		defer timer.Stop()
-	}
-	waiter := b.lines.join(w.keys, w.rivals, began)
-	defer waiter.leave()
-	blocked, end := call.Block()
+	w.waiter = w.enter(w.keys, w.rivals, w.arrival)
+	defer func() { w.exit(w.waiter) }()
+	blocked, end := w.call.Block()
 	defer end()
-	defer context.AfterFunc(blocked, func() { stop(context.Cause(blocked)) })()
+	if w.timeout > 0 {
+		var stop func()
+		blocked, stop = context.WithDeadlineCause(blocked, began.Add(w.timeout), client.ErrTimedOut)
+		defer stop()
+	}
+	w.waiting = blocked
 
-	if reply, err = b.await(run, waiting, call, w, waiter); !errors.Is(err, client.ErrTimedOut) {
-		return reply, err
-	}
-	if w.last != nil {
-		run.Renew()
-		if reply, err := w.last(); err == nil && reply.Err() == nil && !reply.IsNull() {
-			return reply, run.Check(call.Args)
+	reply, err := w.takeTurns(t)
+	switch {
+	case err == nil && w.destination != nil && reply.Err() == nil:
+		w.locked(func() { w.pushed(w.destination, barriersBehind(w.waiter)...) })
+	case errors.Is(err, client.ErrTimedOut) && w.last != nil:
+		w.exit(w.waiter)
+		w.run.Renew()
+		w.waiting = w.call.Gone
+		if reply, err := w.last(); err == nil && reply.Err() == nil && found(reply) {
+			return reply, w.run.Check(w.call.StandIns()...)
 		}
+		return nil, nil
+	case errors.Is(err, client.ErrTimedOut):
+		return nil, nil
 	}
-	return call.Login.Proto.AppendNullArray(nil), nil
+	return reply, err
 }
 
-func (b *blocker) await(run *engine.Run, waiting context.Context, call *client.Call, w wait, waiter *waiter) (resp.Value, error) {
-	var polls <-chan time.Time
-	if w.poll > 0 {
-		polls = time.Tick(w.poll)
-	}
-	for held := run.Memory.Held(); ; run.Memory.ShrinkTo(held) {
-		polled := false
-		err := run.Work(func(context.Context) error {
-			select {
-			case <-waiting.Done():
-				return context.Cause(waiting)
-			case <-polls:
-				polled = true
-			case <-waiter.woken:
-			}
-			return nil
-		})
-		if err != nil {
+func (w *wait) takeTurns(t tries) (resp.Value, error) {
+	for held := w.run.Memory.Held(); ; w.run.Memory.ShrinkTo(held) {
+		if err := w.awaitTurn(); err != nil {
 			return nil, err
 		}
-		run.Renew()
-		if polled {
-			if w.answers() {
-				waiter.putBack(upTo(len(w.keys)))
-			}
-			continue
-		}
-		keys, err := waiter.take()
-		if err == nil && len(keys) == 0 {
-			continue
-		}
-		if err == nil { // a right may have been withdrawn during the wait
-			err = run.Check(call.Args)
-		}
+		// A right may have been withdrawn during the wait.
+		err := w.run.Check(w.call.StandIns()...)
 		var reply resp.Value
 		if err == nil {
-			if reply, err = w.again(keys); err == nil && reply.IsNull() {
-				continue
-			}
+			reply, err = t.again()
+			w.run.Release()
 		}
-		waiter.putBack(keys)
-		if refusedForNow(err) || refusedForNow(reply.Err()) {
-			if err := run.Sleep(refusalPause); err != nil {
+		switch {
+		case passing(err) || passing(reply.Err()):
+			if w.destination != nil { // it may be the destination that is down, which should not stop the source's other waiters
+				w.exit(w.waiter)
+				w.waiter = w.enter(w.keys, w.rivals, w.arrivals.Add(1))
+			}
+			if err := w.run.Sleep(retryPause); err != nil {
 				return nil, err
 			}
-		} else if !unserved(err) {
+		case err != nil || found(reply):
 			return reply, err
 		}
 	}
+}
+
+func (w *wait) awaitTurn() (err error) {
+	for {
+		if err := context.Cause(w.waiting); err != nil {
+			return err
+		}
+		w.run.Renew()
+		if w.turn, err = w.next(w.waiter); w.turn != nil || err != nil {
+			return err
+		}
+		polls, err := w.sleep()
+		if err != nil {
+			return err
+		}
+		if polls {
+			w.pollKeys()
+		}
+	}
+}
+
+// sleep ends when the waiter may try, when the wait is over, or when it is time to poll, which it reports.
+func (w *wait) sleep() (polls bool, err error) {
+	var (
+		timer *time.Timer
+		stop  func() bool
+	)
+	err = w.run.Await(func(wake func()) {
+		stop = context.AfterFunc(w.waiting, wake)
+		if w.poll > 0 {
+			timer = time.AfterFunc(w.poll, wake)
+		}
+		w.locked(func() {
+			w.waiter.wake = wake
+			w.offer(w.waiter)
+		})
+	})
+	if stop != nil {
+		stop()
+	}
+	return timer != nil && !timer.Stop(), err
+}
+
+// pollKeys makes the lines due in which the waiter is first, if their nodes answer.
+func (w *wait) pollKeys() {
+	var indexes []int
+	w.locked(func() {
+		indexes = slices.DeleteFunc(upTo(len(w.keys)), func(i int) bool { return w.waiter.lines[i].first() != w.waiter })
+	})
+	w.run.Renew()
+	for n, kind := range w.look(indexes) {
+		if kind != "" {
+			w.makeDue(indexes[n])
+		}
+	}
+}
+
+func (w *wait) makeDue(i int)    { w.locked(func() { w.change(w.waiter.lines[i]) }) }
+func (w *wait) foundEmpty(i int) { w.locked(func() { w.empty(w.waiter.lines[i], w.turn[i]) }) }
+
+// where gives the indexes of the keys whose turn passes a test.
+func (w *wait) where(test func(turn) bool) []int {
+	return slices.DeleteFunc(upTo(len(w.turn)), func(i int) bool { return !test(w.turn[i]) })
 }
 
 func upTo(n int) []int {
@@ -170,41 +279,72 @@ func upTo(n int) []int {
 	return all
 }
 
-// request runs a command in a transaction, where Redis checks and answers it as usual but never blocks.
-func (a attempt) request(slot int, args resp.Args) nodes.Request {
-	return nodes.Request{Target: nodes.Slot(max(slot, 0)), Login: a.run.Own(), Multi: []resp.Args{args}, Write: a.call.Command.Write}
+var typeWord = []byte("TYPE")
+
+func (w *wait) askType(i int) nodes.Request {
+	return nodes.Request{Target: nodes.Key(w.keys[i]), Login: w.run.Own(), Args: resp.Args{typeWord, w.keys[i]}}
 }
 
-// send sends tries so that they see no part of a transaction.
-func (a attempt) send(requests ...nodes.Request) []nodes.Result {
-	claims := make([]hold.Claim, len(a.call.Route.Keys))
-	for i, key := range a.call.Route.Keys {
-		claims[i] = hold.Claim{Key: key, Slot: slotmap.Slot(key), Mode: hold.Get}
-		if a.call.Command.Write {
-			claims[i].Mode = hold.Put
+// look gives the types of some keys. A type is empty if its node has not said it soon.
+func (w *wait) look(indexes []int) []string {
+	requests, kinds := make([]nodes.Request, len(indexes)), make([]string, len(indexes))
+	for n, i := range indexes {
+		requests[n] = w.askType(i)
+	}
+	w.run.Patience = lookPatience
+	for n, result := range w.run.SendUntil(w.waiting, requests...) {
+		if result.Failure() == nil {
+			kinds[n] = result.Reply.Text()
 		}
 	}
-	var err error
-	if !a.run.Holding() {
-		err = a.run.Acquire(claims)
-		defer a.run.Release()
-	}
-	if err = cmp.Or(err, context.Cause(a.waiting)); err != nil {
-		return slices.Repeat([]nodes.Result{{Err: err}}, len(requests))
-	}
-	return a.run.SendUntil(a.waiting, requests...)
+	w.run.Patience = 0
+	return kinds
 }
 
-// once tries a command on one slot. If separable, it gives [nodes.ErrKeysApart] rather than wait for a migration to end.
-func (a attempt) once(slot int, args resp.Args, separable bool) (resp.Value, error) {
-	request := a.request(slot, args)
-	request.Separable = separable
-	result := a.send(request)[0]
-	if result.Reply = unwrap(result.Reply); result.Reply.Code() == "OOM" {
-		request.Args, request.Multi, request.Alone = briefly(args), nil, true
-		result = a.send(request)[0]
+// admit keeps transactions off the command's keys until the try is over, so that it sees no part of one. It does not
+// keep plain commands off them: all pushes and pops of a busy queue would take turns, in every proxy.
+func (w *wait) admit() error {
+	if w.run.Holding() {
+		return nil
 	}
-	return result.Reply, result.Err
+	claims, mode := make([]hold.Claim, len(w.keys)), hold.Get
+	if w.call.Command.Write {
+		mode = hold.Put
+	}
+	for i, key := range w.keys {
+		claims[i] = hold.Claim{Key: key, Slot: slotmap.Slot(key), Mode: mode}
+	}
+	return w.run.Acquire(claims)
+}
+
+// request is a try on some keys that share a slot. If they are several, a migration may give [nodes.ErrKeysApart].
+func (w *wait) request(args resp.Args, keys ...[]byte) nodes.Request {
+	return nodes.Request{Target: nodes.Key(keys[0]), Login: w.run.Own(), Args: args, Write: w.call.Command.Write, Separable: len(keys) > 1}
+}
+
+// send sends one round of a try, unless the wait is over.
+func (w *wait) send(requests ...nodes.Request) []nodes.Result {
+	err := w.admit()
+	if err == nil {
+		err = context.Cause(w.waiting)
+	}
+	if err != nil {
+		return slices.Repeat([]nodes.Result{{Err: err}}, len(requests))
+	}
+	return w.run.SendUntil(w.waiting, requests...)
 }
 
 func wrongType(reply resp.Value) bool { return reply.Code() == "WRONGTYPE" }
+
+// passing reports whether err is about the state of a node, which fails a new command and not one that waits.
+func passing(err error) bool {
+	_, refused := errors.AsType[*link.LoginError](err)
+	reply, _ := errors.AsType[resp.Error](err)
+	switch code := reply.Code(); {
+	case err == nil || refused:
+		return false
+	case code == "BUSY" || code == "NOREPLICAS" || code == "MISCONF" || nodes.NotRun(err) || errors.Is(err, hold.ErrTimeout):
+		return true
+	}
+	return strings.Contains(err.Error(), ": BUSY ") // as the reason why the ACL or tracking did not answer
+}

@@ -3,84 +3,131 @@ package blocking
 import (
 	"context"
 	"errors"
-	"strings"
-	"time"
+	"slices"
 
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/engine/txn"
 	"github.com/bitspan/bitspan/proxy/nodes"
-	"github.com/bitspan/bitspan/slotmap"
 )
 
-func seconds(arg []byte) (time.Duration, error) {
-	timeout, refusal := planner.Seconds(arg)
+// fewKeys are popped one after another. With more, one look at them all saves round trips.
+const fewKeys = 3
+
+// pop is a pop from the first of some keys that has an element.
+type pop struct {
+	*wait
+	txn.Pop
+}
+
+func planPop(w *wait, form txn.PopForm) (tries, error) {
+	parsed, err := form.Parse(w.call)
+	w.rivals.kind, w.timeout = form.Type, parsed.Timeout
+	return &pop{w, parsed}, err
+}
+
+func (p *pop) first(indexes []int) (resp.Value, error) {
+	if len(indexes) == len(p.keys) && !p.call.Route.CrossSlot() {
+		if result := p.send(p.request(p.From(p.keys...), p.keys...))[0]; !errors.Is(result.Err, nodes.ErrKeysApart) {
+			return p.Reply(result.Reply), result.Err
+		}
+	}
+	var kinds []string
+	for n, i := range indexes {
+		if n == 1 && len(indexes) > fewKeys {
+			kinds = p.look(indexes[1:])
+		}
+		if kinds != nil && kinds[n-1] == "none" {
+			continue
+		}
+		if result := p.send(p.request(p.From(p.keys[i]), p.keys[i]))[0]; result.Err != nil || found(result.Reply) {
+			return p.Reply(result.Reply), result.Err
+		}
+	}
+	return nil, nil
+}
+
+func (p *pop) again() (resp.Value, error) {
+	if err := p.admit(); err != nil {
+		return nil, err
+	}
+	// A transaction may have filled an earlier key too, of which there is no word yet.
+	i := slices.IndexFunc(p.turn, func(t turn) bool { return t.due })
+	earlier := slices.DeleteFunc(upTo(i), func(i int) bool { return p.turn[i].unreachable })
+	if n := slices.Index(p.look(earlier), p.rivals.kind); n >= 0 {
+		i = earlier[n]
+		if !p.turn[i].first && len(p.contested(p.keys[i:i+1], p.rivals, p.arrival)) > 0 {
+			p.makeDue(i)
+			return nil, nil
+		}
+	}
+	// The type says whether anything is left, which saves the next waiter a try.
+	results := p.send(p.request(p.From(p.keys[i]), p.keys[i]), p.askType(i))
+	reply, err := results[0].Reply, results[0].Err
+	if wrongType(reply) { // which fails a new command, and not one that waits already
+		reply = nil
+	}
+	if err == nil && (!found(reply) || results[1].Reply.Text() == "none") {
+		p.foundEmpty(i)
+	}
+	return p.Reply(reply), err
+}
+
+// move is a BLMOVE or a BRPOPLPUSH.
+type move struct{ *wait }
+
+func planMove(w *wait) (tries, error) {
+	args := w.call.Args
+	w.keys, w.destination, w.rivals.kind = args[1:2], args[2], "list"
+	var err error
+	w.timeout, err = txn.ParseMove(w.call)
+	return move{w}, err
+}
+
+func (m move) first(indexes []int) (resp.Value, error) {
+	switch {
+	case len(indexes) == 0:
+		return nil, nil
+	case m.call.Route.CrossSlot() && !m.run.Explaining():
+		// A move across slots holds its keys in every proxy, which an empty source is not worth.
+		if kind, err := m.sourceType(); err != nil || kind == "none" {
+			return nil, err
+		}
+	}
+	return m.try()
+}
+
+func (m move) again() (reply resp.Value, err error) {
+	// A move would fail on a source of another type, and could not even look at one in a migrating slot.
+	kind, err := m.sourceType()
+	if kind == "list" {
+		reply, err = m.try()
+	}
+	if err == nil && !found(reply) {
+		m.foundEmpty(0)
+	}
+	return reply, err
+}
+
+func (m move) sourceType() (string, error) {
+	defer m.run.Release()
+	result := m.send(m.askType(0))[0]
+	return result.Reply.Text(), result.Failure()
+}
+
+// try runs the move as an LMOVE or an RPOPLPUSH.
+func (m move) try() (resp.Value, error) {
+	call := *m.call
+	call.Args = slices.Concat(resp.Args{call.Args[0][1:]}, call.Args[1:len(call.Args)-1])
+	command, refusal := call.Table.Lookup(call.Args)
 	if refusal != "" {
-		return 0, resp.Error(refusal)
+		return nil, resp.Error(refusal)
 	}
-	return timeout, nil
-}
-
-func planPop(a attempt) (wait, error) {
-	args, keys, name := a.call.Args, a.call.Route.Keys, a.call.Command.Name
-	w := wait{keys: keys, rivals: "list", blocks: true}
-	if strings.HasPrefix(name, "bz") {
-		w.rivals = "zset"
+	call.Command, call.Route = command, command.Route(call.Args, nil)
+	if err := context.Cause(m.waiting); err != nil {
+		return nil, err
 	}
-	timeout, before, after := args[len(args)-1], args[:1], args[len(args)-1:]
-	if strings.HasSuffix(name, "mpop") {
-		if count, _ := resp.ParseInt(args[2]); count <= 0 {
-			return w, resp.Error("ERR numkeys should be greater than 0")
-		}
-		timeout, before, after = args[1], resp.Command(args[:2], 1), args[3+len(keys):]
-	}
-	var err error
-	if w.timeout, err = seconds(timeout); err != nil {
-		return w, err
-	}
-
-	firstOf := func(indexes []int, blocked bool) (resp.Value, error) {
-		for _, i := range indexes {
-			reply, err := a.once(slotmap.Slot(keys[i]), resp.Command(before, keys[i], after), false)
-			// A key that gets another type fails a new command, and not one that waits already.
-			if err != nil || !reply.IsNull() && (!blocked || !wrongType(reply)) {
-				return reply, err
-			}
-		}
-		return a.call.Login.Proto.AppendNullArray(nil), nil
-	}
-	w.first = func() (resp.Value, error) {
-		if !a.call.Route.CrossSlot() {
-			if reply, err := a.once(a.call.Route.Slot, args, true); !errors.Is(err, nodes.ErrKeysApart) {
-				return reply, err
-			}
-		}
-		return firstOf(upTo(len(keys)), false)
-	}
-	w.again = func(indexes []int) (resp.Value, error) { return firstOf(indexes, true) }
-	return w, nil
-}
-
-func planMove(a attempt) (wait, error) {
-	args := a.call.Args
-	w := wait{keys: args[1:2], rivals: "list", blocks: true}
-	w.first = func() (resp.Value, error) {
-		switch {
-		case !a.call.Route.CrossSlot():
-			return a.once(a.call.Route.Slot, args, false)
-		case a.waiting.Err() != nil:
-			return nil, context.Cause(a.waiting)
-		}
-		return a.move(a.run, a.call)
-	}
-	w.again = func([]int) (resp.Value, error) {
-		// A move would fail on a source of another type, and could not even look at one in a migrating slot.
-		kind, err := a.once(slotmap.Slot(args[1]), resp.Command("TYPE", args[1]), false)
-		if err != nil || kind.Text() != "list" {
-			return a.call.Login.Proto.AppendNull(nil), err
-		}
-		return w.first()
-	}
-	var err error
-	w.timeout, err = seconds(args[len(args)-1])
-	return w, err
+	m.run.Cancel = m.waiting
+	reply, err := m.once(m.run, &call)
+	m.run.Cancel = nil
+	return reply, err
 }

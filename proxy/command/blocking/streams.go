@@ -2,14 +2,12 @@ package blocking
 
 import (
 	"errors"
-	"regexp"
 	"slices"
 	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/engine/txn"
 	"github.com/bitspan/bitspan/proxy/nodes"
-	"github.com/bitspan/bitspan/slotmap"
 )
 
 const (
@@ -18,169 +16,130 @@ const (
 	claimPoll = 100 * time.Millisecond
 )
 
-var groupID = regexp.MustCompile(`^(>|\d{1,19}(-\d{1,19})?)$`)
+var streamStart = []byte("0-0")
 
-// groupName keeps a group's readers apart from the other rivals for a key.
-type groupName string
-
-// streams is an XREAD or an XREADGROUP.
+// streams is an XREAD or an XREADGROUP with BLOCK.
 type streams struct {
-	attempt
-	// options is all that comes before the keys.
-	options, keys, ids [][]byte
-	group              []byte
+	*wait
+	txn.Streams
 }
 
-func planStreams(a attempt) (wait, error) {
-	args, keys := a.call.Args, a.call.Route.Keys
-	first := len(args) - 1
-	if len(keys) > 0 {
-		first = a.call.Command.Keys(args)[0].Position
+func planStreams(w *wait) (tries, error) {
+	s := &streams{w, txn.ParseStreams(w.call)}
+	if !s.Blocks {
+		return nil, nil
 	}
-	if len(args) != first+2*len(keys) {
-		// With at most one word after STREAMS there is no key, so any node gives its own error.
-		return wait{first: func() (resp.Value, error) { return a.once(planner.NoSlot, args[:first+1], false) }}, nil
+	w.timeout, w.rivals.kind, w.rivals.group = s.Timeout, "stream", string(s.Group)
+	switch {
+	case s.Group == nil:
+		w.rivals.alone = w.arrival
+		w.last = func() (resp.Value, error) { return s.read(upTo(len(s.keys)), true) }
+		return s, s.resolveEnds()
+	case s.Claims:
+		w.rivals.alone, w.poll = w.arrival, claimPoll
+	default:
+		w.poll = groupPoll
 	}
-	s := &streams{attempt: a, options: args[:first], keys: keys, ids: slices.Clone(args[first+len(keys):])}
-	w := wait{keys: keys}
-	for i := 1; i < first-2; i++ {
-		switch {
-		case resp.Is(args[i], "group"):
-			s.group, w.rivals = args[i+1], groupName(args[i+1])
-			if i += 2; w.poll == 0 {
-				w.poll = groupPoll
-			}
-		case resp.Is(args[i], "claim"):
-			w.poll = claimPoll
-		case resp.Is(args[i], "block"):
-			milliseconds, _ := resp.ParseInt(args[i+1]) // the first try refuses a bad one
-			w.blocks, w.timeout = true, planner.Milliseconds(milliseconds)
-		}
-	}
-
-	if s.group == nil && w.blocks {
-		if err := s.resolveEnds(); err != nil {
-			return w, err
-		}
-		w.last = func() (resp.Value, error) {
-			s.waiting = a.call.Gone
-			return s.read(upTo(len(keys)), true)
-		}
-	}
-	w.answers = func() bool {
-		results := s.look(upTo(len(keys)), func(key []byte) [][]byte { return resp.Command("EXISTS", key) })
-		return !slices.ContainsFunc(results, func(result nodes.Result) bool { return result.Err != nil })
-	}
-	w.first = func() (resp.Value, error) {
-		if s.group != nil && a.call.Route.CrossSlot() {
-			if err := s.checkGroups(); err != nil {
-				return nil, err
-			}
-		}
-		reply, err := s.read(upTo(len(keys)), false)
-		for i, id := range s.ids {
-			if string(id) == "+" { // there was no last entry, so all that come are new
-				s.ids[i] = []byte("0-0")
-			}
-		}
-		return reply, err
-	}
-	w.again = func(indexes []int) (resp.Value, error) { return s.read(indexes, s.group == nil) }
-	return w, nil
+	return s, nil
 }
 
-// look runs a read on each of some streams.
-func (s *streams) look(indexes []int, command func(key []byte) [][]byte) []nodes.Result {
-	requests := make([]nodes.Request, len(indexes))
-	for n, i := range indexes {
-		requests[n] = nodes.Request{Target: nodes.Key(s.keys[i]), Login: s.run.Own(), Args: command(s.keys[i])}
-	}
-	return s.run.Send(requests...)
-}
-
-// resolveEnds turns each $ into the ID that it stands for now, which later tries must keep to.
+// resolveEnds turns each $ into the ID that it stands for now, which later tries must keep to. This proxy's later pushes
+// wait until then.
 func (s *streams) resolveEnds() error {
-	defer s.arrivals.arrive(s.keys)()
-	ends := slices.DeleteFunc(upTo(len(s.ids)), func(i int) bool { return string(s.ids[i]) != "$" })
-	for n, result := range s.look(ends, func(key []byte) [][]byte { return resp.Command("XREVRANGE", key, "+", "-", "COUNT", 1) }) {
-		if result.Err != nil {
-			return result.Err
-		}
-		if refusal := result.Reply.Err(); refusal != nil && !wrongType(result.Reply) {
-			return refusal
-		}
-		s.ids[ends[n]] = []byte("0-0")
-		if entries := result.Reply.Elems(); len(entries) > 0 {
-			s.ids[ends[n]] = entries[0].Elems()[0].Bytes()
-		}
-	}
-	return nil
-}
-
-// checkGroups finds a stream that would fail the command, before any other has delivered.
-func (s *streams) checkGroups() error {
-	for i, result := range s.look(upTo(len(s.keys)), func(key []byte) [][]byte { return resp.Command("XPENDING", key, s.group, "-", "+", 0) }) {
-		if result.Err != nil {
-			return result.Err
-		}
-		if result.Reply.Err() == nil && groupID.Match(s.ids[i]) {
+	var requests []nodes.Request
+	for i, id := range s.IDs {
+		if string(id) != "$" {
 			continue
 		}
-		// Reading history gets the node's own error, and delivers nothing new if there is none after all.
-		id := s.ids[i]
-		if string(id) == ">" {
-			id = []byte("18446744073709551614")
-		}
-		reply, err := s.once(slotmap.Slot(s.keys[i]), resp.Command(s.options, s.keys[i], id), false)
-		if err == nil {
-			err = reply.Err()
-		}
-		if err != nil {
+		lookup := s.enter(s.keys[i:i+1], lookups, s.arrival)
+		defer s.exit(lookup)
+		s.IDs[i] = streamStart
+		requests = append(requests, nodes.Request{
+			Target: nodes.Key(s.keys[i]), Login: s.run.Own(), Args: resp.Command("XREVRANGE", s.keys[i], "+", "-", "COUNT", 1),
+			Visit: func(reply resp.Value) {
+				if entries := reply.Elems(); len(entries) > 0 {
+					s.IDs[i] = slices.Clone(entries[0].Elems()[0].Bytes())
+				}
+				s.exit(lookup) // another stream's node may be down
+			},
+		})
+	}
+	for _, result := range s.run.Send(requests...) {
+		if err := result.Failure(); err != nil && !wrongType(result.Reply) {
 			return err
 		}
 	}
 	return nil
 }
 
-// read tries some streams, or all if they share a slot.
+// first reads all streams whatever their rivals do, since only the nodes can judge the command's IDs.
+func (s *streams) first([]int) (resp.Value, error) {
+	if s.Group != nil && s.call.Route.CrossSlot() {
+		if err := s.admit(); err != nil {
+			return nil, err
+		}
+		if refusal, err := s.CheckGroups(s.run); refusal != nil || err != nil {
+			return refusal, err
+		}
+	}
+	reply, err := s.read(upTo(len(s.keys)), false)
+	for i, id := range s.IDs {
+		if string(id) == "+" { // there was no last entry, so all that come are new
+			s.IDs[i] = streamStart
+		}
+	}
+	return reply, err
+}
+
+func (s *streams) again() (resp.Value, error) {
+	if err := s.admit(); err != nil {
+		return nil, err
+	}
+	// A transaction may have added to other streams too, of which there is no word yet.
+	due := s.where(func(t turn) bool { return t.due })
+	others := s.where(func(t turn) bool { return !t.due && t.first && !t.unreachable })
+	indexes := slices.Clone(due)
+	for n, kind := range s.look(others) {
+		if kind == s.rivals.kind {
+			indexes = append(indexes, others[n])
+		}
+	}
+	slices.Sort(indexes)
+	reply, err := s.read(indexes, s.Group == nil)
+	if err == nil && !found(reply) {
+		for _, i := range due {
+			s.foundEmpty(i)
+		}
+	}
+	return reply, err
+}
+
+// read tries some streams. anyType takes a key of another type for an empty stream.
 func (s *streams) read(indexes []int, anyType bool) (resp.Value, error) {
-	if !s.call.Route.CrossSlot() {
-		reply, err := s.once(s.call.Route.Slot, resp.Command(s.options, s.keys, s.ids), true)
-		if !errors.Is(err, nodes.ErrKeysApart) && (!anyType || !wrongType(reply)) {
-			return reply, err
+	if len(indexes) == len(s.keys) && !s.call.Route.CrossSlot() {
+		result := s.send(s.request(slices.Concat(s.Options, s.keys, s.IDs), s.keys...))[0]
+		if !errors.Is(result.Err, nodes.ErrKeysApart) && (!anyType || !wrongType(result.Reply)) {
+			return result.Reply, result.Err
 		}
 	}
 	requests := make([]nodes.Request, len(indexes))
 	for n, i := range indexes {
-		requests[n] = s.request(slotmap.Slot(s.keys[i]), resp.Command(s.options, s.keys[i], s.ids[i]))
+		requests[n] = s.request(s.One(i), s.keys[i])
 	}
 	var (
-		found   int
-		bodies  []byte
+		replies [][]resp.Value
 		failure error
 	)
-	for n, result := range s.send(requests...) {
-		reply, err := unwrap(result.Reply), result.Err
-		if reply.Code() == "OOM" {
-			reply, err = s.once(requests[n].Target.Slot, requests[n].Multi[0], false)
-		}
-		if err == nil && (!anyType || !wrongType(reply)) {
-			err = reply.Err()
-		}
-		if count, body := reply.Body(); count > 0 {
-			found, bodies = found+1, append(bodies, body...)
-		} else if failure == nil {
+	for _, result := range s.send(requests...) {
+		switch err := result.Failure(); {
+		case err == nil && found(result.Reply):
+			replies = append(replies, []resp.Value{result.Reply})
+		case failure == nil && (!anyType || !wrongType(result.Reply)):
 			failure = err
 		}
 	}
-	proto := s.call.Login.Proto
-	switch {
-	case failure != nil && (found == 0 || s.group == nil): // what a group has delivered must reach the client
+	if replies == nil || failure != nil && s.Group == nil { // what a group has delivered must reach the client
 		return nil, failure
-	case found == 0:
-		return proto.AppendNullArray(nil), nil
-	case proto == resp.RESP3:
-		return append(proto.AppendMap(nil, found), bodies...), nil
 	}
-	return append(resp.AppendHeader(nil, resp.Array, found), bodies...), nil
+	return txn.MergeStreams(replies), nil
 }

@@ -110,9 +110,6 @@ func lmove(call *client.Call) Plan {
 	args := call.Args
 	from, to, index, take, put := args[1], args[2], -1, "RPOP", "LPUSH"
 	if hasEnds := len(args) > 4; hasEnds {
-		if !isEnd(args[3]) || !isEnd(args[4]) {
-			return Refuse(client.ErrSyntax)
-		}
 		if resp.Is(args[3], "left") {
 			index, take = 0, "LPOP"
 		}
@@ -120,8 +117,8 @@ func lmove(call *client.Call) Plan {
 			put = "RPUSH"
 		}
 	}
-	if _, refusal := planner.Seconds(args[len(args)-1]); call.Command.Blocking && refusal != "" {
-		return Refuse(resp.Error(refusal))
+	if _, err := ParseMove(call); err != nil {
+		return Refuse(err)
 	}
 	return Plan{Reads: args[1:3], Prepare: func(a *Attempt) (Effect, error) {
 		replies, err := a.Read(resp.Command("LINDEX", from, index), resp.Command("LLEN", to))
@@ -138,5 +135,3 @@ func lmove(call *client.Call) Plan {
 		return move(from, []resp.Args{resp.Command(take, from)}, to, []resp.Args{resp.Command(put, to, element.Bytes())}, element), nil
 	}}
 }
-
-func isEnd(arg []byte) bool { return resp.Is(arg, "left") || resp.Is(arg, "right") }

@@ -1,37 +1,122 @@
 package txn
 
 import (
-	"regexp"
 	"slices"
-	"strconv"
+	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/hold"
-	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
-// OneKeyOf gives the way to word a pop over many keys for one of them. Its error is Redis's for a bad count of keys.
-func OneKeyOf(call *client.Call) (func(key []byte) resp.Args, error) {
-	keys := call.Command.Keys(call.Args)
-	before, after := slices.Clone(call.Args[:keys[0].Position]), call.Args[keys[len(keys)-1].Position+1:]
-	if call.Command.CountsKeys() {
-		count := &before[len(before)-1]
-		if string(*count) != strconv.Itoa(len(keys)) {
-			return nil, resp.Error("ERR numkeys should be greater than 0")
-		}
-		*count = []byte("1")
-	}
-	return func(key []byte) resp.Args { return slices.Concat(before, resp.Args{key}, after) }, nil
+// PopForm is the syntax of a pop over many keys. Each is sent as an LMPOP or a ZMPOP, which never blocks a node's link.
+type PopForm struct {
+	// Type is that of its keys.
+	Type    string
+	command []byte
+	ends    [2]string
+	// end is nil if the command names it.
+	end resp.Args
 }
 
-// pop plans a pop from the first of many keys that has something.
-func pop(call *client.Call) Plan {
+func (f PopForm) at(end int) PopForm {
+	f.end = resp.Command(f.ends[end])
+	return f
+}
+
+var (
+	listPop = PopForm{Type: "list", command: []byte("LMPOP"), ends: [2]string{"left", "right"}}
+	zsetPop = PopForm{Type: "zset", command: []byte("ZMPOP"), ends: [2]string{"min", "max"}}
+
+	// BlockingPops has the forms of the pops that wait, by command.
+	BlockingPops = map[string]PopForm{
+		"blpop": listPop.at(0), "brpop": listPop.at(1), "blmpop": listPop,
+		"bzpopmin": zsetPop.at(0), "bzpopmax": zsetPop.at(1), "bzmpop": zsetPop,
+	}
+)
+
+func (f PopForm) isEnd(arg []byte) bool { return resp.Is(arg, f.ends[0]) || resp.Is(arg, f.ends[1]) }
+
+// Pop is a pop over many keys.
+type Pop struct {
+	// Timeout is 0 for ever.
+	Timeout time.Duration
+	form    PopForm
+	options resp.Args
+}
+
+// Parse reads a pop. Its error is Redis's.
+func (f PopForm) Parse(call *client.Call) (p Pop, err error) {
+	p = Pop{form: f, options: f.end}
+	args, keys := call.Args[1:], len(call.Route.Keys)
+	if f.end != nil {
+		p.Timeout, err = seconds(args[len(args)-1])
+		return p, err
+	}
+	if call.Command.Blocking {
+		args = args[1:]
+	}
+	switch count, _ := resp.ParseInt(args[0]); {
+	case count <= 0:
+		return p, resp.Error("ERR numkeys should be greater than 0")
+	case count != int64(keys) || 1+keys >= len(args):
+		return p, client.ErrSyntax
+	}
+	p.options = args[1+keys:]
+	counted := len(p.options) >= 3 && resp.Is(p.options[1], "count")
+	if !f.isEnd(p.options[0]) || len(p.options) > 1 && !counted {
+		return p, client.ErrSyntax
+	}
+	if counted {
+		if count, _ := resp.ParseInt(p.options[2]); count <= 0 {
+			return p, resp.Error("ERR count should be greater than 0")
+		} else if len(p.options) > 3 {
+			return p, client.ErrSyntax
+		}
+	}
+	if call.Command.Blocking {
+		p.Timeout, err = seconds(call.Args[1])
+	}
+	return p, err
+}
+
+func seconds(arg []byte) (time.Duration, error) {
+	timeout, refusal := planner.Seconds(arg)
+	if refusal != "" {
+		return 0, resp.Error(refusal)
+	}
+	return timeout, nil
+}
+
+// From is the command that pops from the first of some keys, which share a slot.
+func (p Pop) From(keys ...[]byte) resp.Args {
+	return slices.Concat(resp.Args{p.form.command, resp.Command(len(keys))[0]}, keys, p.options)
+}
+
+// Reply turns the reply to From into the pop's own. It does so in place, since an element may be huge.
+func (p Pop) Reply(reply resp.Value) resp.Value {
+	elems := reply.Elems()
+	if p.form.end == nil || len(elems) != 2 {
+		return reply
+	}
+	// [key, [element]] becomes [key, element], and [key, [[member, score]]] becomes [key, member, score].
+	count, rest := elems[1].Body()
+	if resp.Value(rest).Kind() == resp.Array {
+		count, rest = resp.Value(rest).Body()
+	}
+	head := append(resp.AppendArray(nil, 1+count), elems[0]...)
+	reply = reply[len(reply)-len(rest)-len(head):]
+	copy(reply, head)
+	return reply
+}
+
+// plan is that of a pop that does not wait, and takes from the first key that has something at one instant.
+func (f PopForm) plan(call *client.Call) Plan {
 	if !call.Route.CrossSlot() {
 		return asItIs(call)
 	}
-	from, err := OneKeyOf(call)
+	p, err := f.Parse(call)
 	if err != nil {
 		return Refuse(err)
 	}
@@ -42,73 +127,21 @@ func pop(call *client.Call) Plan {
 			commands[i] = resp.Args{existsWord, key}
 		}
 		replies, err := a.Read(commands...)
-		// If none exists, the first gives the null, or the error of a bad argument.
+		// If none exists, the first gives the null.
 		key := keys[max(slices.IndexFunc(replies, func(reply resp.Value) bool { return reply.Int() > 0 }), 0)]
-		return Last(slotmap.Slot(key), true, from(key)), err
+		effect := Last(slotmap.Slot(key), true, p.From(key))
+		effect.Reply = func(replies [][]resp.Value) []byte { return p.Reply(lastReply(replies)) }
+		return effect, err
 	}}
 }
 
-var groupID = regexp.MustCompile(`^(>|\d{1,19}(-\d{1,19})?)$`)
-
-// readStreams plans XREAD and XREADGROUP, which read each stream on its own.
-func readStreams(call *client.Call) Plan {
-	if !call.Route.CrossSlot() {
-		return Known(Last(max(call.Route.Slot, 0), call.Command.Write, call.Args))
+// ParseMove checks an LMOVE, an RPOPLPUSH or their blocking forms, and gives the timeout. Its error is Redis's.
+func ParseMove(call *client.Call) (time.Duration, error) {
+	switch args := call.Args; {
+	case len(args) > 4 && (!listPop.isEnd(args[3]) || !listPop.isEnd(args[4])):
+		return 0, client.ErrSyntax
+	case call.Command.Blocking:
+		return seconds(args[len(args)-1])
 	}
-	keys, first := call.Route.Keys, call.Command.Keys(call.Args)[0].Position
-	options, ids := slices.Clip(call.Args[:first]), call.Args[first+len(keys):]
-	if len(ids) != len(keys) {
-		return Known(Last(slotmap.Slot(keys[0]), false, append(options, keys[0]))) // for the node's own error
-	}
-	read := Effect{Reply: MergeStreams}
-	for i, key := range keys {
-		read.Parts = append(read.Parts, hold.Part{Slot: slotmap.Slot(key), Commands: []resp.Args{append(options, key, ids[i])}, Write: call.Command.Write})
-	}
-	group := slices.IndexFunc(options[:max(first-2, 0)], func(arg []byte) bool { return resp.Is(arg, "group") })
-	if !call.Command.Write || group < 0 {
-		return Known(read)
-	}
-	// A stream that would fail the command has to be found before any other has delivered.
-	return Plan{Reads: keys, Prepare: func(a *Attempt) (Effect, error) {
-		commands := make([]resp.Args, len(keys))
-		for i, key := range keys {
-			commands[i] = resp.Command("XPENDING", key, options[group+1], "-", "+", 0)
-		}
-		replies, err := a.Read(commands...)
-		for i, reply := range replies {
-			if reply.Err() == nil && groupID.Match(ids[i]) {
-				continue
-			}
-			// Reading history gets the node's own error, and delivers nothing new if there is none after all.
-			id := ids[i]
-			if string(id) == ">" {
-				id = []byte("18446744073709551614")
-			}
-			result := a.Send(nodes.Request{Target: nodes.Key(keys[i]), Login: a.Own(), Multi: []resp.Args{append(options, keys[i], id)}})[0]
-			if failure := FirstError(result.Reply.Elems(), []resp.Value{result.Reply}); result.Err != nil || failure != nil {
-				return Answer(failure), result.Err
-			}
-		}
-		return read, err
-	}}
-}
-
-// MergeStreams joins replies to XREAD, each of which is null, or an array or a map of one stream.
-func MergeStreams(replies [][]resp.Value) []byte {
-	if failure := FirstError(replies...); failure != nil {
-		return failure
-	}
-	var (
-		kind    resp.Kind
-		streams [][]byte
-	)
-	for _, reply := range replies {
-		if count, body := reply[0].Body(); count > 0 {
-			kind, streams = reply[0].Kind(), append(streams, body)
-		}
-	}
-	if len(streams) == 0 {
-		return replies[0][0]
-	}
-	return slices.Concat(append([][]byte{resp.AppendHeader(nil, kind, len(streams))}, streams...)...)
+	return 0, nil
 }

@@ -132,7 +132,9 @@ func (t *transaction) attempt(patience time.Duration) error {
 		}
 	}
 	// A shard may have fallen silent during the wait. Those who queue would each find that out while they hold the keys.
-	silent := func(c hold.Claim) bool { return c.Scope != hold.Keyspace && t.Silent(c.Slot) && !t.Responsive(t.Own(), c.Slot) }
+	silent := func(c hold.Claim) bool {
+		return c.Scope != hold.Keyspace && t.Silent(c.Slot) && !t.Responsive(t.Own(), c.Slot)
+	}
 	if t.Patience > 0 && slices.ContainsFunc(claims, silent) {
 		return hold.ErrStalled
 	}
@@ -321,7 +323,7 @@ func (t *transaction) request(part hold.Part, stage []statement) nodes.Request {
 			request.Login = t.Caller
 		}
 	}
-	if len(part.Commands) == 1 && !t.queued && !stage[0].Command.Blocking { // which would block outside MULTI
+	if len(part.Commands) == 1 && !t.queued {
 		request.Args, request.Multi = part.Commands[0], nil
 	}
 	return request

@@ -23,17 +23,20 @@ type Runner struct {
 
 // Planners gives the plans of this package, by command.
 func Planners() map[string]Planner {
-	return map[string]Planner{
+	planners := map[string]Planner{
 		"mget": scatter, "mset": scatter, "del": scatter, "unlink": scatter, "exists": scatter, "touch": scatter, "json.mget": scatter,
 		"msetnx": msetnx, "msetex": msetex,
 		"rename": rename(false), "renamenx": rename(true), "smove": smove,
 		"lmove": lmove, "blmove": lmove, "rpoplpush": lmove, "brpoplpush": lmove,
-		"lmpop": pop, "zmpop": pop, "blmpop": pop, "bzmpop": pop, "blpop": pop, "brpop": pop, "bzpopmin": pop, "bzpopmax": pop,
-		"xread": readStreams, "xreadgroup": readStreams,
+		"lmpop": listPop.plan, "zmpop": zsetPop.plan, "xread": readStreams, "xreadgroup": readStreams,
 	}
+	for name, form := range BlockingPops {
+		planners[name] = form.plan
+	}
+	return planners
 }
 
-// Command runs one command that has keys. A blocking one tries once.
+// Command runs one command that has keys. It must not be a pop or a move that blocks.
 func (r *Runner) Command(run *engine.Run, call *client.Call) ([]byte, error) {
 	t := &transaction{Attempt: Attempt{Run: run}, replies: make([][]byte, 1)}
 	t.statements = []statement{r.statement(call, 0)}

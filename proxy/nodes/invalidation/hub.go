@@ -45,7 +45,7 @@ func New(c *nodes.Cluster, budget *memory.Budget) *Hub {
 	h.life, h.stop = context.WithCancel(context.Background())
 	h.keyLinks = links{
 		cluster: c, budget: budget, open: map[string]*link.Push{},
-		track: resp.Command("CLIENT", "TRACKING", "ON"), changed: h.changed, lost: h.lost,
+		track: resp.Command("CLIENT", "TRACKING", "ON"), changed: h.changed, lost: h.lost, idle: h.idle,
 	}
 	h.prefixes.links = links{
 		cluster: c, budget: budget, open: map[string]*link.Push{},
@@ -71,6 +71,12 @@ func (h *Hub) Run(ctx context.Context) {
 		case <-time.After(beatInterval):
 		}
 	}
+}
+
+func (h *Hub) idle() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return len(h.entries) == 0
 }
 
 func (h *Hub) isPrimary(addr string) bool {

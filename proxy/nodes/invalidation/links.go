@@ -30,6 +30,8 @@ type links struct {
 	// changed is given the keys of an invalidation, and lost a link that may have missed one.
 	changed func(keys []resp.Value)
 	lost    func(*link.Push)
+	// idle, if not nil, reports whether nobody relies on the links just now.
+	idle func() bool
 	// quiet links ask their node only when the map changes. Their user reads a key again before it relies on it.
 	quiet bool
 
@@ -120,6 +122,9 @@ func (s *links) beat(push *link.Push, was slotmap.NodeLine) {
 			return
 		case <-s.cluster.Changed():
 		case <-due:
+		}
+		if s.idle != nil && s.idle() {
+			continue // a change meanwhile shows at the first beat after that
 		}
 		replies, err := push.Do(askSelf)
 		if err != nil {
