@@ -29,6 +29,8 @@ const (
 	syntaxGeoradius        // of several STOREs, the last counts
 	syntaxStreams          // a group may be named STREAMS, and only BLOCK blocks
 	syntaxMayBlock         // a module's command with a BLOCK option
+	syntaxQuery            // each action may name a key
+	syntaxBitScan          // IDS names a dictionary
 	syntaxSetbit
 	syntaxBitfield
 )
@@ -47,6 +49,10 @@ func (c *Command) spans(args resp.Args, spans []span) []span {
 		return withStore(spans, sortStore(args))
 	case syntaxGeoradius:
 		return withStore(spans, georadiusStore(args))
+	case syntaxQuery:
+		return querySpans(args, spans)
+	case syntaxBitScan:
+		return bitScanSpans(args, spans)
 	case syntaxStreams:
 		first, _ := streamOptions(args)
 		// Some nodes route an unbalanced list by its first half, too.
@@ -165,19 +171,6 @@ func streamOptions(args resp.Args) (first int, blocks bool) {
 		}
 	}
 	return len(args), blocks
-}
-
-// KeyRange returns the first and the last key of one of the proxy's own commands,
-// as COMMAND words them. Both are 0 if it has none.
-func (c *Command) KeyRange() (first, last int) {
-	if len(c.keySpecs) == 0 {
-		return 0, 0
-	}
-	spec := c.keySpecs[0]
-	if spec.last < 0 {
-		return spec.start, spec.last
-	}
-	return spec.start, spec.start + spec.last
 }
 
 // Key is one key of a command.

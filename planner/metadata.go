@@ -115,15 +115,3 @@ func field(pairs any, name string) any {
 	}
 	return nil
 }
-
-// ownCommands returns the commands that only the proxy has.
-func ownCommands() []*Command {
-	keys := func(first, last int) []keySpec { return []keySpec{{start: first, last: last, step: 1}} }
-	return []*Command{
-		{Name: "bitspan.count", Arity: -3, ReadOnly: true, keySpecs: keys(2, -1)},
-		{Name: "bitspan.retention", Arity: -3, ReadOnly: true, keySpecs: keys(1, -1)},
-		{Name: "bitspan.scan", Arity: -3, ReadOnly: true, keySpecs: keys(1, 0)},
-		{Name: "bitspan.explain", Arity: -2},
-		{Name: "bitspan.status", Arity: 1},
-	}
-}

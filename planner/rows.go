@@ -35,8 +35,8 @@ type Traits struct {
 	merge  Merge
 	// writes marks one that replicates although COMMAND hides that flag.
 	writes bool
-	// standIn is the command that reveals the same as one of the proxy's own, which the ACL does not know.
-	standIn string
+	// standIns do or reveal the same as one of the proxy's own commands, which the ACL does not know.
+	standIns []standIn
 }
 
 // ACL says when Redis's ACL is asked about a command that no node gets from its caller.
@@ -81,6 +81,12 @@ type row struct {
 
 func refused(reason string) Traits { return Traits{Class: ClassRefused, kind: Refused, Reason: reason} }
 
+// own completes the traits of one of the proxy's commands on keys.
+func own(asked string, t Traits) Traits {
+	t.Class, t.kind, t.ACL, t.standIns = ClassGather, Planned, ACLBeside, standIns(asked)
+	return t
+}
+
 // noClusterSupport is what a standalone Redis says. Clients match on it.
 const noClusterSupport = "This instance has cluster support disabled"
 
@@ -91,13 +97,18 @@ var rows = []row{
 	{"bitfield", Traits{syntax: syntaxBitfield}},
 	{"hscan sscan zscan memory|usage object|encoding object|freq object|idletime object|refcount", Traits{PrimaryOnly: true}},
 	{"sort_ro", Traits{PrimaryOnly: true, AsCaller: true}},
-	{"bitspan.scan", Traits{kind: Planned, ACL: ACLBeside, standIn: "BITPOS"}},
 
 	{`bitop copy lcs pfcount pfmerge geosearchstore sdiff sdiffstore sinter sintercard sinterstore sunion sunionstore
 		zdiff zdiffstore zinter zintercard zinterstore zrangestore zunion zunionstore`, Traits{Class: ClassGather, ACL: ACLBeside}},
 	{"sort", Traits{Class: ClassGather, ACL: ACLBeside, syntax: syntaxSort, AsCaller: true}},
 	{"georadius georadiusbymember", Traits{Class: ClassGather, ACL: ACLBeside, syntax: syntaxGeoradius}},
-	{"bitspan.count bitspan.retention", Traits{Class: ClassGather, kind: Planned, ACL: ACLBeside, standIn: "BITCOUNT"}},
+	{"bitspan.count bitspan.retention", own("BITCOUNT key", Traits{})},
+	{"bitspan.query", own("BITOP NOT key key, BITCOUNT key", Traits{syntax: syntaxQuery})},
+	{"bitspan.scan", own("BITPOS key 1", Traits{syntax: syntaxBitScan})},
+	{"bitspan.add bitspan.offsets", own("SETBIT key 0 1", Traits{})},
+	{"bitspan.rem", own("SETBIT key 0 0, GETBIT key 0", Traits{})},
+	{"bitspan.has", own("GETBIT key 0", Traits{PrimaryOnly: true})},
+	{"bitspan.dropids", own("DEL key", Traits{})},
 
 	{"mget", Traits{Class: ClassIndependent, merge: MergeArray}},
 	{"exists", Traits{Class: ClassIndependent, merge: MergeSum}},
@@ -152,7 +163,7 @@ var rows = []row{
 	{"role command command|count command|docs command|getkeys command|getkeysandflags command|info command|list",
 		Traits{Class: ClassServer, kind: Planned, ACL: ACLBeside}},
 	{"bitspan.explain", Traits{Class: ClassServer, kind: Planned, ACL: ACLByHandler}},
-	{"bitspan.status", Traits{Class: ClassServer, kind: Planned, standIn: "INFO"}},
+	{"bitspan.status", Traits{Class: ClassServer, kind: Planned, standIns: standIns("INFO")}},
 
 	{"asking cluster|* cluster|help clusterscan readonly readwrite restore-asking trimslots", refused(noClusterSupport)},
 	{"failover psync replconf replicaof slaveof sync", refused("it would change the cluster's replication")},
@@ -212,7 +223,7 @@ func (c *Command) traits() Traits {
 }
 
 func (c *Command) hasOneKey() bool {
-	if len(c.keySpecs) != 1 || c.syntax == syntaxSort {
+	if len(c.keySpecs) != 1 || c.syntax == syntaxSort || c.syntax == syntaxBitScan {
 		return false
 	}
 	spec := c.keySpecs[0]
@@ -222,9 +233,6 @@ func (c *Command) hasOneKey() bool {
 // IsContainer reports whether the command only groups subcommands, as CLIENT does.
 func (c *Command) IsContainer() bool { return c.subcommands != nil && c.Arity == -2 }
 
-// IsOwn reports whether the command is the proxy's, and unknown to the nodes.
-func (c *Command) IsOwn() bool { return strings.HasPrefix(c.Name, "bitspan.") }
-
 // shortArg is the size beyond which an argument that is no key cannot matter to the ACL.
 const shortArg = 256
 
@@ -232,13 +240,8 @@ const shortArg = 256
 // needs the command that reveals the same. Long values are left out, so that they are not sent twice.
 func (c *Command) AppendStandIns(commands []resp.Args, args resp.Args, keys [][]byte) []resp.Args {
 	switch {
-	case c.standIn != "" && len(keys) == 0:
-		return append(commands, resp.Command(c.standIn))
 	case c.IsOwn():
-		for _, key := range keys {
-			commands = append(commands, resp.Command(c.standIn, key, 1))
-		}
-		return commands
+		return c.appendOwnStandIns(commands, args)
 	case c.Class == ClassPubSub || !slices.ContainsFunc(args, func(arg []byte) bool { return len(arg) > shortArg }):
 		return append(commands, args)
 	}

@@ -40,6 +40,9 @@ type Command struct {
 	// its own, not even to be judged.
 	Unchecked bool
 
+	// Storing, if not nil, is the form of a read-only command that Lookup gives if the arguments store something.
+	Storing *Command
+
 	refusal     string
 	arityError  string
 	word        string // the last word of Name
@@ -68,9 +71,9 @@ func NewTable(commandReply []any) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	own := ownCommands()
-	t.commands = append(t.commands, own...)
-	t.top = newIndex(append(top, own...))
+	added := ownCommands()
+	t.commands = append(t.commands, added...)
+	t.top = newIndex(append(top, added...))
 	slices.SortFunc(t.commands, func(a, b *Command) int { return cmp.Compare(a.Name, b.Name) })
 	for _, c := range t.commands {
 		c.classify()
@@ -120,6 +123,9 @@ func (t *Table) Lookup(args resp.Args) (cmd *Command, refusal string) {
 	}
 	if len(args) != cmd.Arity && (cmd.Arity > 0 || len(args) < -cmd.Arity) {
 		return cmd, cmd.arityError
+	}
+	if cmd.Storing != nil {
+		return cmd.queryForm(args)
 	}
 	return cmd, ""
 }

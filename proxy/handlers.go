@@ -16,6 +16,7 @@ import (
 	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/engine/bitmap"
 	"github.com/bitspan/bitspan/proxy/engine/gather"
+	"github.com/bitspan/bitspan/proxy/engine/ids"
 	"github.com/bitspan/bitspan/proxy/engine/parked"
 	"github.com/bitspan/bitspan/proxy/hold"
 	"github.com/bitspan/bitspan/proxy/nodes/invalidation"
@@ -31,6 +32,7 @@ func (p *Proxy) wireCommands(sessions *session.Config) {
 
 	hub, keeper := invalidation.New(p.nodes, p.budget), scripts.New(p.nodes, p.config.Logger)
 	p.background = append(p.background, hub.Run, keeper.Run)
+	commands.Plan(ids.Planners())
 	commands.Plan(bitmap.Planners(bitmap.Config{Cluster: p.nodes, Budget: p.budget, Router: p.router, Hub: hub}))
 	commands.Handle(map[string]engine.Handler{"bitspan.status": engine.OnGoroutine(p.status)})
 	commands.Handle(session.Handlers())

@@ -27,3 +27,12 @@ func Main(example Example) {
 		log.Fatal(err)
 	}
 }
+
+// SetLastWeek stores who was active on each of the last seven days, and returns the keys.
+func SetLastWeek(ctx context.Context, p redis.Pipeliner, prefix string) (keys []any) {
+	for day := Days - 7; day < Days; day++ {
+		p.Set(ctx, prefix+Date(day), Bitmap(func(user int) bool { return Active(user, day) }), Life)
+		keys = append(keys, prefix+Date(day))
+	}
+	return keys
+}

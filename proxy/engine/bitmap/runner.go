@@ -135,6 +135,9 @@ func (r *runner) plan(call *client.Call, q *query.Query, description planner.Pla
 	plan.Slow = known >= slowBytes
 	for i := range q.Actions {
 		a := &q.Actions[i]
+		if a.Page.IDs != nil {
+			plan.Consults = append(plan.Consults, a.Page.IDs)
+		}
 		if a.Verb == query.Store && slices.ContainsFunc(q.Keys, func(key []byte) bool { return bytes.Equal(key, a.Destination) }) {
 			plan.Guard = a.Destination
 		}

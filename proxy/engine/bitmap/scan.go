@@ -9,6 +9,7 @@ import (
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/engine/bitmap/cache"
 	"github.com/bitspan/bitspan/proxy/engine/bitmap/query"
+	"github.com/bitspan/bitspan/proxy/engine/ids"
 	"github.com/bitspan/bitspan/proxy/engine/txn"
 )
 
@@ -40,6 +41,9 @@ func (p *page) take(part []byte, at int, next int64) {
 
 func (e *evaluation) pageReply(p *page) (reply []byte, err error) {
 	reply = resp.AppendInt(resp.AppendArray(nil, 2), p.From)
+	if p.IDs != nil {
+		return ids.AppendMembers(reply, e.Attempt, p.IDs, p.offsets)
+	}
 	err = e.compute(len(p.offsets)*offsetCost, func() error {
 		reply = resp.AppendArray(reply, len(p.offsets))
 		for _, offset := range p.offsets {
@@ -79,7 +83,7 @@ func (r *runner) scan(call *client.Call) txn.Plan {
 		return txn.Refuse(err)
 	}
 	line := asked.Describe(planner.Step{Text: "Scan bits of " + planner.Show(q.Keys[0]), Slot: q.Sources[0].Slot})
-	return r.plan(call, q, line, func(e *evaluation) (txn.Effect, error) {
+	plan := r.plan(call, q, line, func(e *evaluation) (txn.Effect, error) {
 		p := &page{Page: asked}
 		if err := e.admit(p.Count * offsetCost); err != nil || e.Explaining() {
 			return txn.Effect{}, err
@@ -90,6 +94,10 @@ func (r *runner) scan(call *client.Call) txn.Plan {
 		reply, err := e.pageReply(p)
 		return txn.Answer(reply), err
 	})
+	if asked.IDs != nil {
+		plan.Consults = [][]byte{asked.IDs}
+	}
+	return plan
 }
 
 func (e *evaluation) scanKey(s *source, p *page) error {

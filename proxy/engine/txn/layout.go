@@ -121,7 +121,8 @@ func (d *dirt) concerns(s *statement) bool {
 	if s.direct {
 		return s.Command.Write && d.effects || s.Command.AllKeys && d.writes
 	}
-	return d.writes && slices.ContainsFunc(s.plan.Reads, func(key []byte) bool { return d.keys[string(key)] || d.slots[slotmap.Slot(key)] })
+	dirty := func(key []byte) bool { return d.keys[string(key)] || d.slots[slotmap.Slot(key)] }
+	return d.writes && (slices.ContainsFunc(s.plan.Reads, dirty) || slices.ContainsFunc(s.plan.Consults, dirty))
 }
 
 // claims is what the transaction has to hold. guarded says that its watched keys are checked by the node that it writes.
@@ -198,14 +199,17 @@ func (s *statement) appendClaims(claims []hold.Claim, write, read hold.Mode, hom
 	for _, key := range s.written {
 		claims = append(claims, hold.Claim{Key: key, Slot: s.slotOf(key), Mode: write})
 	}
+	for _, key := range s.plan.Consults {
+		claims = append(claims, hold.Claim{Key: key, Slot: s.slotOf(key), Mode: hold.Get})
+	}
 	if len(s.plan.Reads) == len(s.Route.Keys) || len(s.written) == len(s.Route.Keys) {
 		return claims
 	}
 	// Reads and written are usually in the order of the command's keys. A key that this misses is only claimed twice.
-	reads, written := s.plan.Reads, s.written
+	reads, written, consults := s.plan.Reads, s.written, s.plan.Consults
 	for _, key := range s.Route.Keys {
 		isRead, isWritten := skip(&reads, key), skip(&written, key)
-		if !isRead && !isWritten {
+		if isConsulted := skip(&consults, key); !isRead && !isWritten && !isConsulted {
 			slot := s.slotOf(key)
 			claims = append(claims, hold.Claim{Key: key, Slot: slot, Mode: mode(false, slot)})
 		}

@@ -20,6 +20,9 @@ type Plan struct {
 	// Reads are the keys that Prepare reads. No client of any proxy writes them until the effect is over. The effect may
 	// touch the command's other keys, and those that it writes.
 	Reads [][]byte
+	// Consults are keys that Prepare or the effect reads, where it does not matter if others write them meanwhile. They are
+	// kept only from an Exclusive transaction, and from one that is being committed.
+	Consults [][]byte
 	// Prepare works out the effect, and changes nothing. It may be called again. Its error ends the transaction, so a
 	// command's own error, such as WRONGTYPE, is an Effect.
 	Prepare func(*Attempt) (Effect, error)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/bitspan/bitspan/internal/bitmap"
 	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
 )
 
 // Retention is BITSPAN.RETENTION. Its first source and fold are the cohort, which is held. Each other source streams
@@ -101,12 +102,9 @@ const maxActions = 256
 
 // PlanQuery plans the arguments of BITSPAN.QUERY.
 func PlanQuery(args resp.Args) (*Query, error) {
-	count, isNumber := resp.ParseInt(args[1])
-	switch {
-	case !isNumber || count < 1:
-		return nil, resp.Error("ERR numkeys should be greater than 0")
-	case count > int64(len(args)-2):
-		return nil, resp.Error("ERR Number of keys can't be greater than number of args")
+	count, refusal := planner.QueryKeys(args)
+	if refusal != "" {
+		return nil, resp.Error(refusal)
 	}
 	q, keys, rest := new(Query), args[2:2+count], args[2+count:]
 	q.makeRoom(len(keys))
