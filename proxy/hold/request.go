@@ -1,6 +1,7 @@
 package hold
 
 import (
+	"bytes"
 	_ "embed"
 	"math"
 	"slices"
@@ -22,6 +23,8 @@ var (
 	//go:embed scan.lua
 	scanScript string
 
+	// okReplies spares each slot of an MSET its own.
+	okReplies = []resp.Value{resp.Value("+OK\r\n")}
 	multiWire = resp.AppendCommand(nil, resp.Command("MULTI"))
 	execWire  = resp.AppendCommand(nil, resp.Command("EXEC"))
 )
@@ -139,7 +142,12 @@ type exchange struct {
 }
 
 func (d *driver) send(s *session, r *protocol.Request) {
-	x := &exchange{s: s, r: r, proto: s.proto}
+	x, _ := r.Owner.(*exchange)
+	if x == nil {
+		x = new(exchange)
+		r.Owner = x
+	}
+	*x = exchange{s: s, r: r, proto: s.proto}
 	if r.Op == protocol.Apply {
 		if x.proto = r.Parts[0].Txn().Proto; x.proto != s.proto {
 			s.proto = x.proto
@@ -166,11 +174,17 @@ func (d *driver) send(s *session, r *protocol.Request) {
 // Receive takes a piece of the reply.
 func (x *exchange) Receive(piece []byte, last bool, early resp.Error) {
 	reply := resp.Value(piece)
-	if kept := x.r.Op == protocol.Apply || x.r.Op == protocol.Read; kept || !last || x.reply != nil {
+	switch {
+	case !last || x.reply != nil:
 		x.reply = append(x.reply, piece...)
 		reply = x.reply
+	case x.r.Op == protocol.Apply && string(piece) == string(okReplies[0]):
+		reply = okReplies[0]
+	case x.r.Op == protocol.Apply || x.r.Op == protocol.Read:
+		reply = bytes.Clone(piece)
 	}
 	if last {
+		x.reply = nil
 		x.answer(x.decode(reply, early))
 	}
 }
@@ -201,6 +215,8 @@ func (x *exchange) decode(reply resp.Value, early resp.Error) (a protocol.Answer
 		if r.Op != protocol.Apply && a.Replies[0].Err() != nil {
 			return x.refusal(resp.Error(a.Replies[0].Bytes()))
 		}
+	case x.bare && reply.Kind() == resp.Simple && string(reply) == string(okReplies[0]):
+		a.Replies = okReplies
 	case x.bare:
 		a.Replies = []resp.Value{reply}
 	case r.Op == protocol.Apply:

@@ -14,7 +14,7 @@ import (
 const (
 	maxBatch = 256
 	// batchPatience is how long a transaction waits to be part of a batch.
-	batchPatience = 2 * TickEvery
+	batchPatience = 5 * TickEvery
 	// soloFor is how long no batch is made after one has met a migration, which would stop all of it for one slot.
 	soloFor = 5 * time.Second
 )

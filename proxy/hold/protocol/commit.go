@@ -65,12 +65,12 @@ type commits struct {
 	order uint64
 
 	// lanes, grouping and partAt are by slot. ready has the slots whose lanes can go on.
-	lanes    []*lane
-	ready    []int
-	grouping []*Request
-	partAt   []int32
-	gathered []*Request
-	retries  []*Request
+	lanes          []lane
+	ready          []int
+	grouping       []*Request
+	partAt         []int32
+	gathered       []*Request
+	retries, spare []*Request
 }
 
 // Commit runs a transaction under a granted hold. Done follows.

@@ -102,7 +102,7 @@ type Machine struct {
 func New(id uint64, slots int, world World) *Machine {
 	m := &Machine{id: id, world: world}
 	m.Table.Granted, m.Table.Touched = m.granted, world.Touched
-	m.lanes, m.grouping, m.partAt = make([]*lane, slots), make([]*Request, slots), make([]int32, slots)
+	m.lanes, m.grouping, m.partAt = make([]lane, slots), make([]*Request, slots), make([]int32, slots)
 	m.byAddr, m.unscanned = map[string]*node{}, make([]scanNeed, slots)
 	for slot := range m.unscanned {
 		m.unscanned[slot] = scanFirst

@@ -17,6 +17,8 @@ type Part struct {
 	Replies []resp.Value
 
 	txn *Txn
+	// behind is the next part in the slot's lane.
+	behind *Part
 	// recorded says that the slot gets a record, and stored that it may have one now.
 	recorded, stored bool
 	// applied says that recovery found the record done.

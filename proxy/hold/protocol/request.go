@@ -43,8 +43,9 @@ type Request struct {
 	Parts []*Part
 	// Asking follows an ASK redirect. Forced is for a node that has refused: it must run it even at maxmemory.
 	Asking, Forced bool
+	// Owner is for the machine's user. It stays when the request is used again, which it may be once it has been answered.
+	Owner any
 
-	room [1]*Part
 	// sibling is another request that is being gathered for the slot.
 	sibling *Request
 
@@ -108,12 +109,41 @@ type Answer struct {
 
 // lane puts a slot's applies in order: the next request is sent only when the last has run.
 type lane struct {
-	waiting []*Part
-	busy    bool
+	first, last *Part
+	busy        bool
+}
+
+func (l *lane) pop() *Part {
+	p := l.first
+	if l.first, p.behind = p.behind, nil; l.first == nil {
+		l.last = nil
+	}
+	return p
 }
 
 func (m *Machine) sendable() bool {
 	return len(m.begun)+len(m.gathered)+len(m.ready) > 0 || slices.ContainsFunc(m.retries, func(r *Request) bool { return r.due <= m.now })
+}
+
+// maxSpare bounds the requests that are kept for reuse after a burst.
+const maxSpare = 2048
+
+func (m *Machine) newRequest(op Op, slot int) *Request {
+	last := len(m.spare) - 1
+	if last < 0 {
+		return &Request{Op: op, Slot: slot}
+	}
+	r := m.spare[last]
+	m.spare, r.Op, r.Slot = m.spare[:last], op, slot
+	return r
+}
+
+func (m *Machine) recycle(r *Request) {
+	if len(m.spare) < maxSpare {
+		clear(r.Parts[:cap(r.Parts)])
+		*r = Request{Parts: r.Parts[:0], Owner: r.Owner}
+		m.spare = append(m.spare, r)
+	}
 }
 
 // gather adds a part to the request that its slot gets at the next Flush.
@@ -125,8 +155,8 @@ func (m *Machine) gather(op Op, p *Part) {
 		r = r.sibling
 	}
 	if r == nil || r.size+p.size() > maxGroupBytes || len(r.Parts) == maxGroupParts {
-		r = &Request{Op: op, Slot: p.Slot, sibling: m.grouping[p.Slot]}
-		r.Parts = r.room[:0]
+		r = m.newRequest(op, p.Slot)
+		r.sibling = m.grouping[p.Slot]
 		m.grouping[p.Slot], m.gathered = r, append(m.gathered, r)
 	}
 	r.Parts, r.size = append(r.Parts, p), r.size+p.size()
@@ -135,17 +165,16 @@ func (m *Machine) gather(op Op, p *Part) {
 func (m *Machine) queueApply(p *Part) {
 	p.out = true
 	p.txn.out++
-	l := m.lanes[p.Slot]
-	if l == nil {
-		l = &lane{}
-		m.lanes[p.Slot] = l
-	}
-	if len(l.waiting) == 0 && !l.busy {
+	l := &m.lanes[p.Slot]
+	if l.first == nil && !l.busy || !m.obeys(ruleApplyInOrder) {
 		m.ready = append(m.ready, p.Slot)
 	}
-	if l.waiting = append(l.waiting, p); !m.obeys(ruleApplyInOrder) {
-		m.ready = append(m.ready, p.Slot)
+	if l.first == nil {
+		l.first = p
+	} else {
+		l.last.behind = p
 	}
+	l.last = p
 }
 
 func (m *Machine) sendAll() {
@@ -174,31 +203,26 @@ func (m *Machine) sendAll() {
 }
 
 func (m *Machine) sendLane(slot int) {
-	l := m.lanes[slot]
-	if l == nil || len(l.waiting) == 0 {
+	l := &m.lanes[slot]
+	if l.first == nil {
 		return
 	}
-	first := l.waiting[0].txn
-	r := &Request{Op: Apply, Slot: slot}
-	n := 0
-	for _, p := range l.waiting {
-		if n > 0 && (r.size+p.size() > maxGroupBytes || n == maxGroupParts || p.txn.Proto != first.Proto || p.txn.DB != first.DB) {
-			break
-		}
-		n, r.size = n+1, r.size+p.size()
+	r, first := m.newRequest(Apply, slot), l.first.txn
+	for fits := true; fits; {
+		r.size += l.first.size()
+		r.Parts = append(r.Parts, l.pop())
+		p := l.first
+		fits = p != nil && r.size+p.size() <= maxGroupBytes && len(r.Parts) < maxGroupParts && p.txn.Proto == first.Proto && p.txn.DB == first.DB
 	}
-	r.Parts, l.waiting, l.busy = l.waiting[:n:n], l.waiting[n:], true
+	l.busy = true
 	m.send(r)
 }
 
 // laneDone lets the next applies of a slot go.
 func (m *Machine) laneDone(slot int) {
-	switch l := m.lanes[slot]; {
-	case l == nil:
-	case len(l.waiting) == 0:
-		m.lanes[slot] = nil
-	default:
-		l.busy, m.ready = false, append(m.ready, slot)
+	l := &m.lanes[slot]
+	if l.busy = false; l.first != nil {
+		m.ready = append(m.ready, slot)
 	}
 }
 
@@ -272,12 +296,10 @@ func (m *Machine) retry(r *Request, pause time.Duration) {
 }
 
 func (m *Machine) failLane(r *Request) {
-	if l := m.lanes[r.Slot]; l != nil {
-		waiting := l.waiting
-		l.waiting = nil
-		for _, p := range waiting {
-			m.partAnswered(r, p, Answer{Result: fenced})
-		}
+	l := &m.lanes[r.Slot]
+	waiting := lane{first: l.first}
+	for l.first, l.last = nil, nil; waiting.first != nil; {
+		m.partAnswered(r, waiting.pop(), Answer{Result: fenced})
 	}
 }
 
@@ -309,7 +331,9 @@ func (m *Machine) Answered(r *Request, a Answer) {
 	case r.Op == Read:
 		m.readAnswered(r, a)
 	default:
-		m.partsAnswered(r, a)
+		if m.partsAnswered(r, a); a.Result == OK {
+			m.recycle(r)
+		}
 	}
 }
 
