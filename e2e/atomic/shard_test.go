@@ -1,12 +1,16 @@
 package atomic
 
 import (
+	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/bitspan/bitspan/e2e/harness"
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 // changes lists transactions that write both keys, which must exist.
@@ -219,4 +223,72 @@ func TestASlowCommandGetsNoProxyCutOff(t *testing.T) {
 	close(over)
 	clients.Wait()
 	expectNoCutOff(t, proxies...)
+}
+
+func TestAHalfMigratedSlotStopsATransactionBeforeItsFirstWrite(t *testing.T) {
+	c := harness.StartCluster(t, harness.Options{})
+	client := harness.StartProxy(t, c, "--timeout", "1s").Dial(t)
+	a, b, _ := keysOn(t, c, "migrating")
+	client.Must("MSET", a, "old", b, "old")
+	awaitNoPendingKey(t, c)
+	migration := c.BeginMigration(t, slotmap.Slot(b), c.Nodes[2])
+	for _, commands := range changes(a, b) {
+		if replies := client.Pipeline(commands...); !replies[len(replies)-1].HasError("ERR timed out") {
+			t.Errorf("%v gave %v", commands, replies)
+		}
+		expectOld(t, client, a, b)
+	}
+	migration.Finish(t)
+	client.Expect(harness.OK, "MSET", a, "new", b, "new")
+	awaitNoPendingKey(t, c)
+}
+
+func TestALinkThatBreaksDuringATransactionDoublesNoWrite(t *testing.T) {
+	r := startRelayed(t, harness.Options{})
+	proxy := r.startProxy(t)
+	client := proxy.Dial(t)
+	a, b, _ := keysOn(t, r.Cluster, "broken")
+	relay := r.relays[r.Nodes[1]]
+	for i, arrange := range []func(){
+		func() { relay.CutReply("MULTI", 0) },
+		func() { // before the node has it
+			relay.Filter(func(request []byte) bool {
+				if has(request, "MULTI") {
+					relay.Filter(nil)
+					relay.Cut()
+				}
+				return true
+			})
+		},
+	} {
+		arrange()
+		if got := exec(client, harness.Command{"INCR", a}, harness.Command{"INCR", b}); !got.HasError("ERR the command may or may not have run") {
+			t.Errorf("got %v", got)
+		}
+		want := harness.Bulk(fmt.Sprint(i + 1))
+		client.Expect(harness.Array(want, want), "MGET", a, b)
+		awaitNoHold(t, proxy)
+		awaitNoPendingKey(t, r.Cluster)
+	}
+}
+
+func TestALaggingReplicaShowsNoHalfOfAnotherProxysTransaction(t *testing.T) {
+	c := harness.StartCluster(t, harness.Options{Replicas: 1})
+	policy := filepath.Join(t.TempDir(), "policy.yaml")
+	must(t, os.WriteFile(policy, []byte("apiVersion: bitspan.dev/v1alpha1\nkind: RoutingPolicy\nmetadata: {name: replicas}\n"+
+		"spec: {reads: {from: PreferReplica, maxLag: 1m}}\n"), 0o600))
+	writer, reader := harness.StartProxy(t, c).Dial(t), harness.StartProxy(t, c, "--policy", policy)
+	a, b, _ := keysOn(t, c, "replica")
+	writer.Must("MSET", a, "old", b, "old")
+	c.AwaitReplicas(t)
+	client, lagging := reader.Dial(t), c.Replicas(t, c.Nodes[1])[0]
+	harness.Until(t, "a replica serves the key", func() bool {
+		client.Must("GET", b)
+		return harness.Info(t, lagging, "cmdstat_get") != ""
+	})
+
+	harness.On(t, lagging, "CLIENT", "PAUSE", 60_000, "WRITE")
+	writer.Must("MSET", a, "new", b, "new")
+	client.Expect(harness.Array(harness.Bulk("new"), harness.Bulk("new")), "MGET", a, b)
+	harness.On(t, lagging, "CLIENT", "UNPAUSE")
 }
