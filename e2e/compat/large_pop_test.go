@@ -8,24 +8,27 @@ import (
 	"github.com/bitspan/bitspan/e2e/harness"
 )
 
-func TestAWriteWhoseReplyCanNeverFitSaysThatItRan(t *testing.T) {
+func TestAPoppedElementIsDeliveredThoughItIsLargerThanTheProxysMemory(t *testing.T) {
 	s := harness.Shared(t, harness.Redis88)
 	defer s.Cluster.Flush(t)
 	proxy := harness.StartPlainProxy(t, s.Cluster, "--memory", "64MiB")
 	c, owner := proxy.Dial(t), harness.Dial(t, s.Cluster.OwnerOf(t, "a").Addr())
-	large := strings.Repeat("x", 48<<20)
-	for _, pop := range []string{"BLPOP a 0", "BLMPOP 0 2 b a LEFT", "LMPOP 2 b a LEFT", "BLMOVE a {a}2 LEFT LEFT 0", "WATCH a; MULTI; LPOP a; EXEC"} {
+	large := strings.Repeat("x", 65<<20)
+	for _, pop := range []string{"LPOP a", "BLPOP a 0", "LMPOP 2 b a LEFT", "BLMOVE a {a}2 LEFT LEFT 0", "WATCH a; MULTI; LPOP a; EXEC"} {
 		owner.Must("RPUSH", "a", large)
 		var reply harness.Reply
 		for line := range strings.SplitSeq(pop, ";") {
 			reply = c.Do(words(line))
 		}
-		left := owner.Must("LLEN", "a").Int()
-		if ran := strings.Contains(reply.Text(), "the command ran, but"); !reply.IsError() || ran != (left == 0) {
-			t.Errorf("%s left %d elements, and gave %s", pop, left, reply)
+		if !strings.HasSuffix(string(reply), string(harness.Bulk(large))) {
+			t.Errorf("%s gave %.200q", pop, string(reply))
 		}
-		owner.Must("DEL", "a", "{a}2")
+		owner.Must("DEL", "{a}2")
 	}
+	// A move across slots has to copy the element, and so leaves it where it is.
+	owner.Must("RPUSH", "a", large)
+	expectError(t, c.Do("BLMOVE", "a", "b", "LEFT", "LEFT", 0), "--memory")
+	owner.Expect(harness.Int(1), "LLEN", "a")
 }
 
 func TestAPoppedElementWaitsForMemoryThatOthersHold(t *testing.T) {

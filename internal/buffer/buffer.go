@@ -199,9 +199,26 @@ func (q *Queue) Borrow(p []byte) {
 	q.size += len(p)
 }
 
+// Reserve puts the queue in one slice, with room for n more bytes.
+func (q *Queue) Reserve(n int) {
+	whole := &Chunk{B: q.appendTo(make([]byte, 0, q.size+n))}
+	q.Release()
+	*q = Queue{head: whole, tail: whole, size: len(whole.B)}
+}
+
+// Detach empties the queue, and gives its bytes in a slice of their own. It copies none that lie in a reserved slice.
+func (q *Queue) Detach() []byte {
+	defer q.Reset()
+	if q.head != nil && q.head == q.tail && q.head.pool == nil {
+		return q.Front()
+	}
+	return q.Copy()
+}
+
 // Copy is the whole queue in a new slice.
-func (q *Queue) Copy() []byte {
-	whole := make([]byte, 0, q.size)
+func (q *Queue) Copy() []byte { return q.appendTo(make([]byte, 0, q.size)) }
+
+func (q *Queue) appendTo(whole []byte) []byte {
 	for chunk := q.head; chunk != nil; chunk = chunk.next {
 		whole = append(whole, chunk.B[chunk.read:]...)
 	}

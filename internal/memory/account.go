@@ -26,14 +26,21 @@ type Account struct {
 }
 
 // Grow counts n more bytes, or gives ErrNoRoom. It never waits.
-func (a *Account) Grow(n int) error {
+func (a *Account) Grow(n int) error { return a.grow(n, false) }
+
+// ForceGrow counts n more bytes that cannot be refused, whatever is free.
+func (a *Account) ForceGrow(n int) { _ = a.grow(n, true) }
+
+func (a *Account) grow(n int, force bool) error {
 	if a == nil {
 		return nil
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if want := (a.held + int64(n)) &^ (accountStep - 1); want > a.charged {
-		if !a.Budget.Charge(want - a.charged) {
+		if force {
+			a.Budget.ForceCharge(want - a.charged)
+		} else if !a.Budget.Charge(want - a.charged) {
 			return ErrNoRoom
 		}
 		a.charged = want

@@ -18,6 +18,9 @@ type Scanner struct {
 // Idle reports whether the scanner stands between two replies.
 func (s *Scanner) Idle() bool { return *s == Scanner{} }
 
+// Announced is the bytes that are yet to come of the string under way.
+func (s *Scanner) Announced() int { return int(s.skip) }
+
 // Scan accepts the first n bytes of in, and reports whether they finish a reply. If they do not, in[n:] is the start
 // of a length line, to be passed again with what follows it.
 func (s *Scanner) Scan(in []byte) (n int, done bool, err error) {

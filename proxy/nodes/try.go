@@ -19,6 +19,8 @@ const (
 	mostSpare = 4096
 	// largeRequest is the size from which a request would hold up the others on a shared link.
 	largeRequest = 1 << 20
+	// largeString is the size from which a string in a write's reply is received in place, with replyTail for what follows it.
+	largeString, replyTail = 1 << 20, 16 << 10
 )
 
 // try is a request on its way to one node at a time. It is a [link.Waiter].
@@ -211,34 +213,40 @@ func (t *try) Receive(piece []byte, last bool, early resp.Error) {
 	}
 	size := t.reply.Len()
 	t.land()
-	if t.dropped || t.batch.Memory.Grow(size) != nil {
-		t.failForMemory()
+	if t.dropped || !t.count(size) { // for the copy
+		t.fail(memory.ErrNoRoom)
 		return
 	}
-	whole := t.reply.Copy()
-	t.forgetReply()
+	whole := t.reply.Detach()
+	t.batch.Memory.Shrink(size)
 	t.answer(whole, early, true)
 }
 
-func (t *try) keep(piece []byte) {
-	if t.dropped = t.dropped || t.batch.Memory.Grow(len(piece)) != nil; t.dropped {
-		t.forgetReply()
-	} else {
-		t.reply.Append(piece)
+// count reports whether there is memory for n bytes of the reply. A write's reply is kept in any case: it may be the only
+// copy of what the write has removed, and a shared link cannot wait.
+func (t *try) count(n int) bool {
+	if t.Write {
+		t.batch.Memory.ForceGrow(n)
+		return true
 	}
+	return t.batch.Memory.Grow(n) == nil
+}
+
+func (t *try) keep(piece []byte) {
+	t.dropped = t.dropped || !t.count(len(piece))
+	if t.dropped {
+		t.forgetReply()
+		return
+	}
+	if left := t.link.Announced(); t.Write && t.midReply && left >= largeString && t.reply.Len() < replyTail {
+		t.reply.Reserve(len(piece) + left + replyTail)
+	}
+	t.reply.Append(piece)
 }
 
 func (t *try) forgetReply() {
 	t.batch.Memory.Shrink(t.reply.Len())
 	t.reply.Reset()
-}
-
-func (t *try) failForMemory() {
-	if t.Write {
-		t.fail(Failure(Ran, nil, "the command ran, but its reply does not fit in the proxy's memory; see --memory"))
-	} else {
-		t.fail(memory.ErrNoRoom)
-	}
 }
 
 // answer takes the whole reply. owned says that it is on the heap, and counted.
@@ -263,8 +271,8 @@ func (t *try) answer(reply resp.Value, early resp.Error, owned bool) {
 		}
 	case owned:
 		result.Reply = reply
-	case b.Memory.Grow(len(reply)) != nil:
-		t.failForMemory()
+	case !t.count(len(reply)):
+		t.fail(memory.ErrNoRoom)
 		return
 	default:
 		result.Reply = bytes.Clone(reply)

@@ -18,7 +18,7 @@ const (
 )
 
 // Receive takes a piece of the request's reply from its link. Nothing reaches the client before the reply is whole, so
-// that a link which breaks half way costs it no more than that command.
+// that a link which breaks half way costs it no more than that command, unless it is a write's and there is no room for it.
 func (r *request) Receive(piece []byte, last bool, early resp.Error) {
 	s := r.session
 	if s.closed {
@@ -29,18 +29,28 @@ func (r *request) Receive(piece []byte, last bool, early resp.Error) {
 		return
 	}
 	whole := last && r.reply.Len() == 0 && r.dropped == 0
-	if whole && r == s.head && resp.Kind(piece[0]) != resp.SimpleError && r.scatter == nil && !r.onReplica && !r.silent && !s.ordersInvalidations() {
-		s.socket.Out.Append(piece)
-		s.answered(r, len(piece))
+	if r.passed > 0 || whole && r.mayPass(piece) {
+		r.pass(piece, last)
 		return
 	}
 
-	if r.dropped > 0 || len(piece) > maxRedirect && !s.room(len(piece)) {
+	// A write's reply is kept in any case, since it may be the only copy of what the write has removed.
+	switch fits := r.dropped == 0 && (len(piece) <= maxRedirect || s.room(len(piece))); {
+	case !fits && !r.Write:
 		r.dropped += r.reply.Len() + len(piece)
 		r.setReply(nil)
-	} else {
+	case !fits && r.reply.Len() > 0 && r.mayPass(r.reply.Front()):
+		r.passed = r.reply.Len()
+		s.heldBytes -= r.passed
+		s.socket.Out.Take(&r.reply)
+		r.pass(piece, last)
+		return
+	default:
 		r.reply.Append(piece)
 		s.heldBytes += len(piece)
+		if !fits {
+			s.settle()
+		}
 	}
 	switch {
 	case !last:
@@ -54,6 +64,23 @@ func (r *request) Receive(piece []byte, last bool, early resp.Error) {
 	}
 }
 
+// mayPass reports whether a reply that begins so can go straight to the client.
+func (r *request) mayPass(start []byte) bool {
+	s := r.session
+	return r == s.head && resp.Kind(start[0]) != resp.SimpleError && r.scatter == nil && !r.onReplica && !r.silent && !s.ordersInvalidations()
+}
+
+func (r *request) pass(piece []byte, last bool) {
+	s := r.session
+	s.socket.Out.Append(piece)
+	r.passed += len(piece)
+	if last {
+		s.answered(r, r.passed)
+	} else {
+		s.wake()
+	}
+}
+
 func (s *Session) answered(r *request, size int) {
 	s.landed(r)
 	r.stamp(s.host.Router.Wrote)
@@ -63,12 +90,12 @@ func (s *Session) answered(r *request, size int) {
 	s.adaptWindow(size)
 }
 
-// droppedReply deals with a reply that there was no memory for. A read waits for others to give some back.
+// droppedReply deals with a read's reply that there was no memory for. It waits for others to give some back.
 func (s *Session) droppedReply(r *request) {
 	size := r.dropped
 	r.dropped = 0
 	err := fmt.Errorf("its reply of %d bytes does not fit in the proxy's memory; see --memory", size)
-	if r.Write || int64(size) > s.host.Memory.Capacity() {
+	if int64(size) > s.host.Memory.Capacity() {
 		r.setReply(resp.AppendError(nil, fmt.Errorf("the command ran, but %w", err)))
 		s.answered(r, size)
 		return
@@ -83,6 +110,9 @@ func (r *request) Lost(err error) {
 	s := r.session
 	if broken, ok := errors.AsType[*link.Error](err); ok && broken.Sent {
 		r.stamp(s.host.Router.MayHaveWritten)
+	}
+	if r.passed > 0 && !s.closed {
+		s.evict("a node's link broke in the middle of its reply")
 	}
 	if s.closed {
 		r.leave()

@@ -67,6 +67,8 @@ type attempt struct {
 	guarded bool
 	// dropped is the size of a reply that there was no memory for.
 	dropped int
+	// passed is the size of what has gone straight to the client of its reply.
+	passed int
 	// ran says that a node has run it, or may have.
 	ran bool
 

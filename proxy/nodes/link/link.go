@@ -102,6 +102,9 @@ func (l *Link) Suspect() bool { return l.suspect }
 // Busy reports whether a request awaits its reply.
 func (l *Link) Busy() bool { return l.first < len(l.pending) }
 
+// Announced is the bytes that are yet to come of the string that is being received.
+func (l *Link) Announced() int { return l.scanner.Announced() }
+
 // Silence is how long a request has waited for a sign of life.
 func (l *Link) Silence() time.Duration { return l.pool.loop.Now.Sub(l.heard) }
 
