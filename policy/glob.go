@@ -20,8 +20,14 @@ func (s *globStep) add(low, high byte) {
 
 func (s *globStep) has(b byte) bool { return s.set[b/64]&(1<<(b%64)) != 0 }
 
-func compileGlob(pattern string) (glob, error) {
-	var g glob
+// Matcher gives the test of a key against a pattern, as Redis makes it. Like Redis, it makes sense of any pattern.
+func Matcher(pattern string) func(key []byte) bool {
+	g, _ := compileGlob(pattern)
+	return g.matches
+}
+
+// compileGlob gives a glob that works along with its error, which is about a likely mistake.
+func compileGlob(pattern string) (g glob, err error) {
 	for i := 0; i < len(pattern); i++ {
 		var step globStep
 		switch pattern[i] {
@@ -30,8 +36,9 @@ func compileGlob(pattern string) (glob, error) {
 		case '?':
 			step.add(0, 255)
 		case '[':
-			if i = step.addClass(pattern, i+1); i == len(pattern) {
-				return nil, errors.New(`has a [ without a ]; write \[ for the character itself`)
+			i = step.addClass(pattern, i+1)
+			if i == len(pattern) {
+				err = errors.New(`has a [ without a ]; write \[ for the character itself`)
 			}
 		case '\\':
 			i = min(i+1, len(pattern)-1)
@@ -41,7 +48,7 @@ func compileGlob(pattern string) (glob, error) {
 		}
 		g = append(g, step)
 	}
-	return g, nil
+	return g, err
 }
 
 // addClass reads the class that starts at pattern[i], and returns the index of

@@ -17,6 +17,14 @@ func Catch(err *error) {
 	}
 }
 
+// Contain calls end if the goroutine is panicking, in place of ending the process. It must be deferred directly.
+func Contain(end func()) {
+	if cause := recover(); cause != nil {
+		_ = Report(cause)
+		end()
+	}
+}
+
 // Report logs what recover gave, and returns Err.
 func Report(cause any) error {
 	slog.Error("a command panicked", "cause", cause, "stack", string(debug.Stack()))

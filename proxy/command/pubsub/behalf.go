@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/bitspan/bitspan/internal/panics"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/nodes/acl"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
@@ -28,6 +29,7 @@ func (s *subscriber) open(ctx context.Context, id linkID) (*link.Push, error) {
 		return nil, err
 	}
 	go func() {
+		defer panics.Contain(s.client.Kill)
 		for {
 			select {
 			case <-opened.Ended():

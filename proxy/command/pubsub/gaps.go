@@ -1,10 +1,10 @@
 package pubsub
 
 import (
-	"errors"
+	"fmt"
 	"slices"
 
-	"github.com/bitspan/bitspan/proxy/nodes/link"
+	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -18,7 +18,7 @@ func (s *subscriber) rely(m *slotmap.Map, topics []topic) error {
 			switch l := s.links[linkID{addr, s.identity}]; {
 			case !owner || !s.wanted(t):
 			case l == nil || !l.topics[t]:
-				return &link.Error{Addr: addr, Err: errors.New("a new subscription has ended")}
+				return nodes.Again(fmt.Errorf("a new subscription on node %s has ended", addr))
 			default:
 				l.relied[t] = true
 			}

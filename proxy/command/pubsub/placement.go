@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/bitspan/bitspan/internal/panics"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
@@ -47,6 +49,7 @@ type feed struct {
 // follow keeps the subscriptions on the right nodes until ctx ends. It subscribes on a new node before it leaves the
 // old one, which as a replica still gets the messages; so a planned failover loses none.
 func (s *subscriber) follow(ctx context.Context) {
+	defer panics.Contain(s.client.Kill)
 	var (
 		retry, leave, calm <-chan time.Time
 		m                  = s.cluster.Map() // under which the topics were last placed
@@ -86,7 +89,7 @@ func (s *subscriber) follow(ctx context.Context) {
 		}
 		s.mu.Unlock()
 		err := s.place(ctx, m, topics)
-		if _, passing := errors.AsType[*link.Error](err); passing {
+		if err != nil && nodes.Next(&nodes.Attempt{}, "", err).Action == nodes.ResendLater {
 			retry = time.After(retryPause)
 		} else if err != nil && ctx.Err() == nil {
 			s.client.Kill() // as Redis does with a subscriber that has lost its rights
@@ -149,7 +152,7 @@ func (s *subscriber) doubtful(m *slotmap.Map) bool {
 	return false
 }
 
-// place subscribes to the topics wherever they belong and are missing. A [link.Error] is worth another try.
+// place subscribes to the topics wherever they belong and are missing. Its error is an outcome for [nodes.Next].
 func (s *subscriber) place(ctx context.Context, m *slotmap.Map, topics []topic) error {
 	s.working.Lock()
 	defer s.working.Unlock()
@@ -175,6 +178,7 @@ func (s *subscriber) place(ctx context.Context, m *slotmap.Map, topics []topic) 
 	)
 	for id, topics := range missing {
 		nodes.Go(func() {
+			defer panics.Contain(s.client.Kill)
 			// A primary without slots has next to no events. It is tried again when it gets a slot.
 			if err := s.placeOn(ctx, id, id.addr == home(m), topics); err != nil && owners[id.addr] {
 				s.cluster.Suspect()
@@ -210,9 +214,9 @@ func (s *subscriber) placeOn(ctx context.Context, id linkID, isHome bool, topics
 	// Nothing says which topics were refused.
 	s.leave(l, topics)
 	refusal := resp.Error(refusals[0].Bytes())
-	if bounce := nodes.ParseRedirect(refusal, id.addr); bounce.Kind != nodes.NoRedirect {
-		s.cluster.Follow(nodes.Verdict{Action: nodes.Resend, Redirect: bounce}, false)
-		return &link.Error{Addr: id.addr, Err: errors.New("it does not serve the channel's slot")}
+	if redirect := nodes.ParseRedirect(refusal, id.addr); redirect.Kind != nodes.NoRedirect {
+		s.cluster.Follow(nodes.Verdict{Action: nodes.Resend, Redirect: redirect}, false)
+		return nodes.Again(fmt.Errorf("node %s does not serve the channel's slot", id.addr))
 	}
 	return refusal
 }
@@ -225,7 +229,7 @@ func (s *subscriber) linkTo(ctx context.Context, id linkID) (*feed, error) {
 	case l != nil:
 		return l, nil
 	case id.addr == "":
-		return nil, &link.Error{Addr: "unknown", Err: nodes.ErrNoOwner}
+		return nil, nodes.ErrNoOwner
 	}
 	opened, err := s.open(ctx, id)
 	if err != nil {
@@ -234,11 +238,14 @@ func (s *subscriber) linkTo(ctx context.Context, id linkID) (*feed, error) {
 	l = &feed{Push: opened, id: id, topics: map[topic]bool{}, relied: map[topic]bool{}}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.links[id] = l; len(s.topics) == 0 {
+	s.links[id] = l
+	if len(s.topics) == 0 {
 		s.drop(l) // the client has gone meanwhile
 	}
 	go func() {
-		if err := l.Listen(s.budget, func(message resp.Value) { s.receive(l, message) }); errors.Is(err, link.ErrNoMemory) {
+		defer panics.Contain(s.client.Kill)
+		err := l.Listen(s.budget, func(message resp.Value) { s.receive(l, message) })
+		if errors.Is(err, link.ErrNoMemory) || errors.Is(err, panics.Err) {
 			s.client.Kill() // or it would never know what it has missed
 		}
 		s.mu.Lock()
@@ -289,7 +296,10 @@ func (s *subscriber) sweep(choose func(*feed) []topic) {
 	s.mu.Lock()
 	for _, l := range s.links {
 		if topics := choose(l); len(topics) > 0 {
-			links.Go(func() { s.leave(l, topics) })
+			links.Go(func() {
+				defer panics.Contain(s.client.Kill)
+				s.leave(l, topics)
+			})
 		}
 	}
 	s.mu.Unlock()

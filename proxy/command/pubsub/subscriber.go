@@ -2,11 +2,9 @@ package pubsub
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
@@ -118,18 +116,12 @@ func (s *subscriber) subscribe(ctx context.Context, topics []topic) error {
 
 // insist places topics, and waits out a failover to do so.
 func (s *subscriber) insist(ctx context.Context, topics []topic) error {
-	for deadline := time.Now().Add(s.cluster.Timeout()); ; {
-		err := s.place(ctx, s.cluster.Map(), topics)
-		if _, passing := errors.AsType[*link.Error](err); !passing {
-			return err
-		}
-		if time.Now().After(deadline) {
-			return nodes.TimedOut(-1, err)
-		}
-		if err := nodes.Pause(ctx); err != nil {
-			return err
-		}
+	if len(topics) == 0 {
+		return nil
 	}
+	return s.cluster.OnSlot(ctx, topics[0].slot(), func(context.Context, nodes.Place) error {
+		return s.place(ctx, s.cluster.Map(), topics)
+	})
 }
 
 // unsubscribe leaves the topics, or all of the kind if there are none.
@@ -177,7 +169,7 @@ func (s *subscriber) close() {
 	s.publishCounts()
 }
 
-// forget, publishCounts and confirm need mu, and the last two the client.
+// forget ends a subscription that no node has any more. It needs mu.
 func (s *subscriber) forget(t topic) {
 	delete(s.topics, t)
 	s.budget.Refund(t.cost())
@@ -188,6 +180,7 @@ func (s *subscriber) forget(t topic) {
 	}
 }
 
+// publishCounts writes the client's own fields, so only its handlers and its reset may call it. It needs mu.
 func (s *subscriber) publishCounts() {
 	s.client.Subscriptions = s.counts[channel] + s.counts[pattern] + s.counts[sharded]
 	s.client.Update(func(d *client.Details) {
@@ -195,6 +188,7 @@ func (s *subscriber) publishCounts() {
 	})
 }
 
+// confirm tells the client of a subscription's start or end. It needs mu.
 func (s *subscriber) confirm(k kind, verb string, name resp.Value) {
 	count := s.counts[channel] + s.counts[pattern]
 	if k == sharded {
@@ -253,7 +247,10 @@ func (s *subscriber) passes(l *feed, t topic, name string, payload []byte) bool 
 func (s *subscriber) deliver(t topic, message []byte) {
 	if s.topics[t] != joining {
 		s.client.Push(message)
-	} else if s.heldBytes += len(message); s.heldBytes <= maxHeld {
+		return
+	}
+	s.heldBytes += len(message)
+	if s.heldBytes <= maxHeld {
 		s.held = append(s.held, message)
 	} else {
 		s.client.Kill()

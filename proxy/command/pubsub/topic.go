@@ -52,23 +52,20 @@ func aboutTemporaryKey(name string, payload []byte) bool {
 	return inName >= 0 && scratch.IsKey(name[inName:]) || inPayload >= 0 && scratch.IsKey(payload[inPayload:])
 }
 
-// ownerOf is the address of a slot's primary, or "".
-func ownerOf(m *slotmap.Map, slot int) string {
-	if owner := m.Owner(slot); owner >= 0 {
-		return m.Shards()[owner].Primary.Addr
+// slot is the one whose primary has the topic's messages, apart from keyspace events.
+func (t topic) slot() int {
+	if t.kind == sharded {
+		return slotmap.Slot(t.name)
 	}
-	return ""
+	return planner.PublishSlot
 }
 
-func home(m *slotmap.Map) string { return ownerOf(m, planner.PublishSlot) }
+func home(m *slotmap.Map) string { return m.Primary(planner.PublishSlot) }
 
 // nodes gives the addresses on which the topic belongs, and for each whether it owns slots. "" is an owner that is
 // missing.
 func (t topic) nodes(m *slotmap.Map) map[string]bool {
-	if t.kind == sharded {
-		return map[string]bool{ownerOf(m, slotmap.Slot(t.name)): true}
-	}
-	nodes := map[string]bool{home(m): true}
+	nodes := map[string]bool{m.Primary(t.slot()): true}
 	if t.mayGetEvents() {
 		for _, shard := range m.All() {
 			if owner := len(shard.Ranges) > 0; owner || !shard.Primary.Failing {

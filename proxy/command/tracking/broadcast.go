@@ -3,13 +3,15 @@ package tracking
 import (
 	"cmp"
 	"context"
-	"path"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/bitspan/bitspan/internal/panics"
 	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/policy"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/acl"
 )
@@ -17,83 +19,40 @@ import (
 // rightsInterval is how soon a BCAST client's messages follow a change of its user's key patterns.
 const rightsInterval = time.Second
 
-// broadcast is a client's BCAST mode: a [changes.Listener] that passes on only the keys that the client's user may
+// broadcast is a client's BCAST mode: an [invalidation.Listener] that passes on only the keys that the client's user may
 // read. No command asks the ACL about a key alone, so it matches the user's patterns itself.
 type broadcast struct {
 	to       *tracker
 	prefixes []string
-	readable atomic.Pointer[[]string]
-	stop     context.CancelFunc
+	readable atomic.Pointer[readable]
 }
 
-// newBroadcast follows the user's patterns until stop is called or ctx ends.
-func newBroadcast(ctx context.Context, c *nodes.Cluster, to *tracker) (*broadcast, error) {
-	patterns, err := readablePatterns(ctx, c, to.client.Details().User)
-	if err != nil {
-		return nil, err
-	}
-	b := &broadcast{to: to}
-	b.readable.Store(&patterns)
-	ctx, b.stop = context.WithCancel(ctx)
-	go b.followRights(ctx, c)
-	return b, nil
+// readable is the key patterns that a user or one of its selectors may read.
+type readable struct {
+	patterns []string
+	matchers []func(key []byte) bool
 }
 
-func (b *broadcast) followRights(ctx context.Context, c *nodes.Cluster) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(rightsInterval):
-		}
-		patterns, err := readablePatterns(ctx, c, b.to.client.Details().User)
-		if err == nil && !slices.Equal(patterns, *b.readable.Swap(&patterns)) {
-			b.Lost() // the client may have read a key whose change was kept from it
-		}
-	}
-}
-
-// readablePatterns gives those of the user and of its selectors, ready for path.Match.
-func readablePatterns(ctx context.Context, c *nodes.Cluster, name string) (patterns []string, err error) {
+func readableBy(ctx context.Context, c *nodes.Cluster, name string) (*readable, error) {
+	r := &readable{}
 	user, err := c.Do(ctx, acl.GetUser(name, resp.RESP2))
 	for _, selector := range append([]resp.Value{user}, user.Field("selectors").Elems()...) {
 		for rule := range strings.SplitSeq(selector.Field("keys").Text(), " ") {
 			if access, pattern, ok := strings.Cut(rule, "~"); ok && access != "%W" && acl.MayUseDatabase(selector) {
-				patterns = append(patterns, bytewise(pattern))
+				r.patterns, r.matchers = append(r.patterns, pattern), append(r.matchers, policy.Matcher(pattern))
 			}
 		}
 	}
-	return patterns, cmp.Or(err, user.Err())
+	return r, cmp.Or(err, user.Err())
 }
 
-// bytewise makes path.Match compare as Redis does: byte by byte, with nothing special about a slash.
-func bytewise(text string) string {
-	runes := make([]rune, len(text))
-	for i := range runes {
-		if runes[i] = rune(text[i]); text[i] == '/' {
-			runes[i] = 0x100
-		}
-	}
-	return string(runes)
+func (r *readable) lacks(key string) bool {
+	name := []byte(key)
+	return !slices.ContainsFunc(r.matchers, func(matches func([]byte) bool) bool { return matches(name) })
 }
 
 func (b *broadcast) Changed(keys []string) {
-	patterns, unsure := *b.readable.Load(), false
-	if !slices.Contains(patterns, "*") {
-		keys = slices.DeleteFunc(keys, func(key string) bool {
-			key = bytewise(key)
-			return !slices.ContainsFunc(patterns, func(pattern string) bool {
-				matches, err := path.Match(pattern, key)
-				unsure = unsure || err != nil // Redis makes sense of any pattern, also of one such as "[a"
-				return matches
-			})
-		})
-	}
-	if unsure {
-		b.Lost()
-	} else {
-		b.to.Changed(keys)
-	}
+	b.to.Changed(slices.DeleteFunc(keys, b.readable.Load().lacks))
 }
 
 func (b *broadcast) Lost() { b.to.Lost() }
@@ -104,4 +63,76 @@ func (b *broadcast) followed() []string {
 		return nil
 	}
 	return b.prefixes
+}
+
+// broadcasts keeps the patterns of all BCAST clients current, with one reading of the ACL for each user.
+type broadcasts struct {
+	cluster *nodes.Cluster
+
+	mu  sync.Mutex
+	all map[*broadcast]struct{}
+	// stop ends the goroutine that reads the ACL while there is any client.
+	stop context.CancelFunc
+}
+
+func (bs *broadcasts) add(ctx context.Context, b *broadcast) {
+	bs.mu.Lock()
+	defer bs.mu.Unlock()
+	if len(bs.all) == 0 {
+		bs.all = map[*broadcast]struct{}{}
+		ctx, bs.stop = context.WithCancel(ctx)
+		go bs.followRights(ctx)
+	}
+	bs.all[b] = struct{}{}
+}
+
+func (bs *broadcasts) remove(b *broadcast) {
+	bs.mu.Lock()
+	defer bs.mu.Unlock()
+	delete(bs.all, b)
+	if len(bs.all) == 0 {
+		bs.stop()
+	}
+}
+
+func (bs *broadcasts) followRights(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(rightsInterval):
+		}
+		for user, clients := range bs.byUser() {
+			bs.refresh(ctx, user, clients)
+		}
+	}
+}
+
+func (bs *broadcasts) byUser() map[string][]*broadcast {
+	bs.mu.Lock()
+	defer bs.mu.Unlock()
+	users := map[string][]*broadcast{}
+	for b := range bs.all {
+		user := b.to.client.Details().User
+		users[user] = append(users[user], b)
+	}
+	return users
+}
+
+func (bs *broadcasts) refresh(ctx context.Context, user string, clients []*broadcast) {
+	defer panics.Contain(func() {
+		for _, b := range clients {
+			b.to.client.Kill()
+		}
+	})
+	now, err := readableBy(ctx, bs.cluster, user)
+	if err != nil {
+		return
+	}
+	for _, b := range clients {
+		before := b.readable.Swap(now)
+		if !slices.Equal(before.patterns, now.patterns) {
+			b.Lost() // the client may have read a key whose change was kept from it
+		}
+	}
 }

@@ -1,6 +1,7 @@
 package tracking
 
 import (
+	"github.com/bitspan/bitspan/internal/panics"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/nodes/invalidation"
@@ -54,6 +55,7 @@ func (t *tracker) Lost() { t.send(nil) }
 
 // send invalidates some keys, or all if there are none.
 func (t *tracker) send(keys []string) {
+	defer panics.Contain(t.client.Kill)
 	appendKeys := func(b []byte, proto resp.Proto) []byte {
 		if keys == nil {
 			return proto.AppendNull(b)
@@ -66,7 +68,8 @@ func (t *tracker) send(keys []string) {
 		return
 	}
 	if own.Redirect != 0 {
-		if to = t.clients.Get(own.Redirect); to == nil {
+		to = t.clients.Get(own.Redirect)
+		if to == nil {
 			if own.Proto == resp.RESP3 {
 				t.client.Invalidate(resp.AppendInt(frame(2, "tracking-redir-broken"), own.Redirect))
 			}

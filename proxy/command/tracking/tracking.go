@@ -26,12 +26,13 @@ type tracking struct {
 	hub     *invalidation.Hub
 	clients *client.Registry
 	// cleaned has the clients whose OnReset turns tracking off, so that turning it on and off adds up to nothing.
-	cleaned sync.Map
+	cleaned    sync.Map
+	broadcasts broadcasts
 }
 
 // Handlers gives the package's handlers, by command.
 func Handlers(c *nodes.Cluster, hub *invalidation.Hub, clients *client.Registry) map[string]engine.Handler {
-	t := &tracking{cluster: c, hub: hub, clients: clients}
+	t := &tracking{cluster: c, hub: hub, clients: clients, broadcasts: broadcasts{cluster: c}}
 	return map[string]engine.Handler{
 		"client|tracking": engine.OnGoroutine(t.set), "client|trackinginfo": t.info, "client|getredir": getRedirect,
 	}
@@ -70,11 +71,13 @@ func (t *tracking) parse(args resp.Args) (o options, err error) {
 			i++
 			o.prefixes = append(o.prefixes, string(args[i]))
 		case word == "redirect" && more:
-			if i++; o.redirect != 0 {
+			i++
+			if o.redirect != 0 {
 				return o, resp.Error("ERR A client can only redirect to a single other client")
 			}
 			var ok bool
-			if o.redirect, ok = resp.ParseInt(args[i]); !ok {
+			o.redirect, ok = resp.ParseInt(args[i])
+			if !ok {
 				return o, client.ErrNotInteger
 			}
 			if t.clients.Get(o.redirect) == nil {
@@ -158,29 +161,32 @@ func (t *tracking) turnOn(ctx context.Context, c *client.Client, o options) erro
 }
 
 // follow starts BCAST mode, or adds prefixes to it.
-func (t *tracking) follow(ctx context.Context, own *tracker, prefixes []string) (err error) {
+func (t *tracking) follow(ctx context.Context, own *tracker, prefixes []string) error {
 	b := own.broadcast
 	if b == nil {
-		if b, err = newBroadcast(ctx, t.cluster, own); err != nil {
+		patterns, err := readableBy(ctx, t.cluster, own.client.Details().User)
+		if err != nil {
 			return err
 		}
+		b = &broadcast{to: own}
+		b.readable.Store(patterns)
 	}
 	if len(prefixes) == 0 && !slices.Contains(b.prefixes, "") {
 		prefixes = []string{""}
 	}
-	if err = t.hub.Follow(b, prefixes); err == nil {
-		own.broadcast, b.prefixes = b, append(b.prefixes, prefixes...)
-	} else if own.broadcast == nil {
-		b.stop()
+	if err := t.hub.Follow(b, prefixes); err != nil {
+		return err
 	}
-	return err
+	own.broadcast, b.prefixes = b, append(b.prefixes, prefixes...)
+	t.broadcasts.add(ctx, b)
+	return nil
 }
 
 func (t *tracking) turnOff(c *client.Client) {
 	if own, on := c.Tracking.Tracker.(*tracker); on {
 		own.Close()
 		if b := own.broadcast; b != nil {
-			b.stop()
+			t.broadcasts.remove(b)
 			t.hub.Unfollow(b, b.prefixes)
 		}
 	}

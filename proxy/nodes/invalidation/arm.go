@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/bitspan/bitspan/internal/panics"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/slotmap"
@@ -20,6 +21,7 @@ type arming struct {
 // arm reads each key on its owner's tracking link. Keys that cannot be armed are given up.
 func (h *Hub) arm(a *arming) {
 	defer close(a.done)
+	defer panics.Catch(&a.err)
 	for len(a.entries) > 0 && a.err == nil {
 		a.err = h.cluster.OnSlot(h.life, slotmap.Slot(a.entries[0].key), func(_ context.Context, target nodes.Place) (err error) {
 			a.entries, err = h.read(target, a.entries)

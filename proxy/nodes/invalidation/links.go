@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/bitspan/bitspan/internal/memory"
+	"github.com/bitspan/bitspan/internal/panics"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
@@ -89,7 +90,11 @@ func (s *links) dial(ctx context.Context, addr string) (*link.Push, error) {
 	s.open[addr] = push
 	s.mu.Unlock()
 	go func() {
-		s.beat(push, self)
+		defer panics.Contain(push.Close)
+		_ = panics.Try(func() error { // however it ends, the link is lost
+			s.beat(push, self)
+			return nil
+		})
 		push.Close()
 		s.mu.Lock()
 		delete(s.open, addr)

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"sync"
 
+	"github.com/bitspan/bitspan/internal/panics"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/proxy/nodes/scratch"
@@ -53,9 +54,11 @@ func (h *Hub) Unfollow(listener Listener, prefixes []string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, prefix := range prefixes {
-		if delete(p.listeners[prefix], listener); len(p.listeners[prefix]) == 0 {
+		delete(p.listeners[prefix], listener)
+		if len(p.listeners[prefix]) == 0 {
 			delete(p.listeners, prefix)
-			if p.lengths[len(prefix)]--; p.lengths[len(prefix)] == 0 {
+			p.lengths[len(prefix)]--
+			if p.lengths[len(prefix)] == 0 {
 				delete(p.lengths, len(prefix))
 			}
 		}
@@ -85,6 +88,7 @@ func (h *Hub) openPrefixLinks() error {
 			continue
 		}
 		dials.Go(func() {
+			defer panics.Catch(&refusals[i])
 			_, err := p.links.to(h.life, shard.Primary.Addr)
 			if _, unreachable := errors.AsType[*link.Error](err); err == nil {
 				p.lost() // what was read from it until now is not covered

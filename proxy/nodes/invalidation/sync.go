@@ -1,5 +1,10 @@
 package invalidation
 
+import (
+	"github.com/bitspan/bitspan/internal/panics"
+	"github.com/bitspan/bitspan/proxy/nodes/link"
+)
+
 // Sync calls done, from any goroutine, once listeners have been told of every change that a node had made before the
 // call. broadcast says whether they are those of Follow or of a Watch. It does not block.
 func (h *Hub) Sync(addr string, broadcast bool, done func()) {
@@ -32,12 +37,18 @@ func (s *links) sync(addr string) {
 		s.syncs[addr] = nil
 		s.mu.Unlock()
 		if push != nil {
-			if _, err := push.Do(); err != nil {
-				s.lost(push)
-			}
+			s.drain(push)
 		}
 		for _, done := range waiting {
 			done()
 		}
+	}
+}
+
+// drain returns once the invalidations that the node has sent on a link have been passed on.
+func (s *links) drain(push *link.Push) {
+	defer panics.Contain(push.Close)
+	if _, err := push.Do(); err != nil {
+		s.lost(push)
 	}
 }

@@ -1,6 +1,7 @@
 package invalidation
 
 import (
+	"github.com/bitspan/bitspan/internal/panics"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/slotmap"
@@ -19,7 +20,7 @@ const (
 type entry struct {
 	key      string
 	watchers map[*Watch]struct{}
-	// link is where the key is tracked, or is about to be.
+	// push is where the key is tracked, or is about to be.
 	push *link.Push
 	// arming is nil once the key is tracked.
 	arming *arming
@@ -72,7 +73,8 @@ func (w *Watch) Arm(keys [][]byte, done func(error)) {
 				evicted[w] = append(evicted[w], string(key))
 				continue
 			}
-			if e = h.entries[string(key)]; e == nil {
+			e = h.entries[string(key)] // which making room may have dropped
+			if e == nil {
 				shard := m.Owner(slotmap.Slot(key))
 				if own[shard] == nil {
 					own[shard] = &arming{done: make(chan struct{})}
@@ -97,8 +99,10 @@ func (w *Watch) Arm(keys [][]byte, done func(error)) {
 		go h.arm(a)
 	}
 	go func() {
+		defer panics.Contain(func() { done(panics.Err) })
 		for a := range waitFor {
-			if <-a.done; a.err != nil {
+			<-a.done
+			if a.err != nil {
 				done(a.err)
 				return
 			}
@@ -141,7 +145,8 @@ func cost[K string | []byte](key K) int64 { return int64(len(key)) + KeyOverhead
 // drop, dropAll and makeRoom need the hub's lock.
 func (w *Watch) drop(e *entry) {
 	delete(w.keys, e)
-	if delete(e.watchers, w); len(e.watchers) == 0 {
+	delete(e.watchers, w)
+	if len(e.watchers) == 0 {
 		delete(w.hub.entries, e.key)
 	}
 	if !w.pinned {
@@ -179,7 +184,8 @@ func (h *Hub) makeRoom(size int64, evicted news) bool {
 		if charge() {
 			return true
 		}
-		if tries++; tries == evictionTries {
+		tries++
+		if tries == evictionTries {
 			break
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/bitspan/bitspan/internal/memory"
+	"github.com/bitspan/bitspan/internal/panics"
 	"github.com/bitspan/bitspan/internal/resp"
 )
 
@@ -80,22 +81,15 @@ func (l *Push) Listen(budget *memory.Budget, receive func(message resp.Value)) e
 	}
 	for {
 		value, err := l.conn.Value(grow)
-		switch {
-		case err != nil:
+		if err == nil {
+			err = panics.Try(func() error {
+				replies = l.take(value, replies, receive)
+				return nil
+			})
+		}
+		if err != nil {
 			l.failure = l.conn.Fail(err)
 			close(l.ended)
-		case value.Kind() == resp.Push:
-			receive(value)
-		case value.Kind() == resp.Map:
-			l.mu.Lock()
-			l.awaiting[0].answer <- replies
-			l.awaiting, replies = l.awaiting[1:], nil
-			l.mu.Unlock()
-		default:
-			if each := l.nextBatch().each; each != nil {
-				each(len(replies), value)
-			}
-			replies = append(replies, value)
 		}
 		if charged > 0 {
 			budget.Refund(charged)
@@ -114,6 +108,26 @@ func (l *Push) nextBatch() pushBatch {
 		return pushBatch{}
 	}
 	return l.awaiting[0]
+}
+
+// take deals with one value, and returns the replies so far of the batch under way.
+func (l *Push) take(value resp.Value, replies []resp.Value, receive func(message resp.Value)) []resp.Value {
+	switch value.Kind() {
+	case resp.Push:
+		receive(value)
+		return replies
+	case resp.Map:
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.awaiting[0].answer <- replies
+		l.awaiting = l.awaiting[1:]
+		return nil
+	default:
+		if each := l.nextBatch().each; each != nil {
+			each(len(replies), value)
+		}
+		return append(replies, value)
+	}
 }
 
 // Do sends commands and gives the replies that are no messages. Its error is a [Error], after which the
