@@ -292,7 +292,7 @@ func (w *wait) look(indexes []int) []string {
 		requests[n] = w.askType(i)
 	}
 	w.run.Patience = lookPatience
-	for n, result := range w.run.SendUntil(w.waiting, requests...) {
+	for n, result := range w.run.Send(requests...) {
 		if result.Failure() == nil {
 			kinds[n] = result.Reply.Text()
 		}
@@ -330,6 +330,9 @@ func (w *wait) send(requests ...nodes.Request) []nodes.Result {
 	}
 	if err != nil {
 		return slices.Repeat([]nodes.Result{{Err: err}}, len(requests))
+	}
+	if w.waiter == nil && !w.call.Command.Write { // it takes nothing, and no timeout runs yet
+		return w.run.Send(requests...)
 	}
 	return w.run.SendUntil(w.waiting, requests...)
 }

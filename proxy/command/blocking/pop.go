@@ -8,10 +8,8 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/engine/txn"
 	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/slotmap"
 )
-
-// fewKeys are popped one after another. With more, one look at them all saves round trips.
-const fewKeys = 3
 
 // pop is a pop from the first of some keys that has an element.
 type pop struct {
@@ -31,12 +29,21 @@ func (p *pop) first(indexes []int) (resp.Value, error) {
 			return p.Reply(result.Reply), result.Err
 		}
 	}
-	var kinds []string
+	if err := p.admit(); err != nil {
+		return nil, err
+	}
+	// One look at many keys saves round trips, and goes beside the ACL's check, which a pop has to wait for. The last key
+	// needs none. A node that may be down is left out, since an earlier key may have an element.
+	kinds := make([]string, len(p.keys))
+	unfit := func(i int) bool { return kinds[i] != "" || !p.run.Responsive(p.run.Own(), slotmap.Slot(p.keys[i])) }
 	for n, i := range indexes {
-		if n == 1 && len(indexes) > fewKeys {
-			kinds = p.look(indexes[1:])
+		if rest := indexes[n : len(indexes)-1]; len(rest) > 0 && !unfit(i) {
+			rest = slices.DeleteFunc(slices.Clone(rest), unfit)
+			for m, kind := range p.look(rest) {
+				kinds[rest[m]] = kind
+			}
 		}
-		if kinds != nil && kinds[n-1] == "none" {
+		if kinds[i] == "none" {
 			continue
 		}
 		if result := p.send(p.request(p.From(p.keys[i]), p.keys[i]))[0]; result.Err != nil || found(result.Reply) {

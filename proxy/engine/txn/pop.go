@@ -2,6 +2,7 @@ package txn
 
 import (
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
@@ -91,7 +92,7 @@ func seconds(arg []byte) (time.Duration, error) {
 
 // From is the command that pops from the first of some keys, which share a slot.
 func (p Pop) From(keys ...[]byte) resp.Args {
-	return slices.Concat(resp.Args{p.form.command, resp.Command(len(keys))[0]}, keys, p.options)
+	return slices.Concat(resp.Args{p.form.command, strconv.AppendInt(nil, int64(len(keys)), 10)}, keys, p.options)
 }
 
 // Reply turns the reply to From into the pop's own. It does so in place, since an element may be huge.
