@@ -3,8 +3,11 @@ package compat
 import (
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/bitspan/bitspan/e2e/harness"
 	"github.com/bitspan/bitspan/slotmap"
@@ -60,5 +63,54 @@ func TestKeysCostsNoMoreWhenEachSlotIsARangeOfItsOwn(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// The clients of one turn share their questions to the nodes.
+func TestManyClientsAtOnceSeeEveryKeyWhileSlotsMove(t *testing.T) {
+	cluster := harness.StartCluster(t, harness.Options{})
+	proxy := harness.StartProxy(t, cluster)
+	keys := fill(proxy.Dial(t), "key:", 300)
+	var (
+		clients errgroup.Group
+		stop    atomic.Bool
+		rounds  atomic.Int64
+	)
+	round := func(c *harness.Client) error {
+		seen := map[string]bool{}
+		for cursor, first := "0", true; first || cursor != "0"; first = false {
+			reply, err := c.TryDo("SCAN", cursor, "COUNT", 50)
+			if err != nil || reply.IsError() {
+				return fmt.Errorf("SCAN gave %v and %v", reply, err)
+			}
+			cursor = reply.Elems()[0].Text()
+			for _, key := range reply.Elems()[1].Texts() {
+				seen[key] = true
+			}
+		}
+		replies, err := c.TryPipeline(command{"KEYS", "*"}, command{"WAIT", 0, 100}, command{"INFO", "stats"})
+		if err != nil || len(seen) != len(keys) || len(replies[0].Elems()) != len(keys) || replies[1] != harness.Int(0) || replies[2].IsError() {
+			return fmt.Errorf("SCAN gave %d of %d keys, and the rest %v and %v", len(seen), len(keys), replies, err)
+		}
+		return nil
+	}
+	for range 8 {
+		c := proxy.Dial(t)
+		clients.Go(func() (err error) {
+			defer stop.Store(true)
+			for ; err == nil && !stop.Load(); rounds.Add(1) {
+				err = round(c)
+			}
+			return err
+		})
+	}
+	defer stop.Store(true)
+	for moved := 0; !stop.Load() && (moved < 10 || rounds.Load() < 100); moved++ {
+		key := keys[moved%len(keys)]
+		cluster.MoveSlot(t, slotmap.Slot(key), cluster.OtherPrimary(t, cluster.OwnerOf(t, key)))
+	}
+	stop.Store(true)
+	if err := clients.Wait(); err != nil {
+		t.Fatal(err)
 	}
 }

@@ -117,6 +117,7 @@ func TestAFailedImportLeavesTheDestinationAlone(t *testing.T) {
 	setUser(t, cluster, "norestore", "-restore")
 
 	expectError(t, c, "SUNIONSTORE d a b", "ERR", "'restore'")
+	expectError(t, c, "COPY a d REPLACE", "NOPERM", "'restore'")
 	expectError(t, c, "SORT a STORE d", "ERR", "'restore'")
 	expectError(t, c, "RENAME a d", "ERR", "'restore'")
 	expect(t, c, "SMEMBERS d", harness.Array(harness.Bulk("old")))

@@ -80,6 +80,10 @@ type Request struct {
 	// Alone asks for a private link for this request only, since it may block or has to pass one that does.
 	Alone bool
 
+	// Shared lets the requests of one turn that are alike be sent as one, after the turn's others. It suits Args or a
+	// Pipeline that is costly, is no Write, and has a small reply. That reply is not counted, and nobody may change it.
+	Shared bool
+
 	// Write keeps it from being sent again when its outcome is unknown.
 	Write bool
 	// Separable gives ErrKeysApart at once if a migration has its keys on two nodes, rather than wait for that to end.

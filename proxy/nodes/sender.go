@@ -35,6 +35,7 @@ type Sender struct {
 	streams sync.WaitGroup
 	open    []*Batch
 	spare   []*try
+	sharing sharing
 	// home is the shard that a request for any node goes to first.
 	home int
 }
@@ -96,9 +97,12 @@ func (s *Sender) Send(b *Batch) {
 	b.place, b.left, b.tries = len(s.open), len(b.Requests)+1, b.tries[:0]
 	s.open = append(s.open, b)
 	for i := range b.Requests {
-		if b.Requests[i].Target.Scope >= AllPrimaries {
+		switch r := &b.Requests[i]; {
+		case r.Shared && b.Fence == nil && b.Outage == nil:
+			s.share(b.newTry(i))
+		case r.Target.Scope >= AllPrimaries:
 			newBroadcast(b, i).advance()
-		} else {
+		default:
 			b.newTry(i).start()
 		}
 	}
@@ -179,6 +183,8 @@ func (t *try) check(now time.Time) {
 		t.fail(ErrStalled)
 	case t.queued && overdue > 0:
 		t.fail(TimedOut(t.request().Target.Slot, errNoPrivateLink))
+	case t.shares && overdue > 2*grace: // the one that is sent has the latest of their deadlines
+		t.fail(TimedOut(t.request().Target.Slot, errNoAnswer))
 	case t.link == nil:
 	case overdue > grace && t.link.Silence() > grace:
 		t.Late = true

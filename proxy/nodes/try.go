@@ -43,6 +43,8 @@ type try struct {
 	stopStream context.CancelCauseFunc
 	// pausing and queued say that a timer, or the queue for private links, will call it.
 	pausing, queued bool
+	// shares says that it waits for the result of a request like its own.
+	shares bool
 	// hedged says that another try has the same request, and seconded that this one has started one.
 	hedged, seconded bool
 

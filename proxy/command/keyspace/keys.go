@@ -25,7 +25,7 @@ const (
 // through each primary once, and then slot by slot through those that did not stay where they were.
 func (k *keyspace) keys(run *engine.Run, call *client.Call) (reply []byte, err error) {
 	options := resp.Command("MATCH", call.Args[1], "COUNT", keysPerStep)
-	keys, done, err := scanPrimaries(run, options)
+	keys, done, err := k.scanPrimaries(run, options)
 	if err != nil {
 		return nil, err
 	}
@@ -94,21 +94,22 @@ type pass struct {
 }
 
 // scanPrimaries scans side by side. It gives all keys of the slots in done, and some of the others.
-func scanPrimaries(run *engine.Run, options [][]byte) (keys [][]byte, done *slotSet, err error) {
+func (k *keyspace) scanPrimaries(run *engine.Run, options [][]byte) (keys [][]byte, done *slotSet, err error) {
 	var passes []*pass
 	for _, shard := range run.Map().Shards() {
 		passes = append(passes, &pass{target: nodes.Slot(shard.Ranges[0].First)})
 	}
 	for done = new(slotSet); len(passes) > 0; run.Renew() {
-		requests := make([]nodes.Request, len(passes))
+		questions := make([]question, len(passes))
 		for i, p := range passes {
-			requests[i] = nodes.Request{Target: p.target, Login: run.Own(), Multi: describeAndScan(p.cursor, options)}
+			questions[i] = k.question(run, p.target)
+			questions[i].scan = resp.Command("SCAN", p.cursor, options)
 		}
-		for i, result := range run.Send(requests...) {
-			found, err := readBatch(result, run.Memory)
-			if err != nil {
-				return nil, nil, err
-			}
+		answers, err := k.ask(run, questions...)
+		if err != nil {
+			return nil, nil, err
+		}
+		for i, found := range answers {
 			passes[i].take(found, done)
 			more, err := found.keep(run.Memory, passes[i].settled.has)
 			if err != nil {
@@ -122,7 +123,7 @@ func scanPrimaries(run *engine.Run, options [][]byte) (keys [][]byte, done *slot
 }
 
 // take moves the pass on. At its end it adds to done.
-func (p *pass) take(found batch, done *slotSet) {
+func (p *pass) take(found answer, done *slotSet) {
 	settled := found.node.settled()
 	if p.cursor == 0 {
 		p.run, p.settled = found.node.run, settled

@@ -30,7 +30,7 @@ func TestKeysScansAgainJustTheSlotsThatWereNotSettled(t *testing.T) {
 			again []int
 		)
 		for i, n := range test.steps {
-			p.take(batch{node: n, cursor: uint64(len(test.steps) - 1 - i)}, &done)
+			p.take(answer{node: n, cursor: uint64(len(test.steps) - 1 - i)}, &done)
 		}
 		for at := done.next(cursor{}); !at.done(); at = done.next(cursor{slot: at.slot + 1}) {
 			again = append(again, at.slot)

@@ -6,13 +6,10 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/bitspan/bitspan/internal/memory"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/engine"
-	"github.com/bitspan/bitspan/proxy/engine/txn"
 	"github.com/bitspan/bitspan/proxy/nodes"
-	"github.com/bitspan/bitspan/proxy/nodes/scratch"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -20,8 +17,6 @@ const (
 	defaultCount = 10
 	// stretchesPerScan bounds the round trips of one SCAN that finds little.
 	stretchesPerScan = 64
-	// keyOverhead is the memory that holding a key takes, besides its bytes.
-	keyOverhead = 64
 )
 
 // page is the result of one step of a scan.
@@ -110,23 +105,20 @@ func (k *keyspace) stepOnOwner(run *engine.Run, at cursor, options [][]byte) (pa
 	return k.stepOn(run, target, at, options)
 }
 
-// stepOn words the SCAN from what was last seen of the node, and looks at the node again in the same transaction. The
-// result counts only if the node was as expected.
+// stepOn words the SCAN from what was last seen of the node. The result counts only if the node was still as expected.
 func (k *keyspace) stepOn(run *engine.Run, target nodes.Target, at cursor, options [][]byte) (page, error) {
-	for expected := k.lastSeen(cmp.Or(target.Addr, run.Map().Primary(at.slot))); ; {
-		request := nodes.Request{Target: target, Login: run.Own(), Multi: describe}
-		planned, scanning := expected.stretchAt(at)
-		if scanning {
-			request.Multi = describeAndScan(planned.nodeCursor(at), options)
+	for q := k.question(run, target); ; {
+		planned, scanning := q.expected.stretchAt(at)
+		if q.scan = nil; scanning {
+			q.scan = resp.Command("SCAN", planned.nodeCursor(at), options)
 		}
-		result := run.Send(request)[0]
-		found, err := readBatch(result, run.Memory)
+		answers, err := k.ask(run, q)
 		if err != nil {
 			return page{}, err
 		}
-		expected = found.node
-		k.remember(result.From.Addr, expected)
-		actual, ok := expected.stretchAt(at)
+		found := answers[0]
+		q.expected = found.node
+		actual, ok := found.node.stretchAt(at)
 		if !ok {
 			return page{}, errElsewhere
 		}
@@ -137,65 +129,4 @@ func (k *keyspace) stepOn(run *engine.Run, target nodes.Target, at cursor, optio
 			return p, err
 		}
 	}
-}
-
-func describeAndScan(nodeCursor uint64, options [][]byte) []resp.Args {
-	return append(slices.Clip(describe), resp.Command("SCAN", nodeCursor, options))
-}
-
-// batch is what a node has answered to describe, and to its SCAN if there was one.
-type batch struct {
-	node   *node
-	cursor uint64
-	keys   resp.Scalars
-}
-
-func readBatch(result nodes.Result, account *memory.Account) (b batch, err error) {
-	account.Shrink(len(result.Reply)) // only its keys are kept
-	replies := result.Reply.Elems()
-	if err := cmp.Or(result.Failure(), txn.FirstError(replies).Err()); err != nil {
-		return b, err
-	}
-	if b.node, err = readNode(replies); err != nil || len(replies) == len(describe) {
-		return b, err
-	}
-	b.keys = resp.Scalars(replies[len(describe)])
-	cursor, _ := b.keys.Next()
-	b.cursor, err = strconv.ParseUint(string(cursor), 10, 64)
-	return b, err
-}
-
-// keep copies the keys of some slots, without the proxy's own.
-func (b batch) keep(account *memory.Account, wanted func(slot int) bool) ([][]byte, error) {
-	const usualKey = 16
-	size := len(b.keys)
-	keys, text := make([][]byte, 0, size/usualKey), make([]byte, 0, size)
-	for key, ok := b.keys.Next(); ok; key, ok = b.keys.Next() {
-		if wanted(slotmap.Slot(key)) && !scratch.IsKey(key) {
-			text = append(text[len(text):], key...)
-			keys = append(keys, text)
-		}
-	}
-	if len(keys) == 0 {
-		return nil, nil
-	}
-	return keys, account.Grow(2*size + len(keys)*keyOverhead) // once more in the reply
-}
-
-func (k *keyspace) lastSeen(addr string) *node {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if n := k.seen[addr]; n != nil {
-		return n
-	}
-	return &node{}
-}
-
-func (k *keyspace) remember(addr string, n *node) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if m := k.cluster.Map(); m != k.seenUnder {
-		k.seen, k.seenUnder = map[string]*node{}, m
-	}
-	k.seen[addr] = n
 }

@@ -111,7 +111,8 @@ func (w *waiting) over(p *primary, now time.Time) bool {
 
 // ask goes on until each primary of the latest map has the counts, or has answered and the time is up.
 func (w *waiting) ask(blocked context.Context, run *engine.Run) error {
-	for held := run.Memory.Held(); blocked.Err() == nil; run.Memory.ShrinkTo(held) {
+	for held, first := run.Memory.Held(), true; blocked.Err() == nil; first = false {
+		run.Memory.ShrinkTo(held)
 		if !run.Map().Complete() {
 			return errors.New("some slots have no owner, so their writes cannot be confirmed")
 		}
@@ -124,7 +125,7 @@ func (w *waiting) ask(blocked context.Context, run *engine.Run) error {
 			if p := w.primary(run, shard); w.over(p, run.Now()) {
 				p.links.Release()
 			} else {
-				asked, requests = append(asked, p), append(requests, p.request(shard, ask))
+				asked, requests = append(asked, p), append(requests, p.request(shard, ask, first))
 			}
 		}
 		if asked == nil {
@@ -137,13 +138,14 @@ func (w *waiting) ask(blocked context.Context, run *engine.Run) error {
 				return cmp.Or(context.Cause(blocked), err)
 			}
 			setback = cmp.Or(setback, again)
+			asked[i].marked = asked[i].marked && !first
 		}
 		if setback == nil {
 			run.Renew()
 		} else if run.Late() {
 			return nodes.TimedOut(planner.NoSlot, setback)
 		}
-		if slices.ContainsFunc(asked, func(p *primary) bool { return !p.marked }) {
+		if !first && slices.ContainsFunc(asked, func(p *primary) bool { return !p.marked }) {
 			if err := run.Sleep(nodes.RetryPause); err != nil {
 				return err
 			}
@@ -152,15 +154,21 @@ func (w *waiting) ask(blocked context.Context, run *engine.Run) error {
 	return context.Cause(blocked)
 }
 
-func (p *primary) request(shard slotmap.Shard, ask resp.Args) nodes.Request {
-	request := nodes.Request{Target: nodes.Node(p.addr), Login: link.Own(resp.RESP2), Private: p.links, Args: ask}
-	if !p.marked {
-		// Any slot will do, and the next time another is tried if this one is moving.
-		r := shard.Ranges[rand.IntN(len(shard.Ranges))]
-		slot := r.First + rand.IntN(r.Last-r.First+1)
-		request.Target, request.Args = nodes.Slot(slot), nil
-		request.Pipeline = []resp.Args{resp.Command("EVAL", markScript, 1, scratch.Key(slot)), ask}
+// request asks the primary to wait. The first time, which is mostly the only one, the clients of a turn share a link and a mark.
+func (p *primary) request(shard slotmap.Shard, ask resp.Args, first bool) nodes.Request {
+	request := nodes.Request{Target: nodes.Node(p.addr), Login: link.Own(resp.RESP2), Private: p.links}
+	if p.marked {
+		request.Args = ask
+		return request
 	}
+	slot := shard.Ranges[0].First
+	if first {
+		request.Private, request.Alone, request.Shared = nil, true, true
+	} else { // any slot will do, and that one may be moving
+		r := shard.Ranges[rand.IntN(len(shard.Ranges))]
+		slot = r.First + rand.IntN(r.Last-r.First+1)
+	}
+	request.Target, request.Pipeline = nodes.Slot(slot), []resp.Args{resp.Command("EVAL", markScript, 1, scratch.Shared(slot, "wait")), ask}
 	return request
 }
 

@@ -20,8 +20,8 @@ import (
 // do that while a shard is down.
 const sumPatience = 2 * time.Second
 
-// shortInfos is how many bytes of INFO the event loop merges by itself.
-const shortInfos = 40 << 10
+// The event loop itself merges so many bytes of INFO, and counts so many clients.
+const shortInfos, fewClients = 40 << 10, 500
 
 // unsummed are the sections for which one node's answer is enough.
 var unsummed = []string{"server", "clients", "replication", "cluster", "modules"}
@@ -79,7 +79,7 @@ func (s *server) info(run *engine.Run, call *client.Call) (reply []byte, err err
 	if err != nil {
 		return nil, err
 	}
-	if len(texts)*len(texts[0]) <= shortInfos {
+	if clients, _ := s.clients.Count(); clients <= fewClients && len(texts)*len(texts[0]) <= shortInfos {
 		return s.mergeInfos(texts, call), nil
 	}
 	err = run.Work(func(context.Context) error {
@@ -126,7 +126,9 @@ func (s *server) nodeInfos(run *engine.Run, call *client.Call) ([]string, error)
 	if plain {
 		run.Patience = min(sumPatience, run.Timeout()/2)
 	}
-	answers, err := run.Broadcast(call.To(nodes.AllPrimaries))
+	request := call.To(nodes.AllPrimaries)
+	request.Shared = true
+	answers, err := run.Broadcast(request)
 	run.Patience = 0
 	if err != nil && plain {
 		// No sum is better than a partial one.

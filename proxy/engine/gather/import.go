@@ -49,22 +49,39 @@ func planUnionStore(call *client.Call) txn.Plan {
 
 func planPfmerge(call *client.Call) txn.Plan { return newImporting(call).plan() }
 
-// planCopy copies nothing if Redis would find the destination taken.
+// planCopy needs no script: if the node turns the dump down, COPY finds no source and changes nothing.
 func planCopy(call *client.Call) txn.Plan {
 	p := newImporting(call)
 	p.expiries = true
-	plan := p.plan()
-	if len(call.Args) > 3 {
-		return plan
+	// Without REPLACE the destination is looked at first, so that nothing is copied in vain.
+	slot, reads := slotmap.Slot(p.destination), call.Args[1:2]
+	if len(call.Args) == 3 {
+		reads = call.Args[1:]
 	}
-	prepare := plan.Prepare
-	plan.Reads, plan.Prepare = call.Route.Keys, func(a *txn.Attempt) (txn.Effect, error) {
-		if taken, err := readEach(a, "EXISTS", call.Args[2:]); err != nil || taken[0].Int() == 1 {
+	return txn.Plan{Reads: reads, Apart: p.planApart, Prepare: func(a *txn.Attempt) (txn.Effect, error) {
+		if taken, err := readEach(a, "EXISTS", reads[1:]); err != nil || len(taken) > 0 && taken[0].Int() == 1 {
 			return txn.Answer(resp.AppendInt(nil, 0)), err
 		}
-		return prepare(a)
-	}
-	return plan
+		copies, err := p.dump(a, reads[:1])
+		if err != nil {
+			return ownFailure(txn.Effect{}, err)
+		}
+		source := scratch.Key(slot)
+		commands := []resp.Args{
+			resp.Command("RESTORE", source, copies[0].expiry, copies[0].dump, "ABSTTL"), resp.Command("COPY", source, call.Args[2:]), resp.Command("UNLINK", source),
+		}
+		if len(copies[0].dump) == 0 {
+			commands = commands[1:]
+		}
+		effect := txn.Last(slot, true, commands...)
+		effect.Reply = func(replies [][]resp.Value) []byte {
+			if failure := txn.FirstError(replies...); failure != nil {
+				return failure
+			}
+			return replies[0][len(commands)-2]
+		}
+		return effect, nil
+	}}
 }
 
 func tooLong(call *client.Call) txn.Plan {
@@ -87,6 +104,9 @@ func (p importing) plan() txn.Plan {
 
 // planApart is for a destination whose slot is half migrated, and so takes no temporary key.
 func (p importing) planApart() txn.Plan {
+	if len(p.call.Args) > MaxArgs {
+		return tooLong(p.call)
+	}
 	p.expiries = true
 	return txn.Plan{Reads: p.call.Route.Keys, Guard: p.destination, Prepare: func(a *txn.Attempt) (txn.Effect, error) {
 		result, err := p.export(a, farFrom(p.destination))
