@@ -52,6 +52,7 @@ func readCommand(fields []any) (*Command, error) {
 		Blocking: has(flags, "blocking"),
 		NoAuth:   has(flags, "no_auth"),
 		NoMulti:  has(flags, "no_multi"),
+		Admin:    has(flags, "admin"),
 	}
 	if c.Name == "" || c.Arity == 0 {
 		return nil, fmt.Errorf("the reply to COMMAND has an entry without a name or an arity: %v", fields[:fieldFlags])

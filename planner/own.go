@@ -28,6 +28,7 @@ func ownCommands() []*Command {
 		{Name: "bitspan.dropids", Arity: 2, Write: true, keySpecs: []keySpec{written}},
 		{Name: "bitspan.explain", Arity: -2},
 		{Name: "bitspan.status", Arity: 1},
+		{Name: "bitspan.top", Arity: -1},
 	}
 }
 

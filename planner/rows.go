@@ -164,14 +164,17 @@ var rows = []row{
 		Traits{Class: ClassServer, kind: Planned, ACL: ACLBeside}},
 	{"bitspan.explain", Traits{Class: ClassServer, kind: Planned, ACL: ACLByHandler}},
 	{"bitspan.status", Traits{Class: ClassServer, kind: Planned, standIns: standIns("INFO")}},
+	{"bitspan.top", Traits{Class: ClassServer, kind: Planned, standIns: standIns("MONITOR")}},
+	{"latency|doctor latency|graph latency|histogram latency|history latency|latest latency|reset", Traits{Class: ClassKeyspace, kind: Planned}},
+	{"monitor", Traits{Class: ClassConnection, kind: Local}},
 
 	{"asking cluster|* cluster|help clusterscan readonly readwrite restore-asking trimslots", refused(noClusterSupport)},
 	{"failover psync replconf replicaof slaveof sync", refused("it would change the cluster's replication")},
 	{"move swapdb", refused("a cluster has only database 0")},
 	{"migrate", refused("it would move keys behind the cluster's back; use DUMP and RESTORE")},
 	{"client|capa client|import-source client|no-evict client|no-touch script|debug", refused("it would act on a link to a node that other clients share")},
-	{`client|pause client|unpause commandlog|* debug hotkeys|* latency|* memory|doctor memory|malloc-stats
-		module|load module|loadex module|unload monitor pfselftest script|show shutdown`, refused("it is about one node, so send it to that node")},
+	{`client|pause client|unpause commandlog|* debug hotkeys|* memory|doctor memory|malloc-stats
+		module|load module|loadex module|unload pfselftest script|show shutdown`, refused("it is about one node, so send it to that node")},
 }
 
 var listed = func() map[string]*Traits {

@@ -29,6 +29,10 @@ type Command struct {
 	DenyOOM bool
 
 	Script, Blocking, NoAuth, NoMulti bool
+	// Admin marks a command that MONITOR does not show.
+	Admin bool
+	// Index is its place in its table's Commands.
+	Index int
 
 	Traits
 	// Unlisted marks a command that the proxy knows only from COMMAND, and
@@ -75,7 +79,8 @@ func NewTable(commandReply []any) (*Table, error) {
 	t.commands = append(t.commands, added...)
 	t.top = newIndex(append(top, added...))
 	slices.SortFunc(t.commands, func(a, b *Command) int { return cmp.Compare(a.Name, b.Name) })
-	for _, c := range t.commands {
+	for i, c := range t.commands {
+		c.Index = i
 		c.classify()
 		c.correctModule()
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/bitspan/bitspan/proxy/command/blocking"
 	"github.com/bitspan/bitspan/proxy/command/connection"
 	"github.com/bitspan/bitspan/proxy/command/keyspace"
+	"github.com/bitspan/bitspan/proxy/command/observe"
 	"github.com/bitspan/bitspan/proxy/command/pubsub"
 	"github.com/bitspan/bitspan/proxy/command/scripts"
 	"github.com/bitspan/bitspan/proxy/command/server"
@@ -19,8 +20,10 @@ import (
 	"github.com/bitspan/bitspan/proxy/engine/ids"
 	"github.com/bitspan/bitspan/proxy/engine/parked"
 	"github.com/bitspan/bitspan/proxy/hold"
+	"github.com/bitspan/bitspan/proxy/metrics/activity"
 	"github.com/bitspan/bitspan/proxy/nodes/invalidation"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
+	"github.com/bitspan/bitspan/proxy/nodes/peers"
 	"github.com/bitspan/bitspan/proxy/session"
 )
 
@@ -42,7 +45,6 @@ func (p *Proxy) wireCommands(sessions *session.Config) {
 	commands.Handle(connection.Handlers(&p.clients))
 	commands.Handle(keyspace.Handlers(p.nodes))
 	commands.Handle(pubsub.Handlers(p.nodes, p.budget))
-	commands.Handle(tracking.Handlers(p.nodes, hub, &p.clients))
 	sessions.Waiters = blocking.NewWaiters(hub)
 	commands.Handle(sessions.Waiters.Handlers(commands.Command))
 
@@ -60,6 +62,14 @@ func (p *Proxy) wireCommands(sessions *session.Config) {
 		Cluster: p.nodes, Budget: p.budget, Table: p.catalog.Table, Wrote: p.router.Wrote, Logger: p.config.Logger, Resume: resume,
 	})
 	sessions.Holds, p.background = p.holds, append(p.background, p.holds.Run)
+
+	network := peers.New(p.nodes, p.budget, p.holds)
+	commands.Handle(tracking.Handlers(p.nodes, hub, &p.clients, network))
+	sessions.Activity, p.background = activity.New(), append(p.background, network.Run)
+	p.whenReady(observe.Extend(commands.Handlers, observe.Config{
+		Cluster: p.nodes, Network: network, Log: sessions.Activity, LinkName: p.holds.LinkName(),
+		RunPlan: func(plan engine.Plan) error { return p.hosts[0].Engine().RunPlan(plan) },
+	}))
 }
 
 // engineOf is the engine of a hold's loop.

@@ -41,7 +41,7 @@ func TestNoSecretReachesANodeInsideAnotherCommand(t *testing.T) {
 	})
 }
 
-func TestAClientIDNamesNobodyOnAnotherProxy(t *testing.T) {
+func TestAClientIDNamesNoStrangerOnAnotherProxy(t *testing.T) {
 	cluster := harness.SharedCluster(t, harness.Redis88)
 	here, there := harness.StartProxy(t, cluster), harness.StartProxy(t, cluster)
 	var ids []int64
@@ -54,8 +54,7 @@ func TestAClientIDNamesNobodyOnAnotherProxy(t *testing.T) {
 		if id < 1 || id >= 1<<53 {
 			t.Errorf("the ID %d does not fit in a double", id)
 		}
-		expectError(t, c.Do("CLIENT", "TRACKING", "ON", "REDIRECT", id), "does not exist")
-		c.Expect(harness.Int(0), "CLIENT", "KILL", "ID", id)
+		c.Expect(harness.Int(1), "CLIENT", "KILL", "ID", id)
 	}
 	for _, stranger := range strangers {
 		stranger.Expect(harness.Pong, "PING")

@@ -211,7 +211,7 @@ func TestCommandDescribesTheProxysOwnCommands(t *testing.T) {
 		c := harness.DialProtocol(t, s.Proxy.Addr, protocol)
 		c.Expect(harness.Int(len(c.Must("COMMAND").Elems())), "COMMAND", "COUNT")
 		c.Expect(bulks("bitspan.add", "bitspan.count", "bitspan.dropids", "bitspan.explain", "bitspan.has", "bitspan.offsets", "bitspan.query",
-			"bitspan.rem", "bitspan.retention", "bitspan.scan", "bitspan.status"),
+			"bitspan.rem", "bitspan.retention", "bitspan.scan", "bitspan.status", "bitspan.top"),
 			"COMMAND", "LIST", "FILTERBY", "PATTERN", "bitspan.*")
 		c.Expect(bulks("a", "b"), "COMMAND", "GETKEYS", "BITSPAN.COUNT", "OR", "a", "b")
 		c.Expect(bulks("store", "d", "users"), "COMMAND", "GETKEYS", "BITSPAN.QUERY", 1, "store", "STORE", "d", "$1", "SCAN", "$1", 0, 9, "IDS", "users")

@@ -14,7 +14,7 @@ func (c *Call) Block() (wait context.Context, end func()) {
 	wait, cancel := context.WithCancelCause(c.Gone)
 	c.Client.mu.Lock()
 	defer c.Client.mu.Unlock()
-	c.Client.unblock = cancel
+	c.Client.unblock, c.Waited = cancel, true
 	return wait, func() { c.Client.Unblock(context.Canceled) }
 }
 

@@ -25,6 +25,8 @@ type Call struct {
 	Queued []*Call
 	// InTransaction is set on those. They must not block.
 	InTransaction bool
+	// Waited says that it has blocked, so that its time tells nothing of its cost.
+	Waited bool
 
 	// Gone ends when the client disconnects or is about to be closed. A command that waits for something must heed it,
 	// and return its cause.

@@ -27,6 +27,7 @@ type Conn interface {
 	// Push sends a message that no command asked for. It goes after the replies to forwarded commands that were
 	// received before it, and does not wait for a running handler. frame is an encoded array or push, which is copied
 	// with its first byte set to suit the client's protocol. A client that lets too many pile up is closed.
+	// Simple strings and errors, which MONITOR sends, go as they are.
 	Push(frame []byte)
 	// Invalidate is Push, but it also goes after the reply of a running handler, unless that one's command blocks.
 	// Otherwise the client would cache a reply whose invalidation it has had already.
@@ -83,6 +84,7 @@ type Details struct {
 
 	Channels, Patterns, ShardChannels int
 	Tracking                          TrackingMode
+	Monitor                           bool
 	// Redirect is the ID of the client that gets this one's invalidations, or 0.
 	Redirect int64
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/hold"
 	"github.com/bitspan/bitspan/proxy/metrics"
+	"github.com/bitspan/bitspan/proxy/metrics/activity"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/proxy/nodes/replicas"
@@ -36,6 +37,7 @@ type Config struct {
 	Router     *replicas.Router
 	Memory     *memory.Budget
 	Clients    *client.Registry
+	Activity   *activity.Log
 	MaxClients int
 	Logger     *slog.Logger
 
@@ -66,6 +68,7 @@ type Host struct {
 	reframer resp.Framer
 
 	commands metrics.Commands
+	activity *activity.Recorder
 }
 
 // NewHost makes a host that runs until ctx ends.
@@ -74,7 +77,7 @@ func NewHost(ctx context.Context, config Config) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &Host{Config: config, ctx: ctx, loop: loop, sessions: map[*Session]struct{}{}}
+	h := &Host{Config: config, ctx: ctx, loop: loop, sessions: map[*Session]struct{}{}, activity: config.Activity.NewRecorder(loop)}
 	sender := config.Nodes.NewSender(ctx, loop, config.Loops, link.Events{Ended: h.linkEnded, Unpinned: h.recheckLogin})
 	h.engine = engine.New(ctx, sender, config.Holds.Gate(loop), config.Memory)
 	return h, nil

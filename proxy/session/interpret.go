@@ -39,8 +39,12 @@ func (s *Session) interpret(frame resp.Request) bool {
 		s.refuse(command, resp.Error(fmt.Sprintf("ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / "+
 			"PING / QUIT / RESET are allowed in this context", command.Name)))
 	default:
+		s.runsNow = s.tx == nil || endsQueueing(command)
 		if !s.route(table, command, frame) {
 			return false
+		}
+		if s.runsNow {
+			s.host.activity.Received(&s.client, command, frame.Args, s.host.keys)
 		}
 	}
 	s.endCommand(command)
@@ -152,6 +156,9 @@ func (s *Session) forward(command *planner.Command, route planner.Route, frame r
 
 // refuse answers a command that will not run. As on Redis, that dooms the transaction that it was meant for.
 func (s *Session) refuse(command *planner.Command, err error) {
+	if s.runsNow = false; command != nil {
+		s.host.activity.Rejected(command)
+	}
 	if command != nil && command.Verb == planner.VerbExec {
 		reason := bytes.TrimPrefix(resp.Value(resp.AppendError(nil, err)).Bytes(), []byte("ERR "))
 		s.discard(resp.AppendError(nil, nodes.ExecAbort(resp.Error(reason))))

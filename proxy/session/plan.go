@@ -69,7 +69,9 @@ func (s *Session) planOf(call *client.Call) engine.Plan {
 }
 
 func (s *Session) runCall(run *engine.Run, call *client.Call) ([]byte, error) {
+	began := run.Now()
 	reply, err := s.host.Run(run, call)
+	s.host.activity.Ran(call, run.Now().Sub(began))
 	s.stampCall(call, err)
 	return reply, err
 }

@@ -37,9 +37,12 @@ func (s *Session) offer(to *buffer.Queue, frame []byte) {
 		return
 	}
 	if p.overflowed = p.overflowed || to.Len()+len(frame) > maxPushed; !p.overflowed {
-		var line [8]byte
-		to.Append(p.proto.AppendPush(line[:0], 0)[:1])
-		to.Append(frame[1:])
+		if kind := resp.Kind(frame[0]); kind == resp.Array || kind == resp.Push {
+			var line [8]byte
+			to.Append(p.proto.AppendPush(line[:0], 0)[:1])
+			frame = frame[1:]
+		}
+		to.Append(frame)
 	}
 	s.postPushes()
 }

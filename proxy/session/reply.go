@@ -139,7 +139,9 @@ func (s *Session) deliver() {
 		}
 		s.delivered = r.arrived
 		if r.command != nil {
-			s.host.commands.Answered(r.command.Class, s.host.loop.Now.Sub(r.arrived))
+			took := s.host.loop.Now.Sub(r.arrived)
+			s.host.commands.Answered(r.command.Class, took)
+			s.recordAnswer(r, took)
 		}
 		if r.scatter != nil {
 			s.merge(r.scatter)

@@ -45,6 +45,10 @@ type Session struct {
 	gone    context.Context
 	abandon context.CancelCauseFunc
 
+	// loggedSplit is when its last command that was split by slot was logged as slow.
+	loggedSplit time.Time
+
+	runsNow   bool // the command being interpreted is neither refused nor queued
 	scheduled bool
 	ended     bool // the client sends no more, but what it has sent still runs
 	deaf      bool // and it gets no more replies

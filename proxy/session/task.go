@@ -86,6 +86,7 @@ func (s *Session) finishTask(before link.Login, reply []byte, err error) {
 	}
 	if t.call != nil {
 		s.host.commands.Answered(t.call.Command.Class, s.host.loop.Now.Sub(t.arrived))
+		s.recordTask(t.call, s.host.loop.Now.Sub(t.arrived), reply, err)
 	}
 	switch {
 	case errors.Is(err, errGone):

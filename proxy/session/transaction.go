@@ -177,6 +177,7 @@ func (s *Session) exec(table *planner.Table, command *planner.Command, frame res
 		return
 	}
 	tx := s.endTransaction()
+	s.recordQueued(tx)
 	// On a shared link, the bytes that follow a transaction count towards that limit too.
 	small := int64(tx.bytes) < s.host.Nodes.Limits().Request/4
 	if slot, one := tx.oneSlot(); one && small && s.client.Watch == nil {

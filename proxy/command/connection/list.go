@@ -22,7 +22,7 @@ func describe(c *client.Client) string {
 		letter string
 		set    bool
 	}{
-		{"P", d.Subscribed()}, {"x", queued >= 0}, {"b", c.Blocked()},
+		{"O", d.Monitor}, {"P", d.Subscribed()}, {"x", queued >= 0}, {"b", c.Blocked()},
 		{"t", d.Tracking != client.TrackingOff}, {"B", d.Tracking == client.TrackBroadcast},
 	} {
 		if flag.set {

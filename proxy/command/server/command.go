@@ -66,6 +66,9 @@ var (
 			{name: "count", kind: "integer", token: "COUNT", flags: optional}, asMembers,
 		}},
 		{"bitspan.status", "Shows the shards, their nodes and lag, and the routing policy.", "server", nil},
+		{"bitspan.top", "Shows the hottest keys and the busiest clients of the last minute.", "server", []argument{
+			{name: "count", kind: "integer", flags: optional},
+		}},
 	}
 )
 

@@ -33,7 +33,6 @@ func Handlers(c *nodes.Cluster, clients *client.Registry, maxClients int) map[st
 		"info": s.info, "role": role, "lastsave": s.lastSave,
 		"save": s.onPrimaries, "bgsave": s.onPrimaries, "bgrewriteaof": s.onPrimaries,
 		"memory|stats": s.memoryStats, "memory|purge": s.onNodes,
-		"slowlog|get": s.slowLog, "slowlog|len": s.slowLogLength, "slowlog|reset": s.onNodes,
 		"config|get": s.configGet, "config|set": s.configSet, "config|resetstat": s.onNodes, "config|rewrite": s.onNodes,
 		"acl|setuser": s.setUser, "acl|deluser": s.deleteUsers, "acl|load": s.loadUsers, "acl|save": s.changeACL, "acl|log": s.aclLog,
 		"command": s.commands, "command|count": s.commandCount, "command|list": s.commandList,
@@ -78,28 +77,6 @@ func (s *server) lastSave(run *engine.Run, call *client.Call) ([]byte, error) {
 	return slices.MinFunc(answers, func(a, b nodes.Answer) int {
 		return cmp.Compare(a.Replies[0].Int(), b.Replies[0].Int())
 	}).Replies[0], nil
-}
-
-func (s *server) slowLogLength(run *engine.Run, call *client.Call) ([]byte, error) {
-	answers, err := s.askPrimaries(run, call)
-	return resp.AppendInt(nil, answers.Sum()), err
-}
-
-func (s *server) slowLog(run *engine.Run, call *client.Call) ([]byte, error) {
-	answers, err := s.askPrimaries(run, call)
-	if err != nil {
-		return nil, err
-	}
-	var entries []resp.Value
-	for shard, answer := range answers {
-		for _, entry := range answer.Replies[0].Elems() {
-			// Each node counts from 0, and tools tell entries apart by their ID.
-			fields := entry.Elems()
-			fields[0] = resp.AppendInt(nil, fields[0].Int()*int64(len(answers))+int64(shard))
-			entries = append(entries, array(fields))
-		}
-	}
-	return newest(entries, call, func(entry resp.Value) int64 { return entry.Elems()[1].Int() }), nil
 }
 
 // newest is the reply that has as many of a log's entries as the call's last argument asks for.

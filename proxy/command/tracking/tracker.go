@@ -1,6 +1,8 @@
 package tracking
 
 import (
+	"sync/atomic"
+
 	"github.com/bitspan/bitspan/internal/panics"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
@@ -13,6 +15,8 @@ type tracker struct {
 	hub     *invalidation.Hub
 	client  *client.Client
 	clients *client.Registry
+	// remote is nil unless the invalidations go to a client of another proxy.
+	remote atomic.Pointer[outbox]
 
 	// broadcast is nil outside BCAST mode. Only the client's handlers use it.
 	broadcast *broadcast
@@ -56,31 +60,38 @@ func (t *tracker) Lost() { t.send(nil) }
 // send invalidates some keys, or all if there are none.
 func (t *tracker) send(keys []string) {
 	defer panics.Contain(t.client.Kill)
+	own := t.client.Details()
+	lost := func() {
+		if own.Proto == resp.RESP3 {
+			t.client.Invalidate(resp.AppendInt(frame(2, "tracking-redir-broken"), own.Redirect))
+		}
+	}
+	switch remote := t.remote.Load(); {
+	case own.Tracking == client.TrackingOff:
+	case own.Redirect == 0:
+		invalidate(t.client, keys, false)
+	case remote != nil:
+		remote.send(keys, lost)
+	default:
+		if to := t.clients.Get(own.Redirect); to != nil {
+			invalidate(to, keys, true)
+		} else {
+			lost()
+		}
+	}
+}
+
+func invalidate(to *client.Client, keys []string, redirected bool) {
 	appendKeys := func(b []byte, proto resp.Proto) []byte {
 		if keys == nil {
 			return proto.AppendNull(b)
 		}
 		return append(b, frame(len(keys), keys...)...)
 	}
-	to, own := t.client, t.client.Details()
-	details := own
-	if own.Tracking == client.TrackingOff {
-		return
-	}
-	if own.Redirect != 0 {
-		to = t.clients.Get(own.Redirect)
-		if to == nil {
-			if own.Proto == resp.RESP3 {
-				t.client.Invalidate(resp.AppendInt(frame(2, "tracking-redir-broken"), own.Redirect))
-			}
-			return
-		}
-		details = to.Details()
-	}
-	switch {
+	switch details := to.Details(); {
 	case details.Proto == resp.RESP3:
 		to.InvalidateEarly(appendKeys(frame(2, "invalidate"), resp.RESP3), keys)
-	case own.Redirect != 0 && details.Subscribed():
+	case redirected && details.Subscribed():
 		to.Invalidate(appendKeys(frame(3, "message", "__redis__:invalidate"), resp.RESP2))
 	}
 }

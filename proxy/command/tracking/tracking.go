@@ -13,6 +13,7 @@ import (
 	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/invalidation"
+	"github.com/bitspan/bitspan/proxy/nodes/peers"
 )
 
 // These bound what one client can make the proxy keep for BCAST.
@@ -25,14 +26,15 @@ type tracking struct {
 	cluster *nodes.Cluster
 	hub     *invalidation.Hub
 	clients *client.Registry
+	notices notices
 	// cleaned has the clients whose OnReset turns tracking off, so that turning it on and off adds up to nothing.
 	cleaned    sync.Map
 	broadcasts broadcasts
 }
 
 // Handlers gives the package's handlers, by command.
-func Handlers(c *nodes.Cluster, hub *invalidation.Hub, clients *client.Registry) map[string]engine.Handler {
-	t := &tracking{cluster: c, hub: hub, clients: clients, broadcasts: broadcasts{cluster: c}}
+func Handlers(c *nodes.Cluster, hub *invalidation.Hub, clients *client.Registry, network *peers.Network) map[string]engine.Handler {
+	t := &tracking{cluster: c, hub: hub, clients: clients, broadcasts: broadcasts{cluster: c}, notices: newNotices(network, clients)}
 	return map[string]engine.Handler{
 		"client|tracking": engine.OnGoroutine(t.set), "client|trackinginfo": t.info, "client|getredir": getRedirect,
 	}
@@ -41,6 +43,7 @@ func Handlers(c *nodes.Cluster, hub *invalidation.Hub, clients *client.Registry)
 type options struct {
 	broadcast, optIn, optOut bool
 	redirect                 int64
+	remote                   *outbox
 	prefixes                 []string
 }
 
@@ -56,7 +59,7 @@ func (o options) mode() client.TrackingMode {
 	return client.TrackAll
 }
 
-func (t *tracking) parse(args resp.Args) (o options, err error) {
+func (t *tracking) parse(ctx context.Context, args resp.Args) (o options, err error) {
 	for i := 0; i < len(args); i++ {
 		switch word, more := strings.ToLower(string(args[i])), i+1 < len(args); {
 		case word == "bcast":
@@ -80,8 +83,8 @@ func (t *tracking) parse(args resp.Args) (o options, err error) {
 			if !ok {
 				return o, client.ErrNotInteger
 			}
-			if t.clients.Get(o.redirect) == nil {
-				return o, resp.Error("ERR The client ID you want redirect to does not exist")
+			if o.remote, err = t.locate(ctx, o.redirect); err != nil {
+				return o, err
 			}
 		default:
 			return o, client.ErrSyntax
@@ -122,7 +125,7 @@ func (o options) check(mode client.TrackingMode, prefixes []string) error {
 }
 
 func (t *tracking) set(ctx context.Context, call *client.Call) ([]byte, error) {
-	o, err := t.parse(call.Args[3:])
+	o, err := t.parse(ctx, call.Args[3:])
 	switch {
 	case err != nil:
 	case resp.Is(call.Args[2], "on"):
@@ -149,6 +152,7 @@ func (t *tracking) turnOn(ctx context.Context, c *client.Client, o options) erro
 			return err
 		}
 	}
+	own.remote.Store(o.remote)
 	c.Tracking = client.Tracking{Mode: o.mode(), Tracker: own}
 	c.Update(func(d *client.Details) { d.Tracking, d.Redirect = o.mode(), o.redirect })
 	if _, known := t.cleaned.LoadOrStore(c, nil); !known {
@@ -216,7 +220,7 @@ func (t *tracking) info(_ *engine.Run, call *client.Call) ([]byte, error) {
 		prefixes = slices.Sorted(slices.Values(own.broadcast.followed()))
 	}
 	redirect := redirectOf(c)
-	if redirect > 0 && t.clients.Get(redirect) == nil {
+	if redirect > 0 && t.clients.Get(redirect) == nil && c.Tracking.Tracker.(*tracker).remote.Load().isBroken() {
 		flags = append(flags, "broken_redirect")
 	}
 	reply := proto.AppendSet(resp.AppendBulkString(proto.AppendMap(nil, 3), "flags"), len(flags))

@@ -16,6 +16,7 @@ const marker = "bitspan:tmp:"
 const (
 	pending = "pending"
 	channel = "holds"
+	inbox   = ":inbox"
 )
 
 var (
@@ -37,10 +38,14 @@ func Pending(slot int) string { return Shared(slot, pending) }
 // Channel is a shard channel on which proxies talk.
 func Channel(slot int) string { return Shared(slot, channel) }
 
-// Reserved reports whether a name is one that Pending or Channel gives, which no client may use.
+// Inbox is a shard channel on which one proxy takes the others' questions and answers.
+func Inbox(slot int, proxy uint64) string { return Shared(slot, strconv.FormatUint(proxy, 36)+inbox) }
+
+// Reserved reports whether a name is one that Pending, Channel or Inbox gives, which no client may use.
 func Reserved(name []byte) bool {
 	return len(name) > len(marker) && name[0] == '{' &&
-		(bytes.HasSuffix(name, []byte(marker+pending)) || bytes.HasSuffix(name, []byte(marker+channel))) && IsKey(name)
+		(bytes.HasSuffix(name, []byte(marker+pending)) || bytes.HasSuffix(name, []byte(marker+channel)) ||
+			bytes.HasSuffix(name, []byte(inbox))) && IsKey(name)
 }
 
 // IsKey reports whether the name has the form that Key gives.

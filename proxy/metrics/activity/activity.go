@@ -1,0 +1,164 @@
+// Package activity records what clients send to one proxy, for INFO commandstats, SLOWLOG, MONITOR and BITSPAN.TOP. It
+// does no I/O. While nobody monitors, recording a forwarded command allocates nothing and takes no lock.
+package activity
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/bitspan/bitspan/internal/reactor"
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/client"
+)
+
+// Log is one proxy's record. Any goroutine may use it.
+type Log struct {
+	// slowFrom is the duration from which a command is slow, and monitored says that there is a feed.
+	slowFrom  atomic.Int64
+	monitored atomic.Bool
+	// anyLate says that a recorder has late commands.
+	anyLate atomic.Bool
+
+	recorders []*Recorder
+
+	mu    sync.Mutex
+	slow  slowLog
+	feeds map[uint64]*feed
+}
+
+// New makes a Log with Redis's default settings.
+func New() *Log {
+	l := &Log{feeds: map[uint64]*feed{}}
+	l.Configure(10*time.Millisecond, 128)
+	return l
+}
+
+// Recorder is the part of a Log that belongs to one event loop.
+type Recorder struct {
+	log  *Log
+	loop *reactor.Loop
+	// counts is by the index in the command table, and earlier has the counts under the tables before it.
+	counts  []commandCounts
+	earlier map[string]Counts
+	late    []Late
+	sampler
+}
+
+// NewRecorder must be called before the loop runs, and before the Log is read.
+func (l *Log) NewRecorder(loop *reactor.Loop) *Recorder {
+	r := &Recorder{log: l, loop: loop, earlier: map[string]Counts{}, late: make([]Late, 0, maxLate)}
+	r.period, r.span = 1, spanAt(loop.Now)
+	loop.Every(time.Second, func() { r.tick(loop.Now) })
+	l.recorders = append(l.recorders, r)
+	return r
+}
+
+// each calls f on each recorder's loop, one after the other.
+func (l *Log) each(f func(*Recorder)) {
+	for _, r := range l.recorders {
+		done := make(chan struct{})
+		if r.loop.Post(func() {
+			defer close(done)
+			f(r)
+		}) {
+			<-done
+		}
+	}
+}
+
+// Counts is one line of INFO commandstats.
+type Counts struct {
+	Calls, Rejected, Failed int64
+	// Nanoseconds is a float, since it adds up the waits of all clients.
+	Nanoseconds float64
+}
+
+// Plus is the sum of two.
+func (c Counts) Plus(d Counts) Counts {
+	return Counts{c.Calls + d.Calls, c.Rejected + d.Rejected, c.Failed + d.Failed, c.Nanoseconds + d.Nanoseconds}
+}
+
+type commandCounts struct {
+	command *planner.Command
+	Counts
+}
+
+func (r *Recorder) countsOf(command *planner.Command) *Counts {
+	if i := command.Index; i < len(r.counts) && r.counts[i].command == command {
+		return &r.counts[i].Counts
+	}
+	return r.startCounts(command)
+}
+
+func (r *Recorder) startCounts(command *planner.Command) *Counts {
+	if missing := command.Index + 1 - len(r.counts); missing > 0 {
+		r.counts = append(r.counts, make([]commandCounts, missing)...)
+	}
+	counts := &r.counts[command.Index]
+	counts.addTo(r.earlier)
+	*counts = commandCounts{command: command}
+	return &counts.Counts
+}
+
+func (c *commandCounts) addTo(sums map[string]Counts) {
+	if c.command != nil {
+		sums[c.command.Name] = sums[c.command.Name].Plus(c.Counts)
+	}
+}
+
+// Received records a command that is to run. Its arguments are not kept.
+func (r *Recorder) Received(c *client.Client, command *planner.Command, args resp.Args, keys [][]byte) {
+	r.countsOf(command).Calls++
+	if r.skip--; r.skip < 0 {
+		r.sample(c, keys)
+	}
+	if r.log.monitored.Load() && !command.Admin {
+		r.log.show(c, args)
+	}
+}
+
+// Rejected records a command that the proxy does not run.
+func (r *Recorder) Rejected(command *planner.Command) { r.countsOf(command).Rejected++ }
+
+// Answered records how long a command's client waited, and reports whether that was long enough for a slow command.
+func (r *Recorder) Answered(command *planner.Command, took time.Duration) (late bool) {
+	r.countsOf(command).Nanoseconds += float64(took)
+	return r.log.isSlow(took)
+}
+
+// Failed records the error reply of a command that was received. Its start is enough.
+func (r *Recorder) Failed(command *planner.Command, reply []byte) {
+	counts := r.countsOf(command)
+	for _, code := range []string{"-NOPERM ", "-OOM "} {
+		if len(reply) >= len(code) && string(reply[:len(code)]) == code {
+			counts.Calls--
+			counts.Rejected++
+			return
+		}
+	}
+	counts.Failed++
+}
+
+// Counts gives the counts of all loops, by command.
+func (l *Log) Counts() map[string]Counts {
+	sums := map[string]Counts{}
+	l.each(func(r *Recorder) {
+		for name, counts := range r.earlier {
+			sums[name] = sums[name].Plus(counts)
+		}
+		for i := range r.counts {
+			r.counts[i].addTo(sums)
+		}
+	})
+	return sums
+}
+
+// ResetCounts starts them from zero.
+func (l *Log) ResetCounts() {
+	l.each(func(r *Recorder) {
+		clear(r.counts)
+		clear(r.earlier)
+	})
+}
