@@ -9,6 +9,12 @@ tests:
       - {expr: 'count(ALERTS{alertname="BitspanCommandsFailing",alertstate="firing"})', eval_time: 20m, exp_samples: [{value: 1}]}
   - interval: 1m
     input_series:
+      - {series: 'bitspan_node_errors_total{service="a",code="MISCONF"}', values: 0+1x20}
+      - {series: 'bitspan_node_errors_total{service="a",code="WRONGTYPE"}', values: 0+1x20}
+    promql_expr_test:
+      - {expr: 'count(ALERTS{alertname="BitspanNodesRefuseWrites",alertstate="firing"})', eval_time: 20m, exp_samples: [{value: 1}]}
+  - interval: 1m
+    input_series:
       - {series: 'bitspan_plans_waiting{pod="a"}', values: 1x20}
       - {series: 'bitspan_plans_waiting{pod="b"}', values: 0x20}
     promql_expr_test:

@@ -141,7 +141,14 @@ func (r rig) pod(name string) corev1.Pod {
 
 // shard returns a shard's primary and first replica, as the status has them.
 func (r rig) shard(index int) (primary, replica corev1.Pod) {
-	s := r.cluster().Status.Topology[index]
+	var s v1alpha1.ShardStatus
+	// On a busy machine, the operator may just have missed a node's answer.
+	r.Eventually(Patience, func() error {
+		if s = r.cluster().Status.Topology[index]; s.Primary == nil || len(s.Replicas) < int(*r.cluster().Spec.ReplicasPerShard) {
+			return fmt.Errorf("shard %d is %+v", index, s)
+		}
+		return nil
+	})
 	if len(s.Replicas) > 0 {
 		replica = r.pod(s.Replicas[0].Pod)
 	}

@@ -8,6 +8,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Proxies keep failing commands ({{ $labels.reason }}). BITSPAN.STATUS shows each shard."
+      - alert: BitspanNodesRefuseWrites
+        expr: sum by (namespace, service, code) (rate(bitspan_node_errors_total{service=~".*",code=~"MISCONF|OOM|NOREPLICAS"}[5m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "Nodes keep refusing clients' writes with {{ $labels.code }}. MISCONF is usually a full volume, and OOM is maxmemory."
       - alert: BitspanPlansWaiting
         expr: min_over_time(bitspan_plans_waiting{service=~".*"}[5m]) > 0
         for: 10m
