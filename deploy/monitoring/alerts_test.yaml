@@ -21,6 +21,12 @@ tests:
       - {expr: 'count(ALERTS{alertname="BitspanPlansWaiting",alertstate="firing"})', eval_time: 20m, exp_samples: [{value: 1}]}
   - interval: 1m
     input_series:
+      - {series: 'bitspan_hold_oldest_seconds{pod="a"}', values: 0+60x20}
+      - {series: 'bitspan_hold_oldest_seconds{pod="b"}', values: 1x20}
+    promql_expr_test:
+      - {expr: 'count(ALERTS{alertname="BitspanHoldStays",alertstate="firing"})', eval_time: 20m, exp_samples: [{value: 1}]}
+  - interval: 1m
+    input_series:
       - {series: 'bitspan_replica_usable{replica="a"}', values: 0x20}
       - {series: 'bitspan_replica_usable{replica="b",pod="a"}', values: 0x20}
       - {series: 'bitspan_replica_usable{replica="b",pod="b"}', values: 1x20}
