@@ -2,6 +2,8 @@ package bitop
 
 import (
 	"bytes"
+	"fmt"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -117,4 +119,24 @@ func TestAPipelineAroundBitopRunsInOrder(t *testing.T) {
 			command{"BITCOUNT", "result"}, command{"DEL", "result", "a"})
 	}
 	w.alike(pipeline...)
+}
+
+// Clients that read one source at the same moment share a read, which must not be older than any one's own write.
+func TestEachOfManyClientsCountsItsOwnWrites(t *testing.T) {
+	p := harness.Shared(t, harness.Redis88).Proxy
+	var clients sync.WaitGroup
+	for i := range 20 {
+		c, mask := p.Dial(t), fmt.Sprint("mask:", i)
+		c.Must("SETBIT", mask, i, 1)
+		clients.Go(func() {
+			for round := range 100 {
+				replies, err := c.TryPipeline(command{"SETBIT", "common", i, round % 2}, command{"BITSPAN.COUNT", "AND", "common", mask})
+				if err != nil || replies[1] != harness.Int(round%2) {
+					t.Errorf("client %d got %v, %v in round %d", i, replies, err, round)
+					return
+				}
+			}
+		})
+	}
+	clients.Wait()
 }

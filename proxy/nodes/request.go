@@ -83,6 +83,9 @@ type Request struct {
 	// Shared lets the requests of one turn that are alike be sent as one, after the turn's others. It suits Args or a
 	// Pipeline that is costly, is no Write, and has a small reply. That reply is not counted, and nobody may change it.
 	Shared bool
+	// Joins lets Args, a read of the key that is its first argument, take the reply to an equal one that waits on its link.
+	// It may so pass requests that were sent in between. Unlike a Shared one it keeps its own tries, Fence and Visit.
+	Joins bool
 
 	// Write keeps it from being sent again when its outcome is unknown.
 	Write bool

@@ -36,6 +36,7 @@ type Sender struct {
 	open    []*Batch
 	spare   []*try
 	sharing sharing
+	joint   jointReads
 	// home is the shard that a request for any node goes to first.
 	home int
 }
@@ -44,6 +45,7 @@ type Sender struct {
 // serves [Cluster.Send].
 func (c *Cluster) NewSender(ctx context.Context, loop *reactor.Loop, loops int, events link.Events) *Sender {
 	s := &Sender{Loop: loop, Links: link.NewPool(ctx, loop, loops, c.Dialer, events), cluster: c, ctx: ctx}
+	s.joint.open = map[uint64]*jointRead{}
 	if c.background == nil {
 		c.background = s
 	}

@@ -130,6 +130,8 @@ func (t *try) send(r *Request) {
 		for _, args := range pipeline {
 			to.SendCommand(how, args)
 		}
+	case r.Joins && how.Copy && !how.Asking && size <= largestJoint:
+		t.sender.join(t, to, r.Args)
 	case r.Args != nil:
 		to.SendCommand(how, r.Args)
 	default:

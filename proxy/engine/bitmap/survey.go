@@ -223,7 +223,8 @@ func (e *evaluation) surveyRound(sources []*source) error {
 		}
 		e.requests, e.asked = append(e.requests, e.request(s)), append(e.asked, s)
 		request := &e.requests[len(e.requests)-1]
-		request.Args, request.Visit = args, s.visit
+		// Many clients read the same days. No write of them is under way, since the plan holds them.
+		request.Args, request.Visit, request.Joins = args, s.visit, true
 	}
 	for _, o := range observations {
 		e.requests = append(e.requests, e.observe(o))

@@ -11,6 +11,7 @@ package ids
 
 import (
 	"encoding/hex"
+	"slices"
 	"strconv"
 
 	"github.com/cespare/xxhash/v2"
@@ -21,8 +22,9 @@ import (
 // These are part of the stored format, and partition.lua has the last two as well.
 const (
 	partitions = 32
-	// buckets is the number of Hashes from member to number in each partition.
-	buckets = 512
+	// buckets is the number of Hashes from member to number in each partition. With 512 in all, each is about as large
+	// as a bitmap of all the members.
+	buckets = 16
 	// chunk is the length of each List from number to member.
 	chunk = 256
 )
@@ -50,12 +52,20 @@ func encode(member []byte) []byte {
 	return member
 }
 
+// isDigit is a table, since a branch between figures and letters cannot be predicted.
+var isDigit = func() (table [256]bool) {
+	for _, b := range "0123456789abcdef" {
+		table[b] = true
+	}
+	return table
+}()
+
 func isUUID(member []byte) bool {
 	if len(member) != uuidLength {
 		return false
 	}
-	for i, b := range member {
-		if dash := i == 8 || i == 13 || i == 18 || i == 23; dash != (b == '-') || !dash && b-'0' > 9 && b-'a' > 5 {
+	for _, g := range uuidGroups {
+		if g.to < uuidLength && member[g.to] != '-' || slices.ContainsFunc(member[g.from:g.to], func(b byte) bool { return !isDigit[b] }) {
 			return false
 		}
 	}

@@ -6,7 +6,7 @@
 --   buckets   a '1' for each bucket that has been made, and else a '0'
 -- A status reply says what the proxy has to do first.
 local head, operation, prefix, suffix = KEYS[1], ARGV[1], ARGV[2], ':' .. ARGV[3]
-local FIRST, BUCKETS, CHUNK = 6, 512, 256
+local FIRST, BUCKETS, CHUNK = 6, 16, 256
 local call, floor = redis.call, math.floor
 local LOST = redis.error_reply('LOST')
 local MIGRATING = redis.error_reply('TRYAGAIN Multiple keys request during rehashing of slot')

@@ -105,6 +105,14 @@ func (l *Link) Busy() bool { return l.first < len(l.pending) }
 // Announced is the bytes that are yet to come of the string that is being received.
 func (l *Link) Announced() int { return l.scanner.Announced() }
 
+// Written is the number of bytes that have left.
+func (l *Link) Written() int64 {
+	if l.socket == nil {
+		return 0
+	}
+	return l.socket.Taken
+}
+
 // Silence is how long a request has waited for a sign of life.
 func (l *Link) Silence() time.Duration { return l.pool.loop.Now.Sub(l.heard) }
 
