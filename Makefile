@@ -61,7 +61,7 @@ test:
 	@scripts/test-with-one-server "$(GO_TEST)" $(PACKAGES)
 endif
 
-test-clients: .tools/redis-8.8/bin/redis-server .tools/python/bin/python e2e/clients/node/node_modules ## Run Python's and Node.js's clients; needs npm
+test-clients: .tools/redis-8.8/bin/redis-server .tools/python/bin/python e2e/clients/node/node_modules ## Run the clients of Python, Node.js and Ruby; needs npm, and Debian's ruby-sidekiq
 	.tools/python/bin/ruff check --no-cache e2e/clients/python
 	$(GO_TEST) -count 1 ./e2e/clients
 

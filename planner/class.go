@@ -15,7 +15,7 @@ const (
 	ClassWait
 	// ClassAllOrNothing writes all of several slots, or none.
 	ClassAllOrNothing
-	// ClassScript runs a script, whose keys must share a slot.
+	// ClassScript runs a script: on its node if it stays in one slot, and otherwise in the proxy.
 	ClassScript
 	// ClassKeyspace goes to every shard.
 	ClassKeyspace

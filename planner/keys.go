@@ -46,6 +46,9 @@ type span struct {
 func (c *Command) spans(args resp.Args, spans []span) []span {
 	switch c.syntax {
 	case syntaxSort:
+		if !c.Write {
+			return withStore(spans, 0)
+		}
 		return withStore(spans, sortStore(args))
 	case syntaxGeoradius:
 		return withStore(spans, georadiusStore(args))
@@ -145,6 +148,21 @@ func sortStore(args resp.Args) (store int) {
 		}
 	}
 	return store
+}
+
+// SortsByPattern reports whether a SORT may have BY or GET, which read keys that it does not name. A nil argument may be anything.
+func SortsByPattern(args resp.Args) bool {
+	for i := 2; i < len(args); i++ {
+		switch {
+		case args[i] == nil || resp.Is(args[i], "by") || resp.Is(args[i], "get"):
+			return true
+		case resp.Is(args[i], "limit"):
+			i += 2
+		case resp.Is(args[i], "store"):
+			i++
+		}
+	}
+	return false
 }
 
 func georadiusStore(args resp.Args) (store int) {

@@ -53,6 +53,7 @@ func readCommand(fields []any) (*Command, error) {
 		NoAuth:   has(flags, "no_auth"),
 		NoMulti:  has(flags, "no_multi"),
 		Admin:    has(flags, "admin"),
+		NoScript: has(flags, "noscript"),
 	}
 	if c.Name == "" || c.Arity == 0 {
 		return nil, fmt.Errorf("the reply to COMMAND has an entry without a name or an arity: %v", fields[:fieldFlags])

@@ -98,6 +98,9 @@ func (c *Command) needsPlan(args resp.Args) bool {
 		_, blocks := streamOptions(args)
 		return blocks
 	}
+	if c.syntax == syntaxSort {
+		return SortsByPattern(args)
+	}
 	return c.lacksBitops && (resp.Is(args[1], "diff") || resp.Is(args[1], "diff1") || resp.Is(args[1], "andor") || resp.Is(args[1], "one"))
 }
 
@@ -106,7 +109,7 @@ func (c *Command) needsPlan(args resp.Args) bool {
 func (c *Command) acrossSlots(route Route, stray []byte) Route {
 	switch {
 	case route.Kind == Local:
-	case c.Class == ClassOneSlot || c.Class == ClassScript:
+	case c.Class == ClassOneSlot:
 		route.Kind = Refused
 		route.Refusal = fmt.Sprintf("CROSSSLOT %s needs all its keys in one slot, but %s and %s are in two; give them one {tag}",
 			c.Title(), quoted(route.Keys[0]), quoted(stray))

@@ -14,6 +14,8 @@ type Traits struct {
 	Reason string
 	ACL    ACL
 	Verb   Verb
+	// Takes says how a command that runs or loads a script names it.
+	Takes Takes
 
 	// AllKeys marks a command that reads or writes every key, and names none.
 	AllKeys bool
@@ -51,6 +53,17 @@ const (
 	ACLByHandler
 	// ACLNone is for what every client may do.
 	ACLNone
+)
+
+// Takes is what a command's first argument is, after its subcommand if it has one.
+type Takes uint8
+
+// The ways to name a script. A library's source is the last argument.
+const (
+	TakesSource Takes = iota + 1
+	TakesSHA
+	TakesFunction
+	TakesLibrary
 )
 
 // Verb names the commands that a session has to know, because they govern how it reads the next ones.
@@ -96,11 +109,11 @@ var rows = []row{
 	{"setbit", Traits{syntax: syntaxSetbit}},
 	{"bitfield", Traits{syntax: syntaxBitfield}},
 	{"hscan sscan zscan memory|usage object|encoding object|freq object|idletime object|refcount", Traits{PrimaryOnly: true}},
-	{"sort_ro", Traits{PrimaryOnly: true, AsCaller: true}},
 
 	{`bitop copy lcs pfcount pfmerge geosearchstore sdiff sdiffstore sinter sintercard sinterstore sunion sunionstore
 		zdiff zdiffstore zinter zintercard zinterstore zrangestore zunion zunionstore`, Traits{Class: ClassGather, ACL: ACLBeside}},
-	{"sort", Traits{Class: ClassGather, ACL: ACLBeside, syntax: syntaxSort, AsCaller: true}},
+	{"sort", Traits{Class: ClassGather, ACL: ACLBeside, syntax: syntaxSort}},
+	{"sort_ro", Traits{ACL: ACLBeside, syntax: syntaxSort, PrimaryOnly: true}},
 	{"georadius georadiusbymember", Traits{Class: ClassGather, ACL: ACLBeside, syntax: syntaxGeoradius}},
 	{"bitspan.count bitspan.retention", own("BITCOUNT key", Traits{})},
 	{"bitspan.query", own("BITOP NOT key key, BITCOUNT key", Traits{syntax: syntaxQuery})},
@@ -122,9 +135,12 @@ var rows = []row{
 	{"lmove msetex msetnx rename renamenx rpoplpush smove", Traits{Class: ClassAllOrNothing, ACL: ACLBeside}},
 	{"blmove brpoplpush", Traits{Class: ClassAllOrNothing, kind: Planned, ACL: ACLBeside}},
 
-	{"eval evalsha fcall", Traits{Class: ClassScript, AsCaller: true, writes: true}},
-	{"eval_ro fcall_ro", Traits{Class: ClassScript, AsCaller: true}},
-	{"evalsha_ro", Traits{Class: ClassScript, AsCaller: true, PrimaryOnly: true}},
+	{"eval", Traits{Class: ClassScript, Takes: TakesSource, AsCaller: true, writes: true}},
+	{"evalsha", Traits{Class: ClassScript, Takes: TakesSHA, AsCaller: true, writes: true}},
+	{"fcall", Traits{Class: ClassScript, Takes: TakesFunction, AsCaller: true, writes: true}},
+	{"eval_ro", Traits{Class: ClassScript, Takes: TakesSource, AsCaller: true}},
+	{"evalsha_ro", Traits{Class: ClassScript, Takes: TakesSHA, AsCaller: true, PrimaryOnly: true}},
+	{"fcall_ro", Traits{Class: ClassScript, Takes: TakesFunction, AsCaller: true}},
 
 	{"dbsize keys randomkey scan", Traits{Class: ClassKeyspace, kind: Planned, ACL: ACLBeside, AllKeys: true}},
 	{"flushall flushdb", Traits{Class: ClassKeyspace, kind: Planned, AllKeys: true}},
@@ -132,8 +148,9 @@ var rows = []row{
 	{`wait waitaof config|get config|resetstat config|rewrite config|set slowlog|get slowlog|len slowlog|reset
 		acl|deluser acl|load acl|log acl|save acl|setuser bgrewriteaof bgsave lastsave save memory|purge memory|stats`,
 		Traits{Class: ClassKeyspace, kind: Planned}},
-	{"script|exists script|flush script|load function|delete function|flush function|load function|restore",
-		Traits{Class: ClassKeyspace, kind: Planned, Early: true}},
+	{"script|exists script|flush function|delete function|flush function|restore", Traits{Class: ClassKeyspace, kind: Planned, Early: true}},
+	{"script|load", Traits{Class: ClassKeyspace, kind: Planned, Early: true, Takes: TakesSource}},
+	{"function|load", Traits{Class: ClassKeyspace, kind: Planned, Early: true, Takes: TakesLibrary}},
 	// A node that is busy with a script answers no question about the ACL.
 	{"script|kill function|kill function|stats", Traits{Class: ClassKeyspace, kind: Planned, ACL: ACLByHandler}},
 

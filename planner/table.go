@@ -28,7 +28,7 @@ type Command struct {
 	// DenyOOM marks a write that a node refuses at maxmemory.
 	DenyOOM bool
 
-	Script, Blocking, NoAuth, NoMulti bool
+	Script, Blocking, NoAuth, NoMulti, NoScript bool
 	// Admin marks a command that MONITOR does not show.
 	Admin bool
 	// Index is its place in its table's Commands.

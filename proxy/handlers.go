@@ -33,7 +33,8 @@ func (p *Proxy) wireCommands(sessions *session.Config) {
 	commands.Annotate = p.explainRouting
 	commands.Plan(gather.Planners())
 
-	hub, keeper := invalidation.New(p.nodes, p.budget), scripts.New(p.nodes, p.config.Logger)
+	hub, keeper := invalidation.New(p.nodes, p.budget), scripts.New(p.nodes, p.catalog, p.budget, p.config.Logger)
+	commands.Scripts = keeper
 	p.background = append(p.background, hub.Run, keeper.Run)
 	commands.Plan(ids.Planners())
 	commands.Plan(bitmap.Planners(bitmap.Config{Cluster: p.nodes, Budget: p.budget, Router: p.router, Hub: hub}))
@@ -50,7 +51,7 @@ func (p *Proxy) wireCommands(sessions *session.Config) {
 
 	p.whenReady(func(ctx context.Context) { parked.Recover(ctx, p.hosts[0].Engine().RunPlan) })
 
-	sessions.Run, sessions.Substitute = commands.Run, keeper.Substitute
+	sessions.Run, sessions.Scripts = commands.Run, keeper
 	resume := func(h *hold.Hold, rest []byte, db int, done func(error)) {
 		p.engineOf(h).Start(engine.Job{
 			Hold: h, Caller: link.Login{Proto: resp.RESP2, DB: db}.Own(),

@@ -16,6 +16,9 @@ func Slot[K ~string | ~[]byte](key K) int {
 	return int(crc16(hashedPart(key)) % Slots)
 }
 
+// HasTag reports whether only a part of the key decides its slot.
+func HasTag(key []byte) bool { return len(hashedPart(key)) < len(key) }
+
 func hashedPart[K ~string | ~[]byte](key K) K {
 	for open := 0; open < len(key); open++ {
 		if key[open] != '{' {

@@ -28,6 +28,22 @@ var (
 		{"two stages", func(a, b string) []harness.Command {
 			return multi(harness.Command{"APPEND", a, "0"}, harness.Command{"RENAME", a, b}, harness.Command{"INCR", a})
 		}, []string{"1", "10"}},
+		// A replay that ran SPOP again, or got another reply for it, would not find the member that is left.
+		{"script", func(a, b string) []harness.Command {
+			return []harness.Command{{"EVAL", `local a, b, set = KEYS[1], ARGV[1], ARGV[1] .. ':set'
+				local old = redis.call('GET', a)
+				redis.call('SADD', set, 'x', 'y')
+				local popped = redis.call('SPOP', set)
+				redis.call('RENAME', b, a)
+				redis.call('SET', b, old .. redis.call('SREM', set, popped == 'x' and 'y' or 'x') .. redis.call('INCR', a))`, 1, a, b}}
+		}, []string{"3", "113"}},
+		{"script in EXEC", func(a, b string) []harness.Command {
+			return multi(harness.Command{"INCR", a}, harness.Command{"EVAL", "redis.call('APPEND', KEYS[1], redis.call('COPY', ARGV[1], ARGV[2]))", 1, a, a, b + ":copy"},
+				harness.Command{"INCR", b})
+		}, []string{"21", "3"}},
+		{"script that flushes", func(a, b string) []harness.Command {
+			return []harness.Command{{"EVAL", "local n = redis.call('INCR', ARGV[1]) redis.call('FLUSHDB') redis.call('INCRBY', ARGV[2], n + 5)", 0, a, b}}
+		}, []string{"", "7"}},
 	}
 )
 
@@ -37,7 +53,7 @@ func (r relayed) stopAt(steps int, keys ...string) <-chan struct{} {
 	var mu sync.Mutex
 	stopped := make(chan struct{})
 	r.filter(func(request []byte) bool {
-		writes := has(request, "HSET") || has(request, "HDEL") || has(request, "SET\r\n") && has(request, keys[0]) ||
+		writes := has(request, "HSET") || has(request, "HDEL") || has(request, "FLUSHDB") || has(request, "SET\r\n") && has(request, keys[0]) ||
 			has(request, "SET\r\n") && has(request, keys[1])
 		if !writes || has(request, "DRYRUN") {
 			return true

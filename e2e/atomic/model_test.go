@@ -48,7 +48,10 @@ const (
 	transfer      // WATCH a b; GET a; GET b; MULTI; SET a; SET b; EXEC
 	rename
 	bitop
-	twoStages // MULTI; increment a; BITOP XOR c a b; EXEC
+	twoStages    // MULTI; increment a; BITOP XOR c a b; EXEC
+	swap         // a script that swaps a and b, and increments c, which it has not declared
+	scriptedRead // a script that reads a, b and c, and has declared none
+	queuedSwap   // MULTI; increment a; that swap; EXEC
 	kinds
 )
 
@@ -100,6 +103,16 @@ func (s *state) run(o operation) result {
 		s[o.a], s[o.b] = missing, s[o.a]
 	case bitop:
 		return result{s.xor(o)}
+	case scriptedRead:
+		return result{s[o.a], s[o.b], s[o.c]}
+	case swap:
+		s[o.a], s[o.b], s[o.c] = s[o.b], s[o.a], add(s[o.c], 1)
+		return result{s[o.a], s[o.c]}
+	case queuedSwap:
+		s[o.a] = add(s[o.a], 1)
+		first := s[o.a]
+		o.kind = swap
+		return append(result{first}, s.run(o)...)
 	default:
 		s[o.a] = add(s[o.a], 1)
 		return result{s[o.a], s.xor(o)}
@@ -116,12 +129,19 @@ var oneRedis = porcupine.Model{
 	},
 }
 
+const swapScript = `local a, b = redis.call('GET', KEYS[1]), redis.call('GET', KEYS[2])
+	if b then redis.call('RENAME', KEYS[2], KEYS[1]) else redis.call('DEL', KEYS[1]) end
+	local c = redis.call('BITFIELD', ARGV[1], 'INCRBY', 'u32', 0, 1)
+	if a then redis.call('SET', KEYS[2], a) end
+	return {b, c}`
+
 func register(value int64) []byte { return binary.BigEndian.AppendUint32(nil, uint32(value)) }
 
 func (o operation) commands(keys []string) []harness.Command {
 	a, b, c, value := keys[o.a], keys[o.b], keys[o.c], register(int64(o.value))
 	incr := func(key string) harness.Command { return harness.Command{"BITFIELD", key, "INCRBY", "u32", 0, 1} }
 	xor := harness.Command{"BITOP", "XOR", c, a, b}
+	swapping := harness.Command{"EVAL", swapScript, 2, a, b, c}
 	return [kinds][]harness.Command{
 		get:           {{"GET", a}},
 		set:           {{"SET", a, value}},
@@ -132,9 +152,12 @@ func (o operation) commands(keys []string) []harness.Command {
 		incrementBoth: multi(incr(a), incr(b), harness.Command{"GET", c}),
 		transfer: multi(harness.Command{"SET", a, register(add(o.seen[0], -o.value))},
 			harness.Command{"SET", b, register(add(o.seen[1], o.value))}),
-		rename:    {{"RENAME", a, b}},
-		bitop:     {xor},
-		twoStages: multi(incr(a), xor),
+		rename:       {{"RENAME", a, b}},
+		bitop:        {xor},
+		twoStages:    multi(incr(a), xor),
+		swap:         {swapping},
+		scriptedRead: {{"EVAL_RO", "return {redis.call('GET', ARGV[1]), redis.call('GET', ARGV[2]), redis.call('GET', ARGV[3])}", 0, a, b, c}},
+		queuedSwap:   multi(incr(a), swapping),
 	}[o.kind]
 }
 
@@ -195,7 +218,7 @@ func (h *history) run(client *harness.Client, o operation) error {
 	case err == nil:
 		entry.Output, entry.Return = got, h.now()
 		h.entries = append(h.entries, entry)
-	case o.kind == get || o.kind == snapshot || strings.Contains(err.Error(), "nothing was changed"):
+	case o.kind == get || o.kind == snapshot || o.kind == scriptedRead || strings.Contains(err.Error(), "nothing was changed"):
 	default:
 		// It may take effect at any later time, and "after everything" means never.
 		entry.Return = math.MaxInt64

@@ -19,6 +19,7 @@ func changes(a, b string) [][]harness.Command {
 		{{"MSET", a, "new", b, "new"}},
 		multi(harness.Command{"APPEND", a, "new"}, harness.Command{"APPEND", b, "new"}),
 		multi(harness.Command{"APPEND", a, "new"}, harness.Command{"BITOP", "NOT", b, a}),
+		{{"EVAL", "redis.call('APPEND', KEYS[1], 'new') redis.call('APPEND', KEYS[2], 'new')", 2, a, b}},
 	}
 }
 
@@ -52,6 +53,9 @@ func TestAFullShardStopsATransactionBeforeItsFirstWrite(t *testing.T) {
 		client.Expect(harness.OK, "RENAME", a, b)
 		expectOld(t, client, b)
 		client.Expect(harness.Int(2), "DEL", a, b, c)
+
+		// So does the rest of a script that has written.
+		client.Expect(harness.Int(1), "EVAL", "redis.call('SET', KEYS[1], 1) redis.call('RENAME', KEYS[1], ARGV[1]) return redis.call('DEL', ARGV[1])", 1, a, b)
 
 		// A shard that fills up after the transaction was decided takes the rest of it.
 		harness.On(t, full, "CONFIG", "SET", "maxmemory", 0)

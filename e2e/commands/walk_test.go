@@ -74,7 +74,7 @@ func TestEveryCommandIsHandledOrRefusedOnPurpose(t *testing.T) {
 				t.Errorf("%s is in no listing of the planner", command.Title())
 			case crossing[command.Class] && !route.CrossSlot():
 				t.Errorf("%s needs a sample with keys in two slots", command.Title())
-			case command.Class == planner.ClassRefused || command.Class == planner.ClassScript:
+			case command.Class == planner.ClassRefused:
 				if route.Refusal == "" || !reply.HasError(route.Refusal) {
 					t.Errorf("%s is not refused: %v", command.Title(), reply)
 				}

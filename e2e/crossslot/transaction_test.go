@@ -20,11 +20,10 @@ func TestRefuseTurnsWritesToSeveralSlotsDownBeforeAnyWrite(t *testing.T) {
 	for _, text := range []string{
 		"MULTI; SET a 1; SET b 2; EXEC", "MULTI; MSET a 1 b 2; EXEC", "MULTI; SET a 1; FLUSHALL; EXEC", "MULTI; SET a 1; DBSIZE; INCR a; EXEC",
 		"WATCH b; MULTI; SET a 1; EXEC", "MULTI; RENAME l m; EXEC", "MULTI; SORT l ALPHA STORE {l}sorted; SET a 1; EXEC",
-		"RENAME l m", "LMOVE l m LEFT LEFT", "BLMOVE l m LEFT LEFT 0", "SMOVE a b x", "MSETNX a 1 b 2", "MSETEX 2 a 1 b 2 EX 9",
+		"RENAME l m", "LMOVE l m LEFT LEFT", "BLMOVE l m LEFT LEFT 0", "SMOVE a b x", "MSETNX a 1 b 2", "MSETEX 2 a 1 b 2 EX 9", "EVAL return 2 a b",
 	} {
 		expectError(t, c, text, "CROSSSLOT", "crossSlot.transactions: Refuse", "Atomic")
 	}
-	expectError(t, c, "EVAL return 2 a b", "CROSSSLOT", "'a' and 'b'", "{tag}")
 	expectKeys(t, s.Cluster, "l")
 	expect(t, c, "SET b 1; MULTI; SET a 1; EXEC", harness.Array(harness.OK))
 }
@@ -170,7 +169,7 @@ func TestExplainRunsNothing(t *testing.T) {
 	c := s.Proxy.Dial(t)
 	for command, want := range map[string]string{
 		"SET a 1": "Send SET a 1  slot=15495 shard=", "SUNIONSTORE d a b": "Hold a for reading", "FLUSHALL": "Broadcast FLUSHALL",
-		"EVAL s 2 a b": "Refuse: CROSSSLOT", "MULTI SET a 1 ; GET b": "Transaction", "MULTI SET a 1 ; SET b 1": "Transaction", "MULTI": "Handle MULTI",
+		"EVAL redis.call('SET','a',1) 2 a b": "Hold a for writing", "MULTI SET a 1 ; GET b": "Transaction", "MULTI SET a 1 ; SET b 1": "Transaction", "MULTI": "Handle MULTI",
 		"MSET a 1 b 2": "Hold a for writing, b for writing", "BITOP OR d a b": "Hold a for reading",
 	} {
 		if lines := c.Must("BITSPAN.EXPLAIN", strings.Fields(command)).Texts(); !strings.HasPrefix(lines[0], want) {

@@ -65,7 +65,7 @@ func (r *rig) lookup(args [][]byte) (*planner.Command, error) {
 	}
 }
 
-func (r *rig) Call(args [][]byte, proto resp.Proto) (resp.Value, error) {
+func (r *rig) Call(args [][]byte, proto resp.Proto, _ bool) (resp.Value, error) {
 	cmd, err := r.lookup(args)
 	switch {
 	case err != nil:
@@ -134,6 +134,22 @@ func (r *rig) compare(what string, got, want harness.Reply) {
 	r.t.Errorf("%s\n got %v\nwant %v", what, got[from:], want[from:])
 }
 
+// contents is a key's DUMP, unless that depends on the order in the server's hash table.
+func contents(c *harness.Client, key string) harness.Reply {
+	switch c.Must("TYPE", key).Text() {
+	case "set":
+		return c.Must("SMEMBERS", key).Sorted()
+	case "hash":
+		var pairs []harness.Reply
+		for pair := range slices.Chunk(c.Must("HGETALL", key).Elems(), 2) {
+			pairs = append(pairs, harness.Array(pair...))
+		}
+		return harness.Array(pairs...).Sorted()
+	default:
+		return c.Must("DUMP", key)
+	}
+}
+
 // sameData compares both databases, and empties them.
 func (r *rig) sameData(what string) {
 	r.t.Helper()
@@ -142,7 +158,7 @@ func (r *rig) sameData(what string) {
 		slices.Sort(names)
 		var all []harness.Reply
 		for _, name := range names {
-			all = append(all, harness.Bulk(name), c.Must("DUMP", name), harness.Int(min(c.Must("PTTL", name).Int(), 0)))
+			all = append(all, harness.Bulk(name), contents(c, name), harness.Int(min(c.Must("PTTL", name).Int(), 0)))
 		}
 		c.Must("FLUSHDB")
 		return harness.Array(all...)

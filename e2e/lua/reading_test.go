@@ -112,7 +112,7 @@ type watcher struct {
 	reached reading.Scope
 }
 
-func (w *watcher) Call(args [][]byte, _ resp.Proto) (resp.Value, error) {
+func (w *watcher) Call(args [][]byte, _ resp.Proto, _ bool) (resp.Value, error) {
 	if _, err := w.lookup(args); err != nil {
 		return nil, err
 	}

@@ -19,6 +19,16 @@ func (r *Registry) explain(run *engine.Run, outer *client.Call) ([]byte, error) 
 	if err != nil {
 		return nil, err
 	}
+	var places []string
+	for each := range call.All {
+		if each.Command.Script {
+			place, err := r.Scripts.Explain(run, each)
+			if err != nil {
+				return nil, err
+			}
+			places = append(places, place)
+		}
+	}
 	steps, err := run.Explain(outer.Args, func(run *engine.Run) ([]byte, error) { return r.describe(run, call) })
 	if refusal, refused := err.(resp.Error); refused { //nolint:errorlint // the proxy's own failures wrap a reply, and are none
 		steps, call.Route.Kind = append(steps, planner.Refusal(refusal).Describe()), planner.Refused
@@ -36,7 +46,7 @@ func (r *Registry) explain(run *engine.Run, outer *client.Call) ([]byte, error) 
 	for _, step := range steps {
 		lines = append(lines, planner.Explain(step, run.Map())...)
 	}
-	return resp.AppendCommand(nil, resp.Command(lines, r.Annotate(call))), nil
+	return resp.AppendCommand(nil, resp.Command(lines, places, r.Annotate(call))), nil
 }
 
 // describe runs a command's plan if it has one. Other handlers have effects beside their steps, and are only named.
@@ -60,7 +70,7 @@ func (r *Registry) describe(run *engine.Run, call *client.Call) ([]byte, error) 
 		for _, part := range planner.SplitBySlot(c, call.Args).Parts {
 			line.Inputs = append(line.Inputs, planner.Step{Text: "Send " + run.Show(part.Args), Slot: part.Slot})
 		}
-	case call.Route.Kind == planner.Planned && call.UsesKeys():
+	case call.Route.Kind == planner.Planned && (call.UsesKeys() || c.Script):
 		reply, err := r.runAllowed(run, call)
 		return nil, cmp.Or(err, resp.Value(reply).Err())
 	case c.Class == planner.ClassKeyspace:

@@ -72,7 +72,7 @@ func (r *Registry) runAllowed(run *engine.Run, call *client.Call) ([]byte, error
 	if handler := r.Handlers[call.Command.Name]; handler != nil {
 		return handler(run, call)
 	}
-	if !call.UsesKeys() && !call.Command.Unchecked {
+	if !call.UsesKeys() && !call.Command.Unchecked && !call.Command.Script {
 		return nil, fmt.Errorf("bitspan does not run %s", call.Command.Title())
 	}
 	return r.Command(run, call)

@@ -194,6 +194,8 @@ func (t *task) begin(step *Step) (waits bool) {
 		var granted bool
 		t.hold, granted = e.Gate.Acquire(step.Claims, t.Run.Deadline, t.resumeWith)
 		return !granted
+	case Grow:
+		return !t.hold.Grow(step.Claims, t.Run.Deadline, t.resumeWith)
 	case Commit:
 		t.hold.Commit(*step.Transaction, t.Run.Deadline, t.committed)
 	case ReleaseKey:

@@ -69,7 +69,7 @@ func (r *Run) Show(args resp.Args) string { return r.explanation.show(args) }
 func (e *explanation) intercept(step *Step) *Outcome {
 	switch {
 	case e.ended:
-	case step.Kind == Acquire:
+	case step.Kind == Acquire || step.Kind == Grow:
 		if line := describeHold(step.Claims); line != "" {
 			e.lines = append(e.lines, planner.Step{Text: line, Slot: planner.NoSlot})
 		}

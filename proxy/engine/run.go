@@ -53,6 +53,8 @@ type Run struct {
 	Patience time.Duration
 	// Cancel, if not nil, makes each further Send a SendUntil.
 	Cancel context.Context
+	// Through, if not nil, is given each round in place of the nodes, to record or replay it. It may call Send.
+	Through func([]nodes.Request) []nodes.Result
 
 	yield       func(*Step) *Outcome
 	step        Step
@@ -71,6 +73,7 @@ const (
 	Check
 	CheckBeside
 	Acquire
+	Grow
 	Commit
 	Release
 	ReleaseKey
@@ -132,6 +135,11 @@ func (r *Run) Send(requests ...nodes.Request) []nodes.Result {
 func (r *Run) SendUntil(ctx context.Context, requests ...nodes.Request) []nodes.Result {
 	if len(requests) == 0 {
 		return nil
+	}
+	if through := r.Through; through != nil {
+		r.Through = nil
+		defer func() { r.Through = through }()
+		return through(requests)
 	}
 	outcome := r.take(Step{Kind: Send, Requests: requests, Cancel: ctx})
 	if outcome.Err == nil {
@@ -203,6 +211,9 @@ func (r *Run) Acquire(claims []hold.Claim) error {
 	r.holding = err == nil
 	return err
 }
+
+// Grow adds claims to the plan's hold, by the rules of [hold.Hold.Grow]. After an error the hold is released.
+func (r *Run) Grow(claims []hold.Claim) error { return r.take(Step{Kind: Grow, Claims: claims}).Err }
 
 // Release ends the plan's hold, if it has one.
 func (r *Run) Release() {

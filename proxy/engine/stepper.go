@@ -56,6 +56,7 @@ func (s *Stepper) serve(yield func(*Step) bool) {
 	for !closed {
 		s.Reply, s.Err = s.runPlan()
 		s.plan, s.outcome, s.Run.step, s.Run.holding, s.Run.explanation = nil, Outcome{}, Step{}, false, nil
+		s.Run.Through = nil
 		closed = closed || !yield(nil)
 	}
 }

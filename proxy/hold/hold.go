@@ -83,6 +83,8 @@ type Transaction struct {
 	// Rest is not nil if further stages follow under this hold. Once this stage is decided the rest must follow: the next
 	// Commit is decided in advance, and if there is none, recovery gives Rest to [Config.Resume].
 	Rest []byte
+	// Grows says that the rest may claim any key. If no proxy is left that knows which, recovery holds them all.
+	Grows bool
 }
 
 // maxClaims is the number of claims from which a hold claims their slots instead. That bounds its memory and messages.
@@ -271,7 +273,7 @@ func encode(t *Transaction, maxValue int64) (*protocol.Txn, error) {
 	}
 	txn := &protocol.Txn{
 		Parts: make([]protocol.Part, len(t.Parts)), Proto: t.Proto, DB: t.DB,
-		Repeatable: t.Repeatable, AtMaxmemory: t.AtMaxmemory, Rest: bytes.Clone(t.Rest),
+		Repeatable: t.Repeatable, AtMaxmemory: t.AtMaxmemory, Rest: bytes.Clone(t.Rest), Grows: t.Grows && t.Rest != nil,
 	}
 	wire := make([]byte, 0, total)
 	for i, p := range t.Parts {

@@ -17,6 +17,8 @@ var (
 		"reason", "unavailable", "unknown_outcome", "no_fresh_replica", "bit_offset")
 	Plans = counters("bitspan_plans_total", "Commands that ran as a plan of several steps.",
 		"result", "ok", "error")
+	ScriptsInProxy = counters("bitspan_scripts_in_proxy_total", "Calls of scripts and functions that ran in the proxy, and not on a node.",
+		"reason", "keys_span_slots", "undeclared_keys", "keyspace", "other")
 	PlanBytes = counters("bitspan_plan_bytes_total", "Bytes of values that plans moved.",
 		"direction", "fetched", "stored")
 	CacheLookups = counters("bitspan_cache_lookups_total", "Look-ups in the cache of bitmap sources.",

@@ -17,6 +17,7 @@ import (
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/command/blocking"
+	"github.com/bitspan/bitspan/proxy/command/scripts"
 	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/hold"
 	"github.com/bitspan/bitspan/proxy/metrics"
@@ -47,8 +48,8 @@ type Config struct {
 	Admit func(*engine.Run, *client.Client) error
 	// Run runs every command that a session does not.
 	Run engine.Handler
-	// Substitute is told of each command that runs a script. It gives another to run in its place, or nil.
-	Substitute func(link.Identity, *planner.Command, [][]byte) [][]byte
+	// Scripts is told of each command that runs a script, and says where that runs.
+	Scripts *scripts.Keeper
 	// Waiters is the commands that are blocked.
 	Waiters *blocking.Waiters
 }

@@ -73,11 +73,13 @@ func governsLaterCommands(args resp.Args) bool {
 }
 
 func (s *Session) route(table *planner.Table, command *planner.Command, frame resp.Request) bool {
+	var script scriptRead
 	if command.Script {
-		if args := s.host.Substitute(s.client.Login.Identity, command, frame.Args); args != nil {
-			if other, refusal := table.Lookup(args); refusal == "" {
-				command, frame = other, resp.Request{Args: args, Wire: resp.AppendCommand(nil, args)}
-			}
+		if command, frame, script = s.findScript(table, command, frame); script == (scriptRead{}) {
+			return false
+		} else if script.err != nil {
+			s.refuse(command, script.err)
+			return true
 		}
 	}
 	if command.Write && s.client.WroteUnder == nil {
@@ -89,6 +91,9 @@ func (s *Session) route(table *planner.Table, command *planner.Command, frame re
 	}
 	route := command.Route(frame.Args, s.host.keys)
 	s.host.keys = route.Keys
+	if command.Script && !script.code.StaysOnNode(frame.Args, route, s.host.loop.Now) {
+		route.Kind = planner.Planned
+	}
 	rules := s.host.Router.Policy()
 	if route.Kind == planner.Refused {
 		s.refuse(command, resp.Error(route.Refusal))
@@ -118,7 +123,7 @@ func (s *Session) route(table *planner.Table, command *planner.Command, frame re
 		// The commands after it would have to run under another login, in the same MULTI.
 		s.refuse(command, fmt.Errorf("bitspan does not run %s inside a transaction; send it before MULTI", command.Title()))
 	case s.tx != nil && !endsQueueing(command):
-		s.queueCall(table, command, frame)
+		s.queueCall(table, command, frame, route.Kind)
 	case s.deaf && command.ReadOnly:
 	case s.tracks(command) && s.rightsAreOld():
 		s.checkRights()
@@ -132,7 +137,9 @@ func (s *Session) route(table *planner.Table, command *planner.Command, frame re
 	case !s.room(len(frame.Wire) + argCost*len(frame.Args)):
 		s.replyError(errNoRoom)
 	default:
-		s.hand(s.newCall(table, command, frame), nil)
+		call := s.newCall(table, command, frame)
+		call.Route.Kind = route.Kind
+		s.hand(call, nil)
 	}
 	return true
 }

@@ -21,6 +21,8 @@ type modes struct {
 	// caching says that CLIENT CACHING has reversed the default for the next command or transaction.
 	caching bool
 	rights  rights
+	// script is what has just been found out about the script of the command that is offered again.
+	script *scriptRead
 	// database is the one that the client has last asked for. Only 0 exists.
 	database int64
 }

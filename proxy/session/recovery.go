@@ -31,6 +31,9 @@ func (s *Session) turnedDown(r *request, early resp.Error) bool {
 	redirect := nodes.ParseRedirect(refusal, r.addr)
 	if redirect.Kind == nodes.NoRedirect {
 		metrics.CountNodeError(string(refusal))
+		if r.command.Script {
+			s.host.Scripts.Failed(r.command, r.args, refusal, s.host.loop.Now)
+		}
 		if early != "" {
 			r.setReply(resp.AppendError(nil, refusal))
 		}

@@ -1,10 +1,40 @@
 package session
 
 import (
+	"bytes"
+
 	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/command/scripts"
+	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
 )
+
+// scriptRead is what is known of a script, or else why nothing is.
+type scriptRead struct {
+	code *scripts.Code
+	err  error
+}
+
+// findScript gives the command to run in the place of one that runs a script, and what is known of that script. If it
+// gives neither code nor error, the script is being read, and the command has to be offered again.
+func (s *Session) findScript(table *planner.Table, command *planner.Command, frame resp.Request) (*planner.Command, resp.Request, scriptRead) {
+	code, substitute := s.host.Scripts.Find(s.client.Login.Identity, command, frame.Args, s.host.loop.Now)
+	if substitute != nil {
+		if other, refusal := table.Lookup(substitute); refusal == "" {
+			command, frame = other, resp.Request{Args: substitute, Wire: resp.AppendCommand(nil, substitute)}
+		}
+	}
+	known := scriptRead{code: code}
+	if s.script != nil {
+		known, s.script = *s.script, nil
+	} else if code == nil {
+		found, takes, name := new(scriptRead), command.Takes, bytes.Clone(frame.Args[1])
+		s.prepare(func(run *engine.Run) { found.code, found.err = s.host.Scripts.Read(run, takes, name) }, func() { s.script = found })
+	}
+	return command, frame, known
+}
 
 // A script can write, and then return the very text with which a node turns a command down. So that text counts only if
 // the node also turns down a script that does nothing, on the same keys.

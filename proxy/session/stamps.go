@@ -43,6 +43,7 @@ func (s *Session) stampCall(outer *client.Call, err error) {
 func stamp(wrote func(hashes []uint64), command *planner.Command, args resp.Args, route planner.Route) {
 	switch written := command.WrittenKeys(args, route.Keys); {
 	case !command.Write || command.Class == planner.ClassPubSub:
+	case command.Script && route.Kind == planner.Planned: // its hold knows the keys
 	case len(route.Keys) == 0:
 		wrote(nil)
 	case command.Script:

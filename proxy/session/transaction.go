@@ -121,7 +121,7 @@ func (s *Session) checkRights() {
 	})
 }
 
-func (s *Session) queueCall(table *planner.Table, command *planner.Command, frame resp.Request) {
+func (s *Session) queueCall(table *planner.Table, command *planner.Command, frame resp.Request, kind planner.Kind) {
 	size := len(frame.Wire) + callOverhead
 	// A node counts a transaction's commands together, and closes the link when they pass its limit.
 	if limit := s.host.Nodes.Limits().Request; int64(s.tx.bytes+size) > limit {
@@ -133,7 +133,7 @@ func (s *Session) queueCall(table *planner.Table, command *planner.Command, fram
 		return
 	}
 	call := s.newCall(table, command, frame)
-	call.InTransaction = true
+	call.InTransaction, call.Route.Kind = true, kind
 	s.tx.calls = append(s.tx.calls, call)
 	s.tx.publishes = s.tx.publishes || command.Class == planner.ClassPubSub && call.Route.Slot == planner.NoSlot
 	s.tx.bytes += size

@@ -1,10 +1,11 @@
-"""redis-py through the proxy. The keys a, b and c are on three shards."""
+"""redis-py through two proxies. The keys a, b and c are on three shards."""
 
 import os
 
 import redis
 
 r = redis.Redis(port=int(os.environ["REDIS_PORT"]))
+other = redis.Redis(port=int(os.environ["OTHER_PORT"]))
 
 r.setbit("a", 42, 1)
 r.setbit("b", 42, 1)
@@ -12,11 +13,8 @@ assert r.pipeline().bitop("AND", "c", "a", "b").expire("c", 60).bitcount("c").ex
 assert r.pipeline().strlen("a").strlen("b").execute() == [6, 6]
 assert r.pipeline(transaction=False).set("a", 1).set("b", 2).mget("a", "b").execute() == [True, True, [b"1", b"2"]]
 
-try:
-    r.pipeline().set("a", "no").set("b", "no").execute()
-except redis.RedisError as refusal:
-    assert "Split" in str(refusal), refusal
-assert r.mget("a", "b") == [b"1", b"2"]
+assert r.pipeline().incr("a", 10).decr("b", 10).execute() == [11, -8]
+assert other.pipeline().decr("a", 10).incr("b", 10).mget("a", "b").execute() == [1, 2, [b"1", b"2"]]
 
 
 def increment(pipe):
@@ -34,7 +32,7 @@ assert int(r.client_id()) in [int(client["id"]) for client in r.client_list()]
 get = r.register_script("return redis.call('GET', KEYS[1])")
 assert [get(["a"]), get(["b"])] == [b"2", b"2"]
 with r.lock("lock", timeout=60):
-    assert not r.lock("lock").acquire(blocking=False)
+    assert not other.lock("lock").acquire(blocking=False)
 
 assert r.delete(*r.keys()) == 3
 r.rpush("b", "x")

@@ -1,4 +1,4 @@
-"""An rq worker runs a job, and then the job that depends on it."""
+"""An rq worker on another proxy runs a job, and then the job that depends on it."""
 
 import os
 
@@ -10,7 +10,7 @@ queue = rq.Queue(connection=connection)
 first = queue.enqueue("operator.add", 40, 2)
 second = queue.enqueue("operator.mul", 6, 9, depends_on=first)
 
-rq.Worker([queue], connection=connection).work(max_jobs=2)
+rq.Worker([queue.name], connection=redis.Redis(port=int(os.environ["OTHER_PORT"]))).work(max_jobs=2)
 
 assert (first.return_value(refresh=True), second.return_value(refresh=True)) == (42, 54)
 assert queue.count == 0

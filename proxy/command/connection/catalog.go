@@ -49,6 +49,9 @@ func (c *Catalog) Table() *planner.Table {
 	return nil
 }
 
+// Greeting is the oldest node's reply to HELLO. The table must be known.
+func (c *Catalog) Greeting() resp.Value { return c.entry.Load().hello[resp.RESP2] }
+
 // Load asks the oldest node, since during an upgrade the cluster can do only what that one can. Call it again now and
 // then, since nodes are upgraded and modules loaded.
 func (c *Catalog) Load(ctx context.Context) error {

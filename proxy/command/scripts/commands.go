@@ -1,7 +1,6 @@
 package scripts
 
 import (
-	"bytes"
 	"context"
 	"slices"
 
@@ -17,33 +16,37 @@ func (k *Keeper) Handlers() map[string]engine.Handler {
 	return map[string]engine.Handler{
 		"script|load": engine.OnGoroutine(k.load), "script|exists": engine.OnGoroutine(k.exists), "script|flush": engine.OnGoroutine(k.flush),
 		"function|load": change, "function|delete": change, "function|flush": change, "function|restore": change,
-		"script|kill": k.kill, "function|kill": k.kill, "function|stats": k.functionStats,
+		"script|kill": k.kill(false), "function|kill": k.kill(true), "function|stats": k.functionStats,
 	}
 }
 
 // load leaves the replicas to Run, so that a dead one delays nobody.
 func (k *Keeper) load(ctx context.Context, call *client.Call) ([]byte, error) {
 	reply, err := nodes.Agreed(k.cluster.Broadcast(ctx, call.To(nodes.AllPrimaries)))
-	if err == nil {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		k.keep(resp.Value(reply).Text(), &script{body: bytes.Clone(call.Args[2])})
+	if err != nil {
+		return nil, err
 	}
-	return reply, err
+	request := call.To(nodes.AllPrimaries)
+	request.Args, request.Pipeline = nil, copyLoads(call.Args[2])
+	if _, err := nodes.Agreed(k.cluster.Broadcast(ctx, request)); err != nil {
+		return nil, err
+	}
+	k.codeOf(k.remember(call.Args[2]))
+	return reply, nil
 }
 
 func (k *Keeper) exists(ctx context.Context, call *client.Call) ([]byte, error) {
 	request, shas := call.To(nodes.AllPrimaries), call.Args[2:]
 	request.Args = nil
 	for _, sha := range shas {
-		k.doubtful(sha)
+		k.doubtful(parseDigest(sha))
 	}
 	if err := k.vet(ctx); err != nil {
 		return nil, err
 	}
 	loaded := map[string]bool{}
 	for _, sha := range shas {
-		if body, vetted := k.doubtful(sha); vetted && !loaded[string(sha)] {
+		if body, vetted := k.doubtful(parseDigest(sha)); vetted && !loaded[string(sha)] {
 			loaded[string(sha)] = true
 			request.Pipeline = append(request.Pipeline, resp.Command("SCRIPT", "LOAD", body))
 		}
@@ -66,7 +69,15 @@ func (k *Keeper) exists(ctx context.Context, call *client.Call) ([]byte, error) 
 		}
 	}
 	reply := resp.AppendArray(nil, len(shas))
-	for _, has := range everywhere {
+	for i, has := range everywhere {
+		// A script that this proxy cannot read has to be loaded again.
+		if has == 1 && k.lookup(parseDigest(shas[i])) == nil {
+			if entry, err := k.fetch(ctx, call.Login, parseDigest(shas[i])); err != nil {
+				return nil, err
+			} else if entry == nil {
+				has = 0
+			}
+		}
 		reply = resp.AppendInt(reply, has)
 	}
 	return reply, nil
@@ -79,7 +90,8 @@ func (k *Keeper) flush(ctx context.Context, call *client.Call) ([]byte, error) {
 	if err == nil {
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		k.seen, k.kept = shelf{}, shelf{}
+		k.seen.clear()
+		k.kept.clear()
 	}
 	return reply, err
 }
@@ -88,6 +100,7 @@ func (k *Keeper) flush(ctx context.Context, call *client.Call) ([]byte, error) {
 func (k *Keeper) changeFunctions(ctx context.Context, call *client.Call) ([]byte, error) {
 	k.spreading.Lock()
 	defer k.spreading.Unlock()
+	defer k.functions.expire()
 	return nodes.Agreed(k.cluster.Broadcast(ctx, call.Change(nodes.AllPrimaries)))
 }
 
@@ -101,8 +114,19 @@ func (k *Keeper) fromBusyNode(run *engine.Run, call *client.Call, busy func(resp
 	return answers[max(slices.IndexFunc(answers, func(a nodes.Answer) bool { return busy(a.Replies[0]) }), 0)].Replies[0], nil
 }
 
-func (k *Keeper) kill(run *engine.Run, call *client.Call) ([]byte, error) {
-	return k.fromBusyNode(run, call, func(reply resp.Value) bool { return reply.Code() != "NOTBUSY" })
+// kill gives the handler that stops a script, or a function, in this proxy or else on a node.
+func (k *Keeper) kill(function bool) engine.Handler {
+	return func(run *engine.Run, call *client.Call) ([]byte, error) {
+		if k.runner.Busy(function) {
+			if err := run.Check(call.Args); err != nil {
+				return nil, err
+			}
+			if reply := k.runner.Kill(function); reply != nil {
+				return reply, nil
+			}
+		}
+		return k.fromBusyNode(run, call, func(reply resp.Value) bool { return reply.Code() != "NOTBUSY" })
+	}
 }
 
 func (k *Keeper) functionStats(run *engine.Run, call *client.Call) ([]byte, error) {

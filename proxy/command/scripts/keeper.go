@@ -1,7 +1,9 @@
-// Package scripts makes scripts and functions hold on every shard, also on one that joins later. It never runs one.
+// Package scripts makes scripts and functions hold on every shard and in every proxy, also in one that joins later, and
+// decides which of them stay on their node (place.go). It never runs one itself.
 package scripts
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha1"
 	"encoding/hex"
@@ -9,9 +11,14 @@ import (
 	"log/slog"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
+	"github.com/bitspan/bitspan/internal/memory"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/engine/lua"
+	"github.com/bitspan/bitspan/proxy/engine/script"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/acl"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
@@ -23,17 +30,43 @@ const (
 	// A script that is forgotten for lack of room gives NOSCRIPT on a new node, as it would on a restarted Redis.
 	maxShelfBytes  = 8 << 20
 	scriptOverhead = 160
+	// smallScript is the size up to which a script is read on the event loop, at once.
+	smallScript = 512
 )
 
-// script is a body that the proxy remembers.
-type script struct {
+// digest is a script's SHA-1, in lower case.
+type digest [2 * sha1.Size]byte
+
+func digestOf(body []byte) (d digest) {
+	sum := sha1.Sum(body)
+	hex.Encode(d[:], sum[:])
+	return d
+}
+
+// parseDigest takes either case, as a node does. A name of another length gives a digest that no script has.
+func parseDigest(name []byte) (d digest) {
+	if len(name) != len(d) {
+		return d
+	}
+	for i, digit := range name {
+		if d[i] = digit; 'A' <= digit && digit <= 'F' {
+			d[i] += 'a' - 'A'
+		}
+	}
+	return d
+}
+
+// remembered is a script that the proxy has the body of. Its atomic fields may be read without the keeper's lock.
+type remembered struct {
 	body   []byte
-	origin origin
+	code   atomic.Pointer[Code]
+	origin atomic.Pointer[origin]
 	// serial orders the kept scripts by when they were last found to need loading.
 	serial uint64
 	// doubtful says that an EVAL has brought it since it was last loaded everywhere, so some shard may lack it.
 	// queued says that loading it has been asked for since.
-	doubtful, queued bool
+	doubtful atomic.Bool
+	queued   bool
 }
 
 // origin is the last EVAL that brought a script. The ACL may have refused it.
@@ -44,11 +77,13 @@ type origin struct {
 
 // shelf holds scripts by their SHA-1, within a bound.
 type shelf struct {
-	scripts map[string]*script
+	scripts map[digest]*remembered
 	bytes   int
+	// index has the scripts of all shelves, for those who take no lock.
+	index *sync.Map
 }
 
-func (s *shelf) put(sha string, entry *script, most int) {
+func (s *shelf) put(sha digest, entry *remembered, most int) {
 	s.take(sha)
 	size := len(entry.body) + scriptOverhead
 	if size > maxShelfBytes {
@@ -61,14 +96,22 @@ func (s *shelf) put(sha string, entry *script, most int) {
 		s.take(other)
 	}
 	if s.scripts == nil {
-		s.scripts = map[string]*script{}
+		s.scripts = map[digest]*remembered{}
 	}
 	s.scripts[sha], s.bytes = entry, s.bytes+size
+	s.index.Store(sha, entry)
 }
 
-func (s *shelf) take(sha string) {
+func (s *shelf) clear() {
+	for sha := range s.scripts {
+		s.take(sha)
+	}
+}
+
+func (s *shelf) take(sha digest) {
 	if entry := s.scripts[sha]; entry != nil {
 		delete(s.scripts, sha)
+		s.index.Delete(sha)
 		s.bytes -= len(entry.body) + scriptOverhead
 	}
 }
@@ -78,6 +121,11 @@ type Keeper struct {
 	cluster *nodes.Cluster
 	logger  *slog.Logger
 	wake    chan struct{}
+	compiler
+	functions functions
+	runner    script.Runner
+	// loggedAt is when a script was last logged as slow, in Unix nanoseconds.
+	loggedAt atomic.Int64
 
 	// spreading is held while Run loads anything, so that it cannot undo a flush.
 	spreading sync.Mutex
@@ -86,68 +134,102 @@ type Keeper struct {
 	// seen holds the scripts that only EVAL has brought. They are not loaded anywhere, because a node never evicts a
 	// loaded script, and some programs make a new one for each call. kept holds those that belong on every node.
 	seen, kept shelf
+	index      sync.Map
 	// wanted names the seen scripts that have been asked for by their SHA-1, and wait for vet.
-	wanted map[string]bool
+	wanted map[digest]bool
 	serial uint64
 }
 
 // New makes a Keeper, which needs Run.
-func New(c *nodes.Cluster, logger *slog.Logger) *Keeper {
-	return &Keeper{cluster: c, logger: logger, wanted: map[string]bool{}, wake: make(chan struct{}, 1)}
+func New(c *nodes.Cluster, catalog Catalog, budget *memory.Budget, logger *slog.Logger) *Keeper {
+	k := &Keeper{cluster: c, logger: logger, wanted: map[digest]bool{}, wake: make(chan struct{}, 1)}
+	k.catalog, k.seen.index, k.kept.index = catalog, &k.index, &k.index
+	k.runner.Compile, k.runner.Memory, k.runner.Logger = k.compileCall, int(min(lua.DefaultMemory, budget.Share())), logger
+	return k
 }
 
-// Substitute is told of every command that runs a script, and does not block. On one Redis an EVAL makes its script
-// known for all keys; so, until every shard has the script, it returns an EVAL to send in the place of an EVALSHA.
-// Otherwise it returns nil.
-func (k *Keeper) Substitute(caller link.Identity, command *planner.Command, args resp.Args) [][]byte {
-	switch command.Name {
-	case "eval", "eval_ro":
-		k.see(args[1], origin{caller, command.Name})
-	case "evalsha", "evalsha_ro":
-		if body, _ := k.doubtful(args[1]); body != nil {
-			return append([][]byte{[]byte(strings.Replace(command.Name, "sha", "", 1)), body}, args[2:]...)
+// Find is told of every command that runs a script. It does not block, and takes no lock for a script that is in use. It
+// gives what is known of the script, or nil if that takes a Read.
+//
+// On one Redis an EVAL makes its script known for all keys. So, until every shard has the script, Find also gives an EVAL
+// to run in the place of an EVALSHA.
+func (k *Keeper) Find(caller link.Identity, command *planner.Command, args resp.Args, now time.Time) (code *Code, substitute resp.Args) {
+	var entry *remembered
+	switch command.Takes {
+	case planner.TakesFunction:
+		return k.functions.find(args[1], now), nil
+	case planner.TakesSource:
+		sha, from := digestOf(args[1]), origin{caller, command.Name}
+		if entry = k.lookup(sha); entry == nil || !entry.doubtful.Load() || *entry.origin.Load() != from {
+			entry = k.see(sha, args[1], from)
+		}
+	default:
+		sha := parseDigest(args[1])
+		if entry = k.lookup(sha); entry != nil && entry.doubtful.Load() {
+			k.doubtful(sha)
+			substitute = append(resp.Args{[]byte(strings.Replace(command.Name, "sha", "", 1)), entry.body}, args[2:]...)
 		}
 	}
-	return nil
+	switch {
+	case entry == nil:
+		return nil, nil
+	case len(entry.body) <= smallScript:
+		return k.codeOf(entry), substitute
+	default:
+		return entry.code.Load(), substitute
+	}
 }
 
-func (k *Keeper) see(body []byte, from origin) {
-	sum := sha1.Sum(body)
-	var sha [2 * sha1.Size]byte
-	hex.Encode(sha[:], sum[:])
+func (k *Keeper) lookup(sha digest) *remembered {
+	found, _ := k.index.Load(sha)
+	entry, _ := found.(*remembered)
+	return entry
+}
+
+// see notes an EVAL. It gives nil for a script that is too large to remember.
+func (k *Keeper) see(sha digest, body []byte, from origin) *remembered {
+	if len(body) >= maxShelfBytes {
+		return nil
+	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if entry := k.kept.scripts[string(sha[:])]; entry != nil {
-		entry.doubtful = true // it may have been flushed through another proxy
-	} else if entry := k.seen.scripts[string(sha[:])]; entry != nil {
-		entry.origin = from
-	} else if len(body) < maxShelfBytes {
-		k.seen.put(string(sha[:]), &script{body: append([]byte{}, body...), origin: from, doubtful: true}, maxSeen)
+	entry := k.lookup(sha)
+	if entry == nil {
+		entry = &remembered{body: bytes.Clone(body)}
+		defer k.seen.put(sha, entry, maxSeen)
 	}
+	entry.origin.Store(&from)
+	entry.doubtful.Store(true) // even a kept one may have been flushed through another proxy
+	return entry
+}
+
+// remember notes a script that every primary has.
+func (k *Keeper) remember(body []byte) *remembered {
+	sha := digestOf(body)
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	entry := k.lookup(sha)
+	if entry == nil {
+		entry = &remembered{body: bytes.Clone(body)}
+	}
+	entry.doubtful.Store(false)
+	k.keep(sha, entry)
+	return entry
 }
 
 // doubtful gives the body of a script that some shard may lack, and has it loaded soon. Unless it is vetted, only an
 // EVAL as the caller may bring it to a node.
-func (k *Keeper) doubtful(name []byte) (body []byte, vetted bool) {
-	var sha [2 * sha1.Size]byte
-	if len(name) != len(sha) {
-		return nil, false
-	}
-	for i, digit := range name {
-		if sha[i] = digit; 'A' <= digit && digit <= 'F' { // a node takes either case
-			sha[i] += 'a' - 'A'
-		}
-	}
+func (k *Keeper) doubtful(sha digest) (body []byte, vetted bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if entry := k.kept.scripts[string(sha[:])]; entry != nil && entry.doubtful {
+	if entry := k.kept.scripts[sha]; entry != nil && entry.doubtful.Load() {
 		if !entry.queued {
-			k.keep(string(sha[:]), entry)
+			k.keep(sha, entry)
 		}
 		return entry.body, true
 	}
-	if entry := k.seen.scripts[string(sha[:])]; entry != nil {
-		k.wanted[string(sha[:])] = true
+	if entry := k.seen.scripts[sha]; entry != nil {
+		k.wanted[sha] = true
 		k.alert()
 		return entry.body, false
 	}
@@ -157,11 +239,12 @@ func (k *Keeper) doubtful(name []byte) (body []byte, vetted bool) {
 // vet keeps each wanted script whose EVAL the ACL allows, and forgets the others. A user who may only run what has been
 // loaded could otherwise load any script, by an EVAL that is refused.
 func (k *Keeper) vet(ctx context.Context) error {
-	byOrigin := map[origin][]string{}
+	byOrigin := map[origin][]digest{}
 	k.mu.Lock()
 	for sha := range k.wanted {
 		if entry := k.seen.scripts[sha]; entry != nil {
-			byOrigin[entry.origin] = append(byOrigin[entry.origin], sha)
+			from := *entry.origin.Load()
+			byOrigin[from] = append(byOrigin[from], sha)
 		} else {
 			delete(k.wanted, sha)
 		}
@@ -180,7 +263,7 @@ func (k *Keeper) vet(ctx context.Context) error {
 			case entry == nil:
 			case refusal == nil:
 				k.keep(sha, entry)
-			case entry.origin == from:
+			case *entry.origin.Load() == from:
 				k.seen.take(sha)
 			}
 		}
@@ -190,7 +273,7 @@ func (k *Keeper) vet(ctx context.Context) error {
 }
 
 // keep needs mu.
-func (k *Keeper) keep(sha string, entry *script) {
+func (k *Keeper) keep(sha digest, entry *remembered) {
 	k.serial++
 	entry.serial, entry.queued = k.serial, true
 	k.seen.take(sha)

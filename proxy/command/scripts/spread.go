@@ -32,6 +32,9 @@ func (k *Keeper) Run(ctx context.Context) {
 		loaded = k.spreadScripts(ctx, loaded)
 		hasFunctions = k.spreadFunctions(ctx, hasFunctions)
 		k.spreading.Unlock()
+		if k.functions.inUse() {
+			_, _ = k.listFunctions(ctx) // a call asks for itself once the list is too old
+		}
 		if nodes.Pause(ctx) != nil {
 			return
 		}
@@ -81,7 +84,8 @@ func (k *Keeper) spreadScripts(ctx context.Context, before map[string]progress) 
 	defer k.mu.Unlock()
 	for _, entry := range k.kept.scripts {
 		if entry.queued && entry.serial <= serial {
-			entry.queued, entry.doubtful = false, false
+			entry.queued = false
+			entry.doubtful.Store(false)
 		}
 	}
 	return after
@@ -94,15 +98,19 @@ func (k *Keeper) catchUp(ctx context.Context, addr string, before progress) prog
 		return before
 	}
 	now := progress{run: nodes.InfoField(replies[0].Text(), "run_id")}
-	var loads []resp.Args
+	var bodies [][]byte
 	k.mu.Lock()
 	now.serial = k.serial
 	for _, entry := range k.kept.scripts {
 		if now.run != before.run || entry.serial > before.serial {
-			loads = append(loads, resp.Command("SCRIPT", "LOAD", entry.body))
+			bodies = append(bodies, entry.body)
 		}
 	}
 	k.mu.Unlock()
+	var loads []resp.Args
+	for _, body := range bodies {
+		loads = append(append(loads, copyLoads(body)...), resp.Command("SCRIPT", "LOAD", body))
+	}
 	if replies, err = k.on(ctx, addr, loads...); err != nil || slices.ContainsFunc(replies, func(reply resp.Value) bool {
 		// ERR is for a script that does not compile; anything else, such as LOADING or BUSY, passes.
 		return reply.Err() != nil && reply.Code() != "ERR"

@@ -41,17 +41,6 @@ func storeRadius(destination, result []byte, highScores bool) resp.Args {
 	return resp.Command("GEORADIUS", result, 0, 0, everywhere, "km", "STORE", destination)
 }
 
-// planSort refuses a SORT that reads keys which it does not name. They cannot be held, and the ACL's check of them
-// needs the caller's own link.
-func planSort(call *client.Call) txn.Plan {
-	for i, args := 2, call.Args; i+1 < len(args); i++ {
-		if (resp.Is(args[i], "by") || resp.Is(args[i], "get")) && bytes.ContainsRune(args[i+1], '*') {
-			return txn.Refuse(resp.Error("CROSSSLOT SORT with a BY or GET pattern cannot STORE in another slot; give its keys and patterns one {tag}"))
-		}
-	}
-	return besideSource(storeList)(call)
-}
-
 // besideSource plans a command with one source. It runs in that source's slot, and only its result is carried.
 func besideSource(store storeAll) txn.Planner {
 	return func(call *client.Call) txn.Plan {

@@ -30,7 +30,7 @@ func Planners() map[string]txn.Planner {
 		// These have a result as large as any source.
 		"sunionstore": planUnionStore, "zunionstore": planUnionStore, "pfmerge": planPfmerge, "copy": planCopy,
 
-		"zrangestore": besideSource(storeRange), "sort": planSort, "geosearchstore": besideSource(storeSearch),
+		"zrangestore": besideSource(storeRange), "sort": planSort, "sort_ro": planSort, "geosearchstore": besideSource(storeSearch),
 		"georadius": besideSource(storeRadius), "georadiusbymember": besideSource(storeRadius),
 	}
 }

@@ -158,12 +158,27 @@ func (c *algebra) store(a *txn.Attempt, result *members, apart bool) (txn.Effect
 		}
 		return nil
 	})
-	if !apart && c.sorted {
-		commands = append(commands, resp.Command(c.call.Args[:2], 1, key), resp.Command("UNLINK", key))
-	} else if !apart {
-		commands = append(commands, resp.Command(c.call.Args[:2], key), resp.Command("UNLINK", key))
+	switch {
+	case apart:
+		return writing(slot, resp.AppendInt(nil, int64(count)), commands...), err
+	case c.sorted:
+		return storing(slot, key, append(commands, resp.Command(c.call.Args[:2], 1, key))), err
+	default:
+		return storing(slot, key, append(commands, resp.Command(c.call.Args[:2], key))), err
 	}
-	return writing(slot, resp.AppendInt(nil, int64(count)), commands...), err
+}
+
+// storing is the effect of commands that fill a temporary key and then store it. The reply is the node's to the last: a
+// script that is replayed works the result out again, and its sources may include the one that it has stored.
+func storing(slot int, temporary []byte, commands []resp.Args) txn.Effect {
+	effect := txn.Last(slot, true, append(commands, resp.Command("UNLINK", temporary))...)
+	effect.Reply = func(replies [][]resp.Value) []byte {
+		if failure := txn.FirstError(replies...); failure != nil {
+			return failure
+		}
+		return replies[0][len(replies[0])-2]
+	}
+	return effect
 }
 
 // writing is the effect of commands for one slot, whose reply is known unless one of them fails.

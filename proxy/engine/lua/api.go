@@ -116,7 +116,7 @@ func (m *machine) execute(t *vm.Thread) (result vm.Value, failed bool) {
 	}
 	var reply resp.Value
 	refusal := m.ask(t, func() (err error) {
-		reply, err = m.host.Call(args, m.scriptProto)
+		reply, err = m.host.Call(args, m.scriptProto, t.Discarded())
 		return err
 	})
 	switch {

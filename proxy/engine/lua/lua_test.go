@@ -23,8 +23,8 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // hostFunc answers every command.
 type hostFunc func(args [][]byte) (resp.Value, error)
 
-func (f hostFunc) Call(args [][]byte, _ resp.Proto) (resp.Value, error) { return f(args) }
-func (hostFunc) Allowed([][]byte) (bool, error)                         { return true, nil }
+func (f hostFunc) Call(args [][]byte, _ resp.Proto, _ bool) (resp.Value, error) { return f(args) }
+func (hostFunc) Allowed([][]byte) (bool, error)                                 { return true, nil }
 
 var answerOne = hostFunc(func([][]byte) (resp.Value, error) { return resp.Value(":1\r\n"), nil })
 

@@ -17,8 +17,9 @@ import (
 // Host runs a script's commands. An error other than a [Refusal] stops the script, which cannot catch it.
 // The host may keep args; the script does not keep the reply.
 type Host interface {
-	// Call runs a command, and gives its reply in a protocol version. A blocking command must not wait.
-	Call(args [][]byte, proto resp.Proto) (resp.Value, error)
+	// Call runs a command, and gives its reply in a protocol version. A blocking command must not wait. discarded says
+	// that the script will only look whether the reply is an error.
+	Call(args [][]byte, proto resp.Proto, discarded bool) (resp.Value, error)
 	// Allowed reports whether the caller's ACL allows a command.
 	Allowed(args [][]byte) (bool, error)
 }
@@ -50,7 +51,13 @@ type Call struct {
 	Limits Limits
 	// Log, if set, gets what redis.log says. The levels go from 0 for debug to 3 for a warning.
 	Log func(level int, message string)
+	// Busy, if set, is called as the host is, once the script has computed for a while since its start or its last
+	// command. It is the chance to move the script off an event loop.
+	Busy func()
 }
+
+// busyAfter is that while.
+const busyAfter = 200 * time.Microsecond
 
 // Limits bound one run. A zero field means its default.
 type Limits struct {
@@ -137,6 +144,8 @@ type job struct {
 	// deadline moves on by each wait for the host.
 	deadline time.Time
 	commands int
+	// busyAt is when Busy is due, or zero once it has been called.
+	busyAt time.Time
 	// scriptProto is the version that redis.setresp has chosen.
 	scriptProto resp.Proto
 	// registered is set while a library loads.
@@ -154,7 +163,8 @@ func (r *Runtime) use(ctx context.Context, forFunctions bool, host Host, call Ca
 	}
 	limits := &call.Limits
 	*limits = Limits{cmp.Or(limits.Time, DefaultTime), cmp.Or(limits.Memory, DefaultMemory), cmp.Or(limits.Commands, DefaultCommands)}
-	m.job = job{Call: call, ctx: ctx, host: host, deadline: time.Now().Add(limits.Time), scriptProto: resp.RESP2}
+	now := time.Now()
+	m.job = job{Call: call, ctx: ctx, host: host, deadline: now.Add(limits.Time), busyAt: now.Add(busyAfter), scriptProto: resp.RESP2}
 	m.libraries.Reset(call.Seed)
 	err := m.Run(limits.Memory, func() { body(m) })
 	m.job = job{}
@@ -220,7 +230,15 @@ func (m *machine) setArguments(keys, args vm.Value) {
 	m.override(m.Globals, "ARGV", args)
 }
 
-func (m *machine) poll() error {
+func (m *machine) poll(t *vm.Thread) error {
+	if m.Busy != nil && !m.busyAt.IsZero() && time.Until(m.busyAt) < 0 {
+		m.busyAt = time.Time{}
+		t.OnMain(m.Busy)
+	}
+	return m.stopped()
+}
+
+func (m *machine) stopped() error {
 	if m.ctx.Err() != nil {
 		return context.Cause(m.ctx)
 	}
@@ -235,11 +253,12 @@ func (m *machine) ask(t *vm.Thread, call func() error) Refusal {
 	if m.commands++; m.commands > m.Limits.Commands {
 		t.Stop(limitError(ErrCommandLimit, m.Limits.Commands))
 	}
-	err := m.poll()
+	err := m.stopped()
 	if err == nil {
 		start := time.Now()
 		t.OnMain(func() { err = call() })
-		m.deadline = m.deadline.Add(time.Since(start))
+		now := time.Now()
+		m.deadline, m.busyAt = m.deadline.Add(now.Sub(start)), now.Add(busyAfter)
 	}
 	refusal, refused := errors.AsType[Refusal](err)
 	if err != nil && !refused {

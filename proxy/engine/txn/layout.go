@@ -22,14 +22,21 @@ type statement struct {
 	written [][]byte
 	// direct says that it is about all keys or all nodes, so that Prepare does all its work.
 	direct bool
+	// denied says that its plan's Allow has refused it.
+	denied bool
 }
 
 func (s *statement) writesKeys() bool {
-	return len(s.written) > 0 || s.Command.AllKeys && s.Command.Write
+	return len(s.written) > 0 || (s.Command.AllKeys || s.plan.Stored != nil) && s.Command.Write
 }
 
 // asCaller reports whether it reaches a node as it is, and must do that under its caller's login.
-func (s *statement) asCaller() bool { return s.Command.AsCaller && !s.Route.CrossSlot() }
+func (s *statement) asCaller() bool {
+	return s.Command.AsCaller && !s.Route.CrossSlot() && !s.inProxy()
+}
+
+// inProxy reports whether it is a script that no node runs.
+func (s *statement) inProxy() bool { return s.Command.Script && s.Route.Kind == planner.Planned }
 
 // layout is how a transaction's statements are arranged. It depends on no data.
 type layout struct {
@@ -45,11 +52,14 @@ type layout struct {
 	mode      policy.Transactions
 	// committed says that the writes need pending keys to be atomic, and split that the policy does without.
 	committed, split bool
+	// grows says that a statement claims keys as it runs.
+	grows bool
 }
 
 func arrange(statements []statement, watching bool) layout {
 	l := layout{statements: statements, lastWriting: -1, slot: planner.NoSlot, mode: policy.Split}
-	reads := slices.ContainsFunc(statements, func(s statement) bool { return s.direct || len(s.plan.Reads) > 0 })
+	l.grows = slices.ContainsFunc(statements, func(s statement) bool { return s.plan.Grows })
+	reads := l.grows || slices.ContainsFunc(statements, func(s statement) bool { return s.direct || len(s.plan.Reads) > 0 })
 	var (
 		dirty         dirt
 		first, writes int
@@ -80,7 +90,8 @@ func arrange(statements []statement, watching bool) layout {
 	l.stages = append(l.stages, statements[first:])
 	several := l.manySlots && (writers > 1 || !slices.ContainsFunc(statements, func(s statement) bool { return s.plan.WritesOne }))
 	l.split = several && l.mode == policy.Split && !watching && !reads
-	l.committed = (several || writes > 1) && !l.split
+	scripted := l.grows && slices.ContainsFunc(statements, func(s statement) bool { return s.plan.Stored != nil && s.Command.Write })
+	l.committed = (several || writes > 1 || scripted) && !l.split
 	return l
 }
 
@@ -97,10 +108,13 @@ type dirt struct {
 	// slots are those of scripts, which may write any key there.
 	slots           map[int]bool
 	effects, writes bool
+	// anywhere says that a script in the proxy has left its journal, which only the stage's end removes.
+	anywhere bool
 }
 
 func (d *dirt) add(s *statement) {
 	d.effects = d.effects || !s.direct
+	d.anywhere = d.anywhere || s.plan.Stored != nil
 	if len(s.written) == 0 {
 		return
 	}
@@ -118,8 +132,11 @@ func (d *dirt) add(s *statement) {
 
 // concerns reports whether a statement cannot be prepared until the stage has taken effect.
 func (d *dirt) concerns(s *statement) bool {
-	if s.direct {
-		return s.Command.Write && d.effects || s.Command.AllKeys && d.writes
+	switch {
+	case s.plan.Grows:
+		return true
+	case s.direct:
+		return s.Command.Write && d.effects || s.Command.AllKeys && (d.writes || d.anywhere)
 	}
 	dirty := func(key []byte) bool { return d.keys[string(key)] || d.slots[slotmap.Slot(key)] }
 	return d.writes && (slices.ContainsFunc(s.plan.Reads, dirty) || slices.ContainsFunc(s.plan.Consults, dirty))
@@ -190,7 +207,7 @@ func (s *statement) appendClaims(claims []hold.Claim, write, read hold.Mode, hom
 		return append(claims, hold.Claim{Scope: hold.Keyspace, Mode: hold.Exclusive})
 	case c.AllKeys:
 		return append(claims, hold.Claim{Scope: hold.Keyspace, Mode: hold.Read})
-	case c.Script:
+	case c.Script && !s.inProxy():
 		return append(claims, hold.Claim{Scope: hold.WholeSlot, Slot: s.Route.Slot, Mode: mode(c.Write, s.Route.Slot)})
 	}
 	for _, key := range s.plan.Reads {

@@ -37,11 +37,21 @@ type Plan struct {
 	// Guard, if not nil, is a key that Prepare reads and the effect replaces. If a client that goes straight to the node
 	// changes it in between, the command starts again.
 	Guard []byte
+
+	// Allow, if not nil, asks the ACL what the command's arguments do not show, before the transaction starts. An error
+	// reply is the statement's own.
+	Allow func(*engine.Run) error
+	// Grows lets Prepare claim further keys, with [Attempt.Claim]. Such transactions run one at a time.
+	Grows bool
+	// Stored is not nil for a script, whose Prepare also writes, once it has called [Attempt.Decide]. It gives what
+	// [Scripts.Revive] needs to carry on from there.
+	Stored func() resp.Args
 }
 
 // Effect is what a statement adds to its transaction.
 type Effect struct {
-	// Parts run in order, and several may be for one slot.
+	// Parts run in order, and several may be for one slot. For a script's command, those that write run inside a script
+	// on their node, which can run an EVAL but no EVALSHA.
 	Parts []hold.Part
 	// Reply makes the statement's reply from those to the parts' commands.
 	Reply func(replies [][]resp.Value) []byte
@@ -114,7 +124,7 @@ func (a *Attempt) DoneFunc() func(key []byte) {
 }
 
 func (a *Attempt) releasable() map[string]int {
-	if a.Exclusive && a.uses == nil {
+	if a.Exclusive && a.uses == nil && !a.transaction.grows { // a script may need any key again
 		a.uses = a.transaction.uses()
 	}
 	return a.uses

@@ -30,6 +30,18 @@ func newRound(effects []Effect) *round {
 	return r
 }
 
+// Run gives an effect's reply. send gets one part for each slot, and gives the replies by part and command.
+func (e Effect) Run(send func([]hold.Part) ([][]resp.Value, error)) (reply []byte, err error) {
+	if e.Release != nil {
+		defer e.Release()
+	}
+	r := newRound([]Effect{e})
+	if r.replies, err = send(r.parts); err != nil {
+		return nil, err
+	}
+	return e.Reply(r.repliesTo(0)), nil
+}
+
 // fewParts are searched without a map.
 const fewParts = 16
 

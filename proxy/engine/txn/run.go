@@ -9,7 +9,6 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/hold"
 	"github.com/bitspan/bitspan/proxy/nodes"
-	"github.com/bitspan/bitspan/proxy/nodes/acl"
 )
 
 // firstPatience is how long a transaction waits for a node while it holds keys. It doubles with each attempt, since
@@ -23,6 +22,8 @@ var errTripped = errors.New("a watched key has changed or moved")
 type transaction struct {
 	Attempt
 	layout
+	growth
+	runner *Runner
 	// queued says that it came by MULTI.
 	queued bool
 	// watch is nil without a WATCH. guarded says that its own link runs the transaction; otherwise it is verified once.
@@ -45,14 +46,13 @@ type message struct {
 // execute makes attempts until one gets through.
 func (t *transaction) execute() error {
 	t.transaction = t
-	t.layout = arrange(t.statements, t.watch != nil)
+	if err := t.arrange(); err != nil {
+		return err
+	}
 	if err := t.refusal(t.queued, t.watch.keys()); err != nil {
 		return err
 	}
-	if err := t.checkScripts(); err != nil {
-		return err
-	}
-	t.Exclusive = len(t.stages) > 1 || slices.ContainsFunc(t.statements, func(s statement) bool { return s.plan.Slow })
+	t.Exclusive = len(t.stages) > 1 || t.grows || slices.ContainsFunc(t.statements, func(s statement) bool { return s.plan.Slow })
 	for patience := firstPatience; ; {
 		held := t.Memory.Held()
 		err := t.attempt(patience)
@@ -91,18 +91,9 @@ func stalled(err error) bool {
 	return errors.Is(err, nodes.ErrStalled) || errors.Is(err, hold.ErrStalled) || errors.Is(err, nodes.ErrKeysApart)
 }
 
-// checkScripts keeps a caller's script from running with more rights than the caller has.
-func (t *transaction) checkScripts() error {
-	i := slices.IndexFunc(t.statements, func(s statement) bool { return s.asCaller() })
-	if i < 0 || !t.committed {
-		return nil
-	}
-	err := t.CheckUnrestricted()
-	if errors.Is(err, acl.ErrRestricted) {
-		return resp.Error(fmt.Sprintf("CROSSSLOT this transaction writes to several slots, and so runs as the proxy's own user, "+
-			"but the ACL can judge its %s only as it runs; give the keys one {tag}, or use a user with ~* &* +@all", t.statements[i].Command.Title()))
-	}
-	return err
+// MayPass reports whether an error is about the nodes or the proxy just now, and not about the command.
+func MayPass(err error) bool {
+	return stalled(err) || nodes.NotRun(err) || nodes.MayHaveRun(err) || errors.Is(err, nodes.ErrStopping)
 }
 
 func (t *transaction) attempt(patience time.Duration) error {
@@ -119,6 +110,9 @@ func (t *transaction) attempt(patience time.Duration) error {
 	}
 	t.guarded = t.watch != nil && t.mayGuard()
 	claims := t.claims(t.watch.keys(), t.guarded, t.Exclusive)
+	if t.grows {
+		claims = t.startGrowing(claims)
+	}
 	if slices.ContainsFunc(claims, func(c hold.Claim) bool { return c.Mode != hold.Get && c.Mode != hold.Put }) {
 		if err := t.Reach(claims); err != nil {
 			return err
@@ -153,7 +147,7 @@ func (t *transaction) attempt(patience time.Duration) error {
 // mayGuard reports whether the watching link can run the transaction's last step, so that the node itself checks the keys.
 func (t *transaction) mayGuard() bool {
 	slot, only := t.watch.onlySlot()
-	return only && t.watch.login == t.Own() && !t.committed && len(t.stages) == 1 && !t.manySlots && slot == t.home() &&
+	return only && t.watch.login == t.Own() && !t.committed && !t.grows && len(t.stages) == 1 && !t.manySlots && slot == t.home() &&
 		!slices.ContainsFunc(t.statements, func(s statement) bool { return s.direct || s.asCaller() })
 }
 
@@ -217,10 +211,12 @@ func (t *transaction) runStage(n int) error {
 }
 
 func (t *transaction) prepare(s *statement) (Effect, error) {
-	if s.direct {
+	if s.direct || s.plan.Stored != nil {
 		if err := t.verify(); err != nil {
 			return Effect{}, err
 		}
+	}
+	if s.direct {
 		defer func(patience time.Duration) { t.Patience = patience }(t.Patience)
 		t.Patience = 0
 	}
@@ -229,7 +225,7 @@ func (t *transaction) prepare(s *statement) (Effect, error) {
 	if err == nil && s.direct && s.Command.AllKeys && s.Command.Write {
 		t.markWritten()
 	}
-	if err != nil && t.wrote && !nodes.NotRun(err) && !nodes.MayHaveRun(err) && !errors.Is(err, nodes.ErrStopping) {
+	if err != nil && t.wrote && !MayPass(err) {
 		// It would fail in the same way for whoever finished the transaction.
 		return Fail(err), nil
 	}
@@ -249,16 +245,18 @@ func (t *transaction) verify() error {
 
 // commit gives a stage's parts to the hold, which makes them atomic.
 func (t *transaction) commit(r *round, stage int) (err error) {
-	commit := &hold.Transaction{Parts: r.parts, Proto: t.Caller.Proto, DB: t.Caller.DB, Repeatable: len(t.stages) == 1, AtMaxmemory: true}
+	commit := &hold.Transaction{Parts: r.parts, Proto: t.Caller.Proto, DB: t.Caller.DB, Repeatable: len(t.stages) == 1, AtMaxmemory: true, Grows: t.grows}
 	for _, s := range t.statements {
 		commit.Repeatable = commit.Repeatable && s.Command.Repeatable
 		commit.AtMaxmemory = commit.AtMaxmemory && !s.Command.DenyOOM
 	}
 	if stage < t.lastWriting {
 		rest := slices.Concat(t.stages[stage+1 : t.lastWriting+1]...)
-		commit.Rest = resp.AppendArray(nil, len(rest))
+		commit.Rest = t.encodeRest(rest)
+		if t.grows {
+			r.part(t.homeSlot).Write = true
+		}
 		for _, s := range rest {
-			commit.Rest = resp.AppendCommand(commit.Rest, s.Args)
 			for _, key := range s.written {
 				r.part(s.slotOf(key)).Write = true
 			}

@@ -12,6 +12,7 @@ import (
 	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/hold"
 	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 // Runner runs transactions. The ACL must have allowed all their commands.
@@ -19,6 +20,7 @@ type Runner struct {
 	// Planners and Handlers are by the name of a command. A handler runs a command that is about no key of its own.
 	Planners map[string]Planner
 	Handlers map[string]engine.Handler
+	Scripts  Scripts
 }
 
 // Planners gives the plans of this package, by command.
@@ -38,7 +40,7 @@ func Planners() map[string]Planner {
 
 // Command runs one command that has keys. It must not be a pop or a move that blocks.
 func (r *Runner) Command(run *engine.Run, call *client.Call) ([]byte, error) {
-	t := &transaction{Attempt: Attempt{Run: run}, replies: make([][]byte, 1)}
+	t := &transaction{Attempt: Attempt{Run: run}, runner: r, replies: make([][]byte, 1)}
 	t.statements = []statement{r.statement(call, 0)}
 	if err := t.execute(); err != nil {
 		return nil, err
@@ -48,7 +50,7 @@ func (r *Runner) Command(run *engine.Run, call *client.Call) ([]byte, error) {
 
 // Exec is the handler of EXEC.
 func (r *Runner) Exec(run *engine.Run, exec *client.Call) ([]byte, error) {
-	t := &transaction{Attempt: Attempt{Run: run}, queued: true, replies: make([][]byte, len(exec.Queued))}
+	t := &transaction{Attempt: Attempt{Run: run}, runner: r, queued: true, replies: make([][]byte, len(exec.Queued))}
 	t.watch, _ = exec.Client.Watch.(*Watch)
 	after := r.enlist(t, exec.Queued)
 	// Messages go before the keys are released, so that those of two transactions come in the order of their writes.
@@ -83,19 +85,35 @@ func (r *Runner) Exec(run *engine.Run, exec *client.Call) ([]byte, error) {
 func (r *Runner) Resume(run *engine.Run, table *planner.Table, rest []byte) error {
 	owner := &client.Client{Login: run.Caller}
 	var calls []*client.Call
+	revived, home := map[*client.Call]Plan{}, int64(0)
 	for _, command := range resp.Value(rest).Elems() {
 		args := command.Strings()
+		call := &client.Call{Client: owner, Login: owner.Login, Table: table, Policy: policy.Default(), InTransaction: true}
+		var stored resp.Args
+		if len(args) > 3 && string(args[0]) == storedScript {
+			home, _ = resp.ParseInt(args[1])
+			args, stored = resp.Value(args[2]).Strings(), args[3:]
+		}
 		// If the nodes no longer have a command, it fails as it would inside EXEC.
-		if c, refusal := table.Lookup(args); refusal == "" {
-			calls = append(calls, &client.Call{
-				Client: owner, Login: owner.Login, Command: c, Args: args, Route: c.Route(args, nil), Table: table,
-				Policy: policy.Default(), InTransaction: true,
-			})
+		c, refusal := table.Lookup(args)
+		if refusal != "" {
+			continue
+		}
+		call.Command, call.Args, call.Route = c, args, c.Route(args, nil)
+		if calls = append(calls, call); stored != nil {
+			call.Route.Kind = planner.Planned
+			revived[call] = r.Scripts.Revive(call, stored)
 		}
 	}
-	t := &transaction{Attempt: Attempt{Run: run, Exclusive: true}, queued: true, wrote: true, replies: make([][]byte, len(calls))}
+	t := &transaction{Attempt: Attempt{Run: run, Exclusive: true}, runner: r, queued: true, wrote: true, replies: make([][]byte, len(calls))}
 	r.enlist(t, calls)
+	for i := range t.statements {
+		if plan, ok := revived[t.statements[i].Call]; ok {
+			t.statements[i].plan = plan
+		}
+	}
 	t.layout, t.transaction = arrange(t.statements, false), t
+	t.homeSlot = int(uint64(home) % slotmap.Slots)
 	t.committed, t.split, t.lastWriting = true, false, len(t.stages)-1
 	return t.runStages()
 }
@@ -108,7 +126,7 @@ func (r *Runner) enlist(t *transaction, calls []*client.Call) (after []int) {
 		switch c := call.Command; {
 		case c.AllKeys || c.Early:
 			t.statements = append(t.statements, statement{Call: call, index: i, direct: true, plan: Plan{Prepare: r.direct(call)}})
-		case call.UsesKeys():
+		case call.UsesKeys() || c.Script && call.Route.Kind == planner.Planned:
 			t.statements = append(t.statements, r.statement(call, i))
 		default:
 			after = append(after, i)
@@ -120,6 +138,8 @@ func (r *Runner) enlist(t *transaction, calls []*client.Call) (after []int) {
 func (r *Runner) statement(call *client.Call, index int) statement {
 	s := statement{Call: call, index: index, written: call.Command.WrittenKeys(call.Args, call.Route.Keys)}
 	switch plan := r.Planners[call.Command.Name]; {
+	case s.inProxy():
+		s.plan = Known(Answer(nil)) // until transaction.arrange has read the script
 	case call.Route.Kind == planner.Forward || !call.Route.CrossSlot() && (plan == nil || call.Command.Unchecked):
 		s.plan = asItIs(call)
 	case plan != nil:

@@ -30,6 +30,7 @@ type Txn struct {
 	DB                      int
 	Repeatable, AtMaxmemory bool
 	Rest                    []byte
+	Grows                   bool
 
 	hold   *Hold
 	record record
@@ -137,7 +138,7 @@ func (m *Machine) commit() {
 func (m *Machine) begin(t *Txn) {
 	h := t.hold
 	m.serial++
-	t.record = record{name: recordName(m.id, m.serial), kind: pending, proxy: m.id, hold: h.owner(), db: t.DB, rest: t.Rest}
+	t.record = record{name: recordName(m.id, m.serial), kind: pending, proxy: m.id, hold: h.owner(), db: t.DB, rest: t.Rest, grows: t.Grows}
 	if h.stage != nil || t.Rest != nil {
 		t.cover()
 	}
@@ -172,7 +173,7 @@ func (m *Machine) prepare(t *Txn) {
 }
 
 // cover gives a stage a record in every slot of its hold, where a proxy that starts will look, and in every slot of the
-// stage before.
+// stage before. For one that grows, any record stands for all slots.
 func (t *Txn) cover() {
 	at := make(map[int]int, len(t.Parts))
 	for i := range t.Parts {
@@ -186,7 +187,7 @@ func (t *Txn) cover() {
 	}
 	for _, a := range t.hold.asks {
 		for c := range a.Claims {
-			if t.Rest != nil && c.Mode.Strong() {
+			if t.Rest != nil && !t.Grows && c.Mode.Strong() {
 				add(int(c.Slot))
 			}
 		}

@@ -21,7 +21,7 @@ const (
 
 // record is a field of a slot's pending key, which is a hash. The field's name stands for the transaction.
 //
-//	version  kind  proxy  hold  db  order  count slot...  replaces  hasRest rest  count (slot commands wire)...
+//	version  kind  proxy  hold  db  order  grows  count slot...  replaces  hasRest rest  count (slot commands wire)...
 //
 // Version and kind are bytes, and the other numbers are varints. replaces, rest and wire follow their lengths.
 type record struct {
@@ -32,6 +32,8 @@ type record struct {
 	db          int
 	// order is the transaction's place among those of its proxy. Only done records have it.
 	order uint64
+	// grows says that the rest may need any key.
+	grows bool
 	// slots are those that have a record. To keep the size linear, only the first one's pending or done record names them
 	// all, and has rest. The others name the first.
 	slots []int
@@ -55,7 +57,7 @@ func (r *record) appendHead(b []byte, kind recordKind, whole bool, parts int) []
 	if kind == done {
 		order = r.order
 	}
-	b = appendNumbers(append(b, recordVersion, byte(kind)), r.proxy, r.hold, uint64(r.db), order, uint64(len(slots)))
+	b = appendNumbers(append(b, recordVersion, byte(kind)), r.proxy, r.hold, uint64(r.db), order, number(r.grows), uint64(len(slots)))
 	for _, slot := range slots {
 		b = binary.AppendUvarint(b, uint64(slot))
 	}
@@ -78,6 +80,7 @@ func decodeRecord(f Field, slots int) *record {
 	}
 	known := d.byte() == recordVersion
 	r := &record{name: f.Name, kind: recordKind(d.byte()), proxy: d.number(), hold: d.number(), db: int(d.number()), order: d.number()}
+	r.grows = d.number() != 0
 	for range d.count() {
 		r.slots = append(r.slots, slot())
 	}

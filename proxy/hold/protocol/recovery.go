@@ -131,15 +131,19 @@ func (m *Machine) adopt(slot int, fields []Field) {
 	// Records can be left to their owner only if this proxy knows of its hold, and that hold is on their keys.
 	owners := m.owners(func(a *ask) bool { return a.firstClaim().Mode != table.Recover })
 	clear(owners.known)
+	grows := false
 	for _, r := range owners.abandoned(fields, len(m.lanes)) {
-		slots = slices.AppendSeq(append(slots, slot), r.names)
+		slots, grows = slices.AppendSeq(append(slots, slot), r.names), grows || r.grows
 	}
 	claims := &ask{}
-	for _, slot := range inOrder(slots) {
+	if slots = inOrder(slots); grows {
+		claims.Add(table.Claim{Scope: table.Keyspace, Mode: table.Exclusive})
+	}
+	for _, slot := range slots {
 		claims.Add(table.Claim{Slot: uint16(slot), Scope: table.WholeSlot, Mode: table.Exclusive})
 	}
 	if claims.Len() > 0 {
-		m.addOrphan(claims, true)
+		m.addOrphan(claims, true).slots = slots
 	}
 }
 

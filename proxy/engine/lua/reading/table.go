@@ -3,7 +3,6 @@ package reading
 import (
 	"slices"
 
-	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 )
 
@@ -54,7 +53,7 @@ func needsEveryShard(cmd *planner.Command, args [][]byte) bool {
 	case "ping", "echo", "publish", "spublish":
 		return false
 	case "sort", "sort_ro":
-		return sortsByPattern(args)
+		return planner.SortsByPattern(args)
 	}
 	switch cmd.Class {
 	case planner.ClassKeyspace, planner.ClassRefused, planner.ClassConnection, planner.ClassPubSub:
@@ -62,19 +61,4 @@ func needsEveryShard(cmd *planner.Command, args [][]byte) bool {
 	default:
 		return false
 	}
-}
-
-// sortsByPattern reports whether a SORT may have BY or GET, which read keys that it does not name.
-func sortsByPattern(args [][]byte) bool {
-	for i := 2; i < len(args); i++ {
-		switch {
-		case args[i] == nil || resp.Is(args[i], "by") || resp.Is(args[i], "get"):
-			return true
-		case resp.Is(args[i], "limit"):
-			i += 2
-		case resp.Is(args[i], "store"):
-			i++
-		}
-	}
-	return false
 }

@@ -115,7 +115,7 @@ func (t *Thread) length(v Value, at *site) Value {
 // site describes an operation whose operands have just been compiled.
 func (c *compiler) site(e ast.Expr) *site {
 	left, right := syntax.Operands(e)
-	return &site{c.line, c.nameOf(left), c.nameOf(right)}
+	return &site{line: c.line, left: c.nameOf(left), right: c.nameOf(right)}
 }
 
 func (c *compiler) operands(e ast.Expr) (func(t *Thread) (a, b Value), *site) {

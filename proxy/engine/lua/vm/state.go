@@ -13,7 +13,7 @@ type State struct {
 	// StringMeta is the metatable of all strings.
 	StringMeta *Table
 	// Poll is called every few microseconds of work. An error from it stops the run.
-	Poll func() error
+	Poll func(*Thread) error
 
 	// used is the memory in use at the last measurement, and all that was allocated since. The next is due at threshold.
 	used, threshold, limit int
@@ -105,7 +105,7 @@ func (t *Thread) Work(steps int) {
 
 func (t *Thread) poll() {
 	t.nextPoll = t.work + pollInterval
-	if err := t.Poll(); err != nil {
+	if err := t.Poll(t); err != nil {
 		t.Stop(err)
 	}
 }

@@ -120,10 +120,12 @@ func (c *compiler) statement(s ast.Stmt) statement {
 	case *ast.AssignStmt:
 		return c.assignment(s)
 	case *ast.FuncCallStmt:
-		call := c.multiple(s.Expr)
+		prepare, at := c.callOperands(s.Expr.(*ast.FuncCallExpr))
+		at.statement = true
 		return func(t *Thread) flow {
 			top := t.top
-			call(t)
+			prepare(t)
+			t.call(top, at.left)
 			t.top = top
 			return proceed
 		}

@@ -46,6 +46,8 @@ type frame struct {
 type site struct {
 	line        int
 	left, right variable
+	// statement marks a call whose results nobody takes.
+	statement bool
 }
 
 // variable names an operand, as in "local 'x'". Its kind is empty if the operand has no name.
@@ -145,6 +147,12 @@ func (t *Thread) call(at int, name variable) {
 		fn, t.frame.replaced = t.stack[at].(*Function), true
 	}
 	t.unwind(depth, at+copy(t.stack[at:], t.stack[t.results:t.top]))
+}
+
+// Discarded reports whether the running Go function was called by a statement, which drops its results.
+func (t *Thread) Discarded() bool {
+	at := t.frames[len(t.frames)-2].at
+	return at != nil && at.statement
 }
 
 // run runs fn in the current frame.

@@ -1,0 +1,216 @@
+package scripts
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/engine"
+	"github.com/bitspan/bitspan/proxy/engine/lua"
+	"github.com/bitspan/bitspan/proxy/engine/lua/reading"
+	"github.com/bitspan/bitspan/proxy/engine/txn"
+	"github.com/bitspan/bitspan/proxy/metrics"
+	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/slotmap"
+)
+
+const (
+	// strayedFor is how long a script runs in the proxy after a node has refused it a key. A migration causes that too, so
+	// it stays there only if it is seen to leave its slot.
+	strayedFor = time.Minute
+	// logEvery spaces the lines about slow scripts, since some programs make a new script for each call.
+	logEvery = 50 * time.Millisecond
+	// tagAdvice is the way to the node.
+	tagAdvice = "a script whose keys all have one {tag}, and that calls nothing like KEYS, SCAN or FLUSHDB, runs on its node and much faster"
+)
+
+// place is where a call runs, and why.
+type place struct {
+	// label is the metric's reason for running in the proxy. It is empty on a node.
+	label, reason string
+}
+
+func (c *Code) place(args resp.Args, route planner.Route, now time.Time) place {
+	tagged := len(route.Keys) > 0 && !slices.ContainsFunc(route.Keys, func(key []byte) bool { return !slotmap.HasTag(key) })
+	switch {
+	case route.CrossSlot():
+		return place{"keys_span_slots", "its keys are in several slots"}
+	case c.failure != nil && c.source != nil && tagged:
+		return place{reason: "its keys have one {tag}"}
+	case c.failure != nil:
+		return place{"other", "the proxy cannot read it"}
+	case c.flags&lua.NoCluster != 0:
+		return place{"other", "it has the flag no-cluster"}
+	}
+	switch verdict := c.reading.Verdict(args[min(3+len(route.Keys), len(args)):]); {
+	case verdict.Scope == reading.Keyspace:
+		return place{"keyspace", verdict.Reason}
+	case verdict.Scope == reading.NamedKeys && !tagged:
+		return place{"undeclared_keys", verdict.Reason}
+	case verdict.Scope == reading.NamedKeys && c.strayedUntil.Load() > now.UnixNano():
+		return place{"undeclared_keys", "an earlier call has left the slot of its {tag}"}
+	case verdict.Scope == reading.NamedKeys:
+		return place{reason: "its keys have one {tag}"}
+	case len(route.Keys) == 0 && c.publishes:
+		return place{"other", "it has no key, and its messages belong on the node of their subscribers"}
+	default:
+		return place{reason: verdict.Reason}
+	}
+}
+
+// StaysOnNode reports whether a node can run a call as it is.
+func (c *Code) StaysOnNode(args resp.Args, route planner.Route, now time.Time) bool {
+	return c.place(args, route, now).label == ""
+}
+
+// Failed is told of the error that a script has got on its node.
+func (k *Keeper) Failed(command *planner.Command, args func() resp.Args, reply resp.Error, now time.Time) {
+	if !strings.Contains(string(reply), "non local key") && !strings.Contains(string(reply), "do not hash to the same slot") {
+		return
+	}
+	var code *Code
+	switch name := args()[1]; command.Takes {
+	case planner.TakesFunction:
+		code = k.functions.find(name, now)
+	case planner.TakesSource:
+		code = k.lookup(digestOf(name)).known()
+	default:
+		code = k.lookup(parseDigest(name)).known()
+	}
+	if code != nil {
+		code.strayedUntil.Store(max(code.strayedUntil.Load(), now.Add(strayedFor).UnixNano()))
+	}
+}
+
+func (entry *remembered) known() *Code {
+	if entry == nil {
+		return nil
+	}
+	return entry.code.Load()
+}
+
+// Explain sets the kind of a script's route, and says why it is so.
+func (k *Keeper) Explain(run *engine.Run, call *client.Call) (string, error) {
+	code, err := k.Read(run, call.Command.Takes, call.Args[1])
+	if err != nil {
+		return "", err
+	}
+	at := code.place(call.Args, call.Route, run.Now())
+	if at.label == "" {
+		return "the script runs on its node: " + at.reason, nil
+	}
+	call.Route.Kind = planner.Planned
+	return "the script runs in the proxy: " + at.reason + "; " + tagAdvice, nil
+}
+
+// Revive is [script.Runner.Revive].
+func (k *Keeper) Revive(call *client.Call, stored resp.Args) txn.Plan {
+	return k.runner.Revive(call, stored)
+}
+
+// Plan gives the plan of a script that runs in the proxy.
+func (k *Keeper) Plan(run *engine.Run, call *client.Call, earlier []*client.Call) (txn.Plan, error) {
+	code, err := k.loadedBy(run, call, earlier)
+	if code == nil && err == nil {
+		code, err = k.current(run, call)
+	}
+	switch {
+	case err != nil:
+		return txn.Plan{}, err
+	case code.failure != nil:
+		return refuse(run, call, code)
+	case code.compiled.Load() == nil:
+		err := run.Work(func(ctx context.Context) error {
+			compiled, err := k.compileCall(ctx, call, code.source)
+			code.compiled.Store(compiled)
+			return err
+		})
+		if err != nil {
+			return txn.Plan{}, err
+		}
+	}
+	if !run.Explaining() {
+		k.report(code, code.place(call.Args, call.Route, run.Now()), run.Now())
+	}
+	return k.runner.Plan(run, call, code.compiled.Load(), code.source, func() { code.strayedUntil.Store(math.MaxInt64) })
+}
+
+// current is Read, but does not go by what another proxy may have flushed or replaced since.
+func (k *Keeper) current(run *engine.Run, call *client.Call) (*Code, error) {
+	takes, name := call.Command.Takes, call.Args[1]
+	ask := func(words ...any) (resp.Value, error) {
+		result := run.Send(nodes.Request{Target: nodes.To(nodes.AnyNode), Login: run.Own(), Args: resp.Command(words...)})[0]
+		return result.Reply, result.Failure()
+	}
+	switch takes {
+	case planner.TakesSHA:
+		if entry := k.lookup(parseDigest(name)); entry == nil || !entry.doubtful.Load() {
+			if reply, err := ask("SCRIPT", "EXISTS", name); err != nil || reply.Elems()[0].Int() == 0 {
+				return &Code{failure: errNoScript}, err
+			}
+		}
+	case planner.TakesFunction:
+		if code := k.functions.find(name, run.Now()); code != nil {
+			reply, err := ask("FUNCTION", "LIST", "WITHCODE", "LIBRARYNAME", code.library)
+			same := func(library resp.Value) bool { return bytes.Equal(library.Field("library_code").Bytes(), code.source) }
+			if err != nil || slices.ContainsFunc(reply.Elems(), same) {
+				return code, err
+			}
+		}
+	default:
+	}
+	return k.Read(run, takes, name)
+}
+
+// loadedBy gives the script that one of a transaction's earlier calls is going to load, or nil.
+func (k *Keeper) loadedBy(run *engine.Run, call *client.Call, earlier []*client.Call) (code *Code, err error) {
+	for _, load := range slices.Backward(earlier) {
+		switch source := load.Args[len(load.Args)-1]; {
+		case code != nil || err != nil:
+		case call.Command.Takes == planner.TakesSHA && load.Command.Takes == planner.TakesSource && digestOf(source) == parseDigest(call.Args[1]):
+			code, err = k.Read(run, planner.TakesSource, source)
+		case call.Command.Takes == planner.TakesFunction && load.Command.Takes == planner.TakesLibrary:
+			err = run.Work(func(ctx context.Context) error {
+				if compiled, failure := k.compileCall(ctx, call, source); failure == nil {
+					code = newCode(compiled.Name, source, compiled, nil)
+					code.compiled.Store(compiled)
+				}
+				return nil
+			})
+		}
+	}
+	return code, err
+}
+
+// refuse gives the plan of a script that the proxy cannot run. If a node cannot either, the error has that node's words.
+func refuse(run *engine.Run, call *client.Call, code *Code) (txn.Plan, error) {
+	if code.source == nil {
+		return txn.Refuse(code.failure), nil
+	}
+	if call.Command.Takes != planner.TakesFunction {
+		reply, err := run.Do(nodes.Request{Target: nodes.To(nodes.AnyNode), Login: run.Own(), Args: resp.Command("SCRIPT", "LOAD", code.source)})
+		if err != nil || reply.Err() != nil {
+			return txn.Refuse(reply.Err()), err
+		}
+	}
+	return txn.Refuse(fmt.Errorf("bitspan cannot read this script, and so cannot tell which keys it uses; give its keys one {tag} (%v)", code.failure)), nil
+}
+
+// report counts a call that takes the slow way, and logs the first of each script.
+func (k *Keeper) report(code *Code, at place, now time.Time) {
+	if at.label == "" {
+		at = place{"other", "its transaction writes to several slots, and its user is restricted"}
+	}
+	metrics.ScriptsInProxy.WithLabelValues(at.label).Inc()
+	if last := k.loggedAt.Load(); !code.logged.Load() && now.UnixNano()-last >= int64(logEvery) && k.loggedAt.CompareAndSwap(last, now.UnixNano()) {
+		code.logged.Store(true)
+		k.logger.Info("a script runs in the proxy", "script", code.name, "because", at.reason, "advice", tagAdvice)
+	}
+}
