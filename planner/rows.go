@@ -106,6 +106,7 @@ const noClusterSupport = "This instance has cluster support disabled"
 // rows has every command but the ordinary ones with one key, which route themselves.
 var rows = []row{
 	{"get", Traits{NullIsMiss: true}},
+	{"move", Traits{}}, // it needs Valkey's databases, and any other node says so
 	{"setbit", Traits{syntax: syntaxSetbit}},
 	{"bitfield", Traits{syntax: syntaxBitfield}},
 	{"hscan sscan zscan memory|usage object|encoding object|freq object|idletime object|refcount", Traits{PrimaryOnly: true}},
@@ -167,7 +168,7 @@ var rows = []row{
 	{"auth hello", Traits{Class: ClassConnection, kind: Local, ACL: ACLNone, Verb: VerbLogin}},
 	{"ping", Traits{Class: ClassConnection, kind: Local, ACL: ACLNone, Verb: VerbPing, ForSubscribers: true}},
 	{"echo", Traits{Class: ClassConnection, kind: Local, ACL: ACLNone, Verb: VerbEcho}},
-	{"select", Traits{Class: ClassConnection, kind: Local, ACL: ACLNone, Verb: VerbSelect}},
+	{"select", Traits{Class: ClassConnection, kind: Local, ACL: ACLByHandler, Verb: VerbSelect}},
 	{"quit", Traits{Class: ClassConnection, kind: Local, ACL: ACLNone, Verb: VerbQuit, ForSubscribers: true}},
 	{"reset", Traits{Class: ClassConnection, kind: Local, ACL: ACLNone, Verb: VerbReset, ForSubscribers: true}},
 	{"client|reply", Traits{Class: ClassConnection, kind: Local, ACL: ACLNone, Verb: VerbReply}},
@@ -187,7 +188,7 @@ var rows = []row{
 
 	{"asking cluster|* cluster|help clusterscan readonly readwrite restore-asking trimslots", refused(noClusterSupport)},
 	{"failover psync replconf replicaof slaveof sync", refused("it would change the cluster's replication")},
-	{"move swapdb", refused("a cluster has only database 0")},
+	{"swapdb", refused("a cluster cannot swap its databases")},
 	{"migrate", refused("it would move keys behind the cluster's back; use DUMP and RESTORE")},
 	{"client|capa client|import-source client|no-evict client|no-touch script|debug", refused("it would act on a link to a node that other clients share")},
 	{`client|pause client|unpause commandlog|* debug hotkeys|* memory|doctor memory|malloc-stats

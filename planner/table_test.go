@@ -113,7 +113,7 @@ func TestRoutes(t *testing.T) {
 		"GEORADIUS a 1 2 3 km STORE b STORE {a}c": "Forward a {a}c",
 		"BLPOP a 0": "Planned a", "BLMPOP 0 9 a LEFT": "Planned", "WAIT 0 0": "Planned", "BITSPAN.SCAN a 0": "Planned a",
 		"BITOP DIFF {t}d {t}a {t}b": "Forward {t}d {t}a {t}b", "WATCH a b": "Local a b", "SUBSCRIBE c": "Local", "CLIENT SETNAME x": "Local",
-		"EVAL s 2 a b": "Planned a b", "SORT_RO a GET *": "Planned a", "SHUTDOWN": "Refused", "CLUSTER SLOTS": "Refused", "MOVE a 1": "Refused",
+		"EVAL s 2 a b": "Planned a b", "SORT_RO a GET *": "Planned a", "SHUTDOWN": "Refused", "CLUSTER SLOTS": "Refused", "SWAPDB 0 1": "Refused",
 	} {
 		route := statement(t, table, line).Route
 		got := strings.TrimSpace(route.Kind.String() + " " + string(bytes.Join(route.Keys, []byte(" "))))

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/bitspan/bitspan/internal/serverconf"
 	"github.com/bitspan/bitspan/operator/agent"
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
 )
@@ -64,10 +65,14 @@ func (c *nodeCommand) Run() error {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	defer stop()
+	defaults, err := serverconf.Defaults(ctx, server)
+	if err != nil {
+		return err
+	}
 	return agent.Run(ctx, agent.Config{
 		Cluster: c.Cluster, Shard: c.Shard, Pod: c.Pod, IP: c.IP,
 		Port: v1alpha1.NodePort, BusPort: v1alpha1.NodeBusPort, AgentPort: v1alpha1.NodeAgentPort, TransferPort: v1alpha1.NodeTransferPort,
-		Server: server, Modules: agent.FindModules(agent.ModuleDir),
+		Server: server, Modules: agent.FindModules(agent.ModuleDir), Defaults: defaults,
 		SettingsFile: c.Settings, DataDir: c.DataDir, RunDir: c.RunDir,
 		MaxMemory: c.MaxMemory, HandoverTime: c.Handover,
 		Logger: slog.New(slog.NewTextHandler(os.Stderr, nil)),

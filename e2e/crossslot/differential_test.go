@@ -22,16 +22,18 @@ var (
 type comparison struct {
 	generator
 	proxy, oracle *harness.Client
-	split         bool
+	spans         bool
 	// moving leaves out what counts keys, since one that migrates is on two nodes for an instant.
 	moving bool
+	// selects says to go back and forth between databases.
+	selects bool
 	// succeeded counts, by name, the commands that gave no error.
 	succeeded map[string]int
 }
 
-func newComparison(t *testing.T, proxy *harness.Proxy, oracle *harness.Node, proto int, split bool) *comparison {
+func newComparison(t *testing.T, proxy *harness.Proxy, oracle *harness.Node, proto int, spans bool) *comparison {
 	c := &comparison{
-		generator: generator{Rand: rand.New(rand.NewPCG(*seed, uint64(proto)))}, split: split, succeeded: map[string]int{},
+		generator: generator{Rand: rand.New(rand.NewPCG(*seed, uint64(proto)))}, spans: spans, succeeded: map[string]int{},
 		proxy: harness.DialProtocol(t, proxy.Addr, proto), oracle: harness.DialProtocol(t, oracle.Addr(), proto),
 	}
 	c.proxy.Must("FLUSHALL")
@@ -41,13 +43,13 @@ func newComparison(t *testing.T, proxy *harness.Proxy, oracle *harness.Node, pro
 
 func (c *comparison) templates(inTransaction bool) []string {
 	all := slices.Concat(oneSlotWrites, oneSlotWrites, gatherWrites, reads)
-	if c.split || !inTransaction {
+	if c.spans || !inTransaction {
 		all = append(all, scatteredWrites...)
 		if !c.moving {
 			all = append(all, keyspace...)
 		}
 	}
-	if c.split {
+	if c.spans {
 		all = slices.Concat(all, moves, moves)
 	}
 	return append(all, pick(&c.generator, mistakes))
@@ -55,8 +57,12 @@ func (c *comparison) templates(inTransaction bool) []string {
 
 // next is a few commands to pipeline, or a transaction.
 func (c *comparison) next() (commands [][]string) {
+	if c.selects && c.IntN(8) == 0 {
+		db := pick(&c.generator, []string{"0", "1", "15"})
+		return [][]string{c.command([]string{"SELECT " + db, "SELECT " + db, "SELECT 16", "MOVE >any " + db, "COPY <any >any DB " + db + " _|REPLACE"})}
+	}
 	inTransaction := c.IntN(3) == 0
-	if c.writeTo = ""; inTransaction && !c.split {
+	if c.writeTo = ""; inTransaction && !c.spans {
 		c.writeTo = pick(&c.generator, []string{"{t}%", strings.ReplaceAll(pick(&c.generator, keyForms), "%", pick(&c.generator, types))})
 	}
 	watched := inTransaction && c.IntN(3) == 0 && !c.moving
@@ -134,43 +140,55 @@ func (c *comparison) run(more func(step int) bool) error {
 }
 
 func (c *comparison) expectSameData(t *testing.T, cluster *harness.Cluster) {
-	expectKeys(t, cluster, slices.Sorted(slices.Values(c.oracle.Must("KEYS", "*").Texts()))...)
-	for _, key := range allKeys() {
-		err := c.step([][]string{
-			{"TYPE", key}, {"PEXPIRETIME", key}, {"GET", key}, {"LRANGE", key, "0", "-1"}, {"SMEMBERS", key},
-			{"ZRANGE", key, "0", "-1", "WITHSCORES"}, {"HGETALL", key}, {"XRANGE", key, "-", "+"},
-		})
-		if err != nil {
-			t.Fatal(err)
-		}
+	databases := []string{"0"}
+	if c.selects {
+		databases = []string{"15", "1", "0"}
 	}
-}
-
-// expectCoverage fails if a command was only ever compared by its errors.
-func (c *comparison) expectCoverage(t *testing.T) {
-	for _, template := range append(c.templates(false), "EXEC") {
-		for name := range strings.SplitSeq(strings.Fields(template)[0], "|") {
-			if c.succeeded[name] == 0 && !c.oracle.Must("COMMAND", "INFO", name).Elems()[0].IsNull() {
-				t.Errorf("%s never succeeded", name)
+	for _, db := range databases {
+		for _, key := range allKeys() {
+			err := c.step([][]string{
+				{"SELECT", db}, {"TYPE", key}, {"PEXPIRETIME", key}, {"GET", key}, {"LRANGE", key, "0", "-1"}, {"SMEMBERS", key},
+				{"ZRANGE", key, "0", "-1", "WITHSCORES"}, {"HGETALL", key}, {"XRANGE", key, "-", "+"}, {"DBSIZE"},
+			})
+			if err != nil {
+				t.Fatal(err)
 			}
 		}
 	}
+	expectKeys(t, cluster, slices.Sorted(slices.Values(c.oracle.Must("KEYS", "*").Texts()))...)
+}
+
+// uncovered lists the commands that were only ever compared by their errors.
+func (c *comparison) uncovered() (names []string) {
+	for _, template := range append(c.templates(false), "EXEC") {
+		for name := range strings.SplitSeq(strings.Fields(template)[0], "|") {
+			if c.succeeded[name] == 0 && !c.oracle.Must("COMMAND", "INFO", name).Elems()[0].IsNull() {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
 }
 
 func TestRandomCommandsAgreeWithOneRedis(t *testing.T) {
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
 		s, oracle := harness.Shared(t, engine), harness.StartStandalone(t, harness.Options{Engine: engine})
-		for policy, proxy := range map[string]*harness.Proxy{"Refuse": s.Proxy, "Split": splitProxy(t, s.Cluster)} {
-			for _, proto := range []int{2, 3} {
-				t.Run(fmt.Sprintf("%s/RESP%d", policy, proto), func(t *testing.T) {
-					c := newComparison(t, proxy, oracle, proto, policy == "Split")
-					if err := c.run(func(step int) bool { return step < *steps }); err != nil {
-						t.Fatal(err)
-					}
-					c.expectCoverage(t)
-					c.expectSameData(t, s.Cluster)
-				})
-			}
+		for _, test := range []struct {
+			policy string
+			proto  int
+		}{{"Atomic", 2}, {"Atomic", 3}, {"Split", 2}, {"Refuse", 3}} {
+			t.Run(fmt.Sprintf("%s/RESP%d", test.policy, test.proto), func(t *testing.T) {
+				proxy := harness.StartProxy(t, s.Cluster, transactionsPolicy(t, test.policy)...)
+				c := newComparison(t, proxy, oracle, test.proto, test.policy != "Refuse")
+				c.selects = engine == harness.Valkey91
+				if err := c.run(func(step int) bool { return step < *steps || step < 5**steps && c.uncovered() != nil }); err != nil {
+					t.Fatal(err)
+				}
+				if names := c.uncovered(); names != nil {
+					t.Errorf("%q never succeeded", names)
+				}
+				c.expectSameData(t, s.Cluster)
+			})
 		}
 	})
 }
@@ -178,8 +196,8 @@ func TestRandomCommandsAgreeWithOneRedis(t *testing.T) {
 func TestRandomCommandsAgreeWhileSlotsMove(t *testing.T) {
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
 		s, oracle := harness.Shared(t, engine), harness.StartStandalone(t, harness.Options{Engine: engine})
-		c := newComparison(t, splitProxy(t, s.Cluster), oracle, 3, true)
-		c.moving = true
+		c := newComparison(t, s.Proxy, oracle, 3, true)
+		c.moving, c.selects = true, engine == harness.Valkey91
 		var stop atomic.Bool
 		var stepped atomic.Int64
 		defer stop.Store(true)
@@ -192,8 +210,7 @@ func TestRandomCommandsAgreeWhileSlotsMove(t *testing.T) {
 		}()
 		mover := &generator{Rand: rand.New(rand.NewPCG(*seed, 0))}
 		for moved := 0; len(result) == 0 && (moved < 24 || stepped.Load() < int64(*steps/4)); moved++ {
-			// Slots 0, 1024 and so on hold the journals of moves.
-			slot := pick(mover, []int{slotmap.Slot(pick(mover, allKeys())), slotmap.Slot(pick(mover, allKeys())), slotmap.Slot("t"), 1024 * mover.IntN(16)})
+			slot := pick(mover, []int{slotmap.Slot(pick(mover, allKeys())), slotmap.Slot(pick(mover, allKeys())), slotmap.Slot("t")})
 			to := s.Cluster.OtherPrimary(t, s.Cluster.Owner(t, slot))
 			if moved%4 == 3 && engine.MovesAtomically() {
 				s.Cluster.MoveSlotAtomically(t, slot, to)

@@ -4,8 +4,12 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"regexp"
 	"slices"
+	"strconv"
 	"testing"
+
+	"github.com/redis/go-redis/v9"
 )
 
 // Migration is an open legacy migration of one slot.
@@ -30,12 +34,16 @@ func (c *Cluster) BeginMigration(t testing.TB, slot int, to *Node) *Migration {
 	return m
 }
 
-// MoveKeys moves some of the slot's keys.
+// MoveKeys moves some of the slot's keys in database 0.
 func (m *Migration) MoveKeys(t testing.TB, keys ...string) {
 	t.Helper()
+	On(t, m.From, m.migrate(t, "0", keys...)...)
+}
+
+func (m *Migration) migrate(t testing.TB, db string, keys ...string) []any {
 	host, port, err := net.SplitHostPort(m.To.Addr())
 	must(t, err)
-	command := []any{"MIGRATE", host, port, "", 0, Patience.Milliseconds()}
+	command := []any{"MIGRATE", host, port, "", db, Patience.Milliseconds()}
 	if password := m.cluster.Options.Password; password != "" {
 		command = append(command, "AUTH", password)
 	}
@@ -43,21 +51,35 @@ func (m *Migration) MoveKeys(t testing.TB, keys ...string) {
 	for _, key := range keys {
 		command = append(command, key)
 	}
-	On(t, m.From, command...)
+	return command
+}
+
+func (m *Migration) drain(t testing.TB, db string) {
+	t.Helper()
+	ctx, options := context.Background(), *m.From.Client().Options()
+	options.DB, _ = strconv.Atoi(db)
+	from := m.From.Client()
+	if options.DB != 0 {
+		from = redis.NewClient(&options)
+		defer from.Close()
+	}
+	for {
+		keys, err := from.ClusterGetKeysInSlot(ctx, m.Slot, 100).Result()
+		must(t, err)
+		if len(keys) == 0 {
+			return
+		}
+		for _, key := range keys {
+			must(t, from.Do(ctx, m.migrate(t, db, key)...).Err())
+		}
+	}
 }
 
 // Finish moves the remaining keys one by one, and hands the slot over.
 func (m *Migration) Finish(t testing.TB) {
 	t.Helper()
-	for {
-		keys, err := m.From.Client().ClusterGetKeysInSlot(context.Background(), m.Slot, 100).Result()
-		must(t, err)
-		if len(keys) == 0 {
-			break
-		}
-		for _, key := range keys {
-			m.MoveKeys(t, key)
-		}
+	for _, db := range regexp.MustCompile(`(?m)^db(\d+):`).FindAllStringSubmatch(On(t, m.From, "INFO", "keyspace").(string), -1) {
+		m.drain(t, db[1])
 	}
 	On(t, m.To, "CLUSTER", "SETSLOT", m.Slot, "NODE", m.To.ID)
 	On(t, m.From, "CLUSTER", "SETSLOT", m.Slot, "NODE", m.To.ID)

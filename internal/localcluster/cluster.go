@@ -13,6 +13,8 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/bitspan/bitspan/internal/serverconf"
 )
 
 // Options describe the servers. Only Server, and Shards for a cluster, are required.
@@ -50,6 +52,11 @@ func Start(ctx context.Context, options Options) (*Cluster, error) {
 	if options.Shards < 1 || options.Replicas < 0 {
 		return nil, errors.New("a cluster needs at least one shard, and zero or more replicas")
 	}
+	defaults, err := serverconf.Defaults(ctx, options.Server)
+	if err != nil {
+		return nil, err
+	}
+	options.Config = append([]string{defaults}, options.Config...)
 	c := &Cluster{options: options, Nodes: make([]*Node, options.Shards*(1+options.Replicas))}
 	if err := c.form(ctx); err != nil {
 		c.Stop()

@@ -60,6 +60,8 @@ type Config struct {
 	// Server is the server's program, and Modules are the files that it loads.
 	Server  string
 	Modules []string
+	// Defaults are the first lines of its redis.conf.
+	Defaults string
 	// DataDir is the volume. RunDir is private, and holds keys and passwords.
 	DataDir, RunDir string
 	SettingsFile    string

@@ -34,9 +34,10 @@ func FindModules(dir string) []string {
 	})
 }
 
-// loadModules returns lines of redis.conf. Trials need them too, since modules add settings and commands.
-func (a *agent) loadModules() string {
+// preamble returns the lines of redis.conf that depend on the image. Trials need them too, since modules add settings and commands.
+func (a *agent) preamble() string {
 	var lines strings.Builder
+	lines.WriteString(a.Defaults)
 	for _, path := range a.Modules {
 		fmt.Fprintf(&lines, "loadmodule %s\n", quote(path))
 	}

@@ -94,7 +94,7 @@ func (a *agent) writeStartFiles(ctx context.Context) error {
 	}
 	return errors.Join(
 		writeFile(a.runFile("users.acl"), []byte(acl.String())),
-		writeFile(a.runFile("redis.conf"), []byte(a.loadModules()+render(a.inForce.config)+render(owned))),
+		writeFile(a.runFile("redis.conf"), []byte(a.preamble()+render(a.inForce.config)+render(owned))),
 		a.unmarkComplete())
 }
 

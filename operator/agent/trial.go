@@ -117,7 +117,7 @@ func (a *agent) withServer(ctx context.Context, config map[string]string, use fu
 	defer stop()
 	var output bytes.Buffer
 	server := exec.CommandContext(ctx, a.Server, "-")
-	server.Stdin = strings.NewReader(a.loadModules() + render(map[string]string{"dir": dir}) + render(config) + render(map[string]string{"port": "0", "unixsocket": socket}))
+	server.Stdin = strings.NewReader(a.preamble() + render(map[string]string{"dir": dir}) + render(config) + render(map[string]string{"port": "0", "unixsocket": socket}))
 	server.Stdout, server.Stderr = &output, &output
 	if err := server.Start(); err != nil {
 		return err

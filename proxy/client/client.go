@@ -81,6 +81,7 @@ type Details struct {
 	Name, LibName, LibVersion string
 	User                      string
 	Proto                     resp.Proto
+	DB                        int
 
 	Channels, Patterns, ShardChannels int
 	Tracking                          TrackingMode

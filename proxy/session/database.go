@@ -1,34 +1,40 @@
 package session
 
 import (
+	"errors"
 	"fmt"
 	"math"
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/engine"
+	"github.com/bitspan/bitspan/proxy/nodes"
 )
 
-// checkDatabase notes a SELECT, and keeps a client that has asked for another database away from the data of database 0.
-// Clients send SELECT along with their first commands, and some ignore its error.
+// checkDatabase notes a SELECT, and keeps a client that has asked for a database which the cluster cannot have away from
+// the data of database 0. Clients send SELECT along with their first commands, and some ignore its error.
 func (s *Session) checkDatabase(command *planner.Command, route planner.Route, args resp.Args) error {
 	selects := command.Verb == planner.VerbSelect
 	if selects {
-		switch n, valid := resp.ParseInt(args[1]); {
-		case !valid || n < 0 || n > math.MaxInt32: // one Redis refuses these too, and stays where it is
+		switch n, refusal := parseDatabase(args[1]); {
+		case refusal != nil || n < 0: // one Redis refuses these too, and stays where it is
 			return nil
-		case n > 0:
-			s.database = n
-			return resp.Error(fmt.Sprintf("ERR DB index is out of range: bitspan does not run SELECT %d, "+
-				"because a cluster has only database 0", n))
+		case n > 0 && s.host.Nodes.Limits().Databases == 1:
+			s.refusedDatabase = n
+			return resp.Error(fmt.Sprintf("ERR DB index is out of range: bitspan does not run SELECT %d, because this cluster has only database 0; "+
+				"use database 0, or Valkey 9 with cluster-databases", n))
+		case s.tx != nil && s.changesDatabase(args):
+			return errors.New("bitspan does not change the database inside a transaction; send SELECT before MULTI")
 		case s.tx == nil: // a queued one may never run
-			s.database = 0
+			s.refusedDatabase = 0
 		}
 	}
-	if s.database == 0 || !selects && !usesDatabase(command, route) {
+	if s.refusedDatabase == 0 || !selects && !usesDatabase(command, route) {
 		return nil
 	}
-	return fmt.Errorf("%s did not run, because this connection's SELECT %d was refused: a cluster has only database 0; "+
-		"set the client to database 0, or send SELECT 0 outside a transaction", command.Title(), s.database)
+	return fmt.Errorf("%s did not run, because this connection's SELECT %d was refused: this cluster has only database 0; "+
+		"set the client to database 0, or send SELECT 0 outside a transaction", command.Title(), s.refusedDatabase)
 }
 
 // usesDatabase reports whether a command may read or change keys. Channels belong to no database.
@@ -36,16 +42,40 @@ func usesDatabase(command *planner.Command, route planner.Route) bool {
 	return command.Class != planner.ClassPubSub && len(route.Keys) > 0 || command.Script || command.AllKeys
 }
 
-// selectDatabase answers a SELECT that checkDatabase has let through.
-func selectDatabase(number []byte) []byte {
+func parseDatabase(number []byte) (int, error) {
 	switch n, valid := resp.ParseInt(number); {
 	case !valid:
-		return resp.AppendError(nil, resp.Error("ERR value is not an integer or out of range"))
+		return 0, client.ErrNotInteger
 	case n < math.MinInt32 || n > math.MaxInt32:
-		return resp.AppendError(nil, resp.Error("ERR value is out of range, value must between -2147483648 and 2147483647"))
-	case n != 0:
-		return resp.AppendError(nil, resp.Error("ERR DB index is out of range"))
+		return 0, resp.Error("ERR value is out of range, value must between -2147483648 and 2147483647")
 	default:
-		return resp.OK
+		return int(n), nil
 	}
+}
+
+// changesDatabase reports whether a SELECT names a database that exists, and is not the client's.
+func (s *Session) changesDatabase(args resp.Args) bool {
+	n, refusal := parseDatabase(args[1])
+	return refusal == nil && n != s.client.Login.DB && n >= 0 && int64(n) < s.host.Nodes.Limits().Databases
+}
+
+// selectDatabase is the handler of a SELECT that checkDatabase has let through.
+func selectDatabase(run *engine.Run, call *client.Call) ([]byte, error) {
+	c := call.Client
+	n, refusal := parseDatabase(call.Args[1])
+	switch {
+	case refusal != nil:
+		return nil, refusal
+	case n == c.Login.DB:
+		return resp.OK, nil
+	case n < 0 || int64(n) >= run.Limits().Databases:
+		return nil, resp.Error("ERR DB index is out of range")
+	}
+	if err := run.Check(call.Args); err != nil {
+		c.Quit = nodes.NotRun(err) // the commands behind it would run in the wrong database
+		return nil, err
+	}
+	c.Login.DB = n
+	c.Update(func(d *client.Details) { d.DB = n })
+	return resp.OK, nil
 }

@@ -23,15 +23,21 @@ type modes struct {
 	rights  rights
 	// script is what has just been found out about the script of the command that is offered again.
 	script *scriptRead
-	// database is the one that the client has last asked for. Only 0 exists.
-	database int64
+	// refusedDatabase is the one that the client has asked for in vain, or 0.
+	refusedDatabase int
 }
 
 // local runs a command about the connection itself, and reports false if it has to be offered again.
 func (s *Session) local(table *planner.Table, command *planner.Command, frame resp.Request) bool {
 	switch command.Verb {
-	case planner.VerbPing, planner.VerbEcho, planner.VerbSelect:
+	case planner.VerbPing, planner.VerbEcho:
 		s.replyWith(answer(&s.client, command, frame.Args))
+	case planner.VerbSelect:
+		if n, refusal := parseDatabase(frame.Args[1]); refusal == nil && n == s.client.Login.DB {
+			s.replyWith(resp.OK)
+		} else {
+			s.hand(s.newCall(table, command, frame), nil)
+		}
 	case planner.VerbQuit:
 		s.replyWith(resp.OK)
 		s.closing = true
@@ -85,13 +91,11 @@ func Handlers() map[string]engine.Handler {
 	handler := func(_ *engine.Run, call *client.Call) ([]byte, error) {
 		return answer(call.Client, call.Command, call.Args), nil
 	}
-	return map[string]engine.Handler{"ping": handler, "echo": handler, "select": handler}
+	return map[string]engine.Handler{"ping": handler, "echo": handler, "select": selectDatabase}
 }
 
 func answer(c *client.Client, command *planner.Command, args resp.Args) []byte {
 	switch {
-	case command.Verb == planner.VerbSelect:
-		return selectDatabase(args[1])
 	case len(args) > 2:
 		return resp.AppendError(nil, resp.Error("ERR wrong number of arguments for 'ping' command"))
 	case command.Verb == planner.VerbPing && c.Subscriptions > 0 && c.Login.Proto == resp.RESP2:

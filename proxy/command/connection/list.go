@@ -37,10 +37,10 @@ func describe(c *client.Client) string {
 		redirect = d.Redirect
 	}
 	idle := max(time.Now().Unix()-max(c.LastActive.Load(), c.Created.Unix()), 0)
-	return fmt.Sprintf("id=%d addr=%s laddr=%s fd=0 name=%s age=%d idle=%d flags=%s db=0 sub=%d psub=%d ssub=%d multi=%d "+
+	return fmt.Sprintf("id=%d addr=%s laddr=%s fd=0 name=%s age=%d idle=%d flags=%s db=%d sub=%d psub=%d ssub=%d multi=%d "+
 		"qbuf=0 qbuf-free=0 argv-mem=0 multi-mem=0 obl=0 oll=0 omem=0 tot-mem=0 events=r "+
 		"cmd=%s user=%s redir=%d resp=%d lib-name=%s lib-ver=%s\n",
-		c.ID, c.Addr, c.LocalAddr, d.Name, age(c), idle, cmp.Or(flags, "N"), d.Channels, d.Patterns, d.ShardChannels, queued,
+		c.ID, c.Addr, c.LocalAddr, d.Name, age(c), idle, cmp.Or(flags, "N"), d.DB, d.Channels, d.Patterns, d.ShardChannels, queued,
 		command, d.User, redirect, d.Proto, d.LibName, d.LibVersion)
 }
 

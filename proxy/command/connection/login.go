@@ -148,7 +148,7 @@ func reset(run *engine.Run, call *client.Call) ([]byte, error) {
 	}
 	c.Login, c.LoggedIn = link.Login{Proto: resp.RESP2}, false
 	c.Update(func(details *client.Details) {
-		details.Name, details.User, details.Proto = "", c.Login.Identity.Name(), c.Login.Proto
+		details.Name, details.User, details.Proto, details.DB = "", c.Login.Identity.Name(), c.Login.Proto, 0
 	})
 	return resp.AppendString(nil, "RESET"), nil
 }

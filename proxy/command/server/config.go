@@ -48,7 +48,7 @@ func (s *server) settings(run *engine.Run, call *client.Call, patterns [][]byte)
 	host, port, _ := net.SplitHostPort(call.Client.LocalAddr)
 	own := map[string]string{
 		"bind": host, "port": port, "tls-port": "0", "maxclients": strconv.Itoa(s.maxClients), "timeout": "0",
-		"databases": "1", "cluster-enabled": "no", "replicaof": "", "slaveof": "",
+		"databases": strconv.FormatInt(run.Limits().Databases, 10), "cluster-enabled": "no", "replicaof": "", "slaveof": "",
 	}
 	var shown []resp.Value
 	for pair := range slices.Chunk(reply.Elems(), 2) {
