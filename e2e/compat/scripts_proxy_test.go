@@ -209,3 +209,16 @@ func TestSortWithPatternsAgreesWithRedis(t *testing.T) {
 			command{"LRANGE", "list", 0, -1}, command{"EXEC"})
 	})
 }
+
+func TestASelectInAScriptLastsForThatScript(t *testing.T) {
+	cluster := harness.StartCluster(t, harness.Options{Engine: harness.Valkey91, Config: []string{"cluster-databases 16"}})
+	p := pair{harness.StartProxy(t, cluster).Dial(t), harness.Dial(t, harness.StartStandalone(t, harness.Options{Engine: harness.Valkey91}).Addr())}
+	for _, script := range []string{
+		"redis.call('SELECT', 1) redis.call('MSET', 'a', 1, 'b', 2) redis.call('RENAME', 'a', 'c') return {redis.call('DBSIZE'), redis.call('GET', 'c')}",
+		"redis.call('SET', 'a', 0) redis.call('SELECT', 1) local n = redis.call('INCR', 'b') redis.call('FLUSHDB') redis.call('SELECT', 0) return {n, redis.call('DBSIZE')}",
+		"redis.call('SELECT', 1) return {redis.call('DBSIZE'), redis.pcall('SELECT', 16)}",
+	} {
+		p.proxy.Same(p.oracle, "EVAL", script, 0)
+		p.same("MGET a b c\nDBSIZE")
+	}
+}
