@@ -69,6 +69,15 @@ func TestBlockingCommandsThatDoNotWaitAgreeWithRedis(t *testing.T) {
 				XREADGROUP GROUP g me BLOCK 10 STREAMS @s @t > >
 				MULTI
 				XREAD BLOCK 0 STREAMS @s @t $ $
+				BLPOP @a @b 0
+				BLMOVE @a @b LEFT LEFT 0
+				BLMOVE @a @b LEFT UP 0
+				RPUSH @b 1 2
+				BRPOPLPUSH @b @c 0
+				BRPOP @a @c 0
+				BLMPOP 0 2 @a @b LEFT COUNT 0
+				ZADD @z 1.5 x
+				BZPOPMIN @a @z 0
 				EXEC`, "@", tag))
 		}
 	})

@@ -121,20 +121,12 @@ func (m move) sourceType() (string, error) {
 	return result.Reply.Text(), result.Failure()
 }
 
-// try runs the move as an LMOVE or an RPOPLPUSH.
 func (m move) try() (resp.Value, error) {
-	call := *m.call
-	call.Args = slices.Concat(resp.Args{call.Args[0][1:]}, call.Args[1:len(call.Args)-1])
-	command, refusal := call.Table.Lookup(call.Args)
-	if refusal != "" {
-		return nil, resp.Error(refusal)
-	}
-	call.Command, call.Route = command, command.Route(call.Args, nil)
 	if err := context.Cause(m.waiting); err != nil {
 		return nil, err
 	}
 	m.run.Cancel = m.waiting
-	reply, err := m.once(m.run, &call)
+	reply, err := m.once(m.run, m.call)
 	m.run.Cancel = nil
 	return reply, err
 }

@@ -2,6 +2,7 @@ package txn
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
@@ -93,7 +94,7 @@ func smove(call *client.Call) Plan {
 		}
 		// Redis looks at the destination's type only if there is a source.
 		if failure := FirstError(replies); failure != nil && (replies[0].Err() != nil || replies[0].Int() > 0) {
-			return Answer(failure), nil
+			return Answer(failure), nil //nolint:nilerr // a command's own error is its reply
 		}
 		if replies[1].Int() == 0 {
 			return Answer(resp.AppendInt(nil, 0)), nil
@@ -104,10 +105,15 @@ func smove(call *client.Call) Plan {
 
 // lmove plans LMOVE, RPOPLPUSH and their blocking forms.
 func lmove(call *client.Call) Plan {
-	if !call.Route.CrossSlot() {
+	args := call.Args
+	switch _, err := ParseMove(call); {
+	case err != nil:
+		return Refuse(err)
+	case !call.Route.CrossSlot() && call.Command.Blocking: // without its B and its timeout, it blocks no link
+		return Known(Last(call.Route.Slot, true, slices.Concat(resp.Args{args[0][1:]}, args[1:len(args)-1])))
+	case !call.Route.CrossSlot():
 		return asItIs(call)
 	}
-	args := call.Args
 	from, to, index, take, put := args[1], args[2], -1, "RPOP", "LPUSH"
 	if hasEnds := len(args) > 4; hasEnds {
 		if resp.Is(args[3], "left") {
@@ -116,9 +122,6 @@ func lmove(call *client.Call) Plan {
 		if resp.Is(args[4], "right") {
 			put = "RPUSH"
 		}
-	}
-	if _, err := ParseMove(call); err != nil {
-		return Refuse(err)
 	}
 	return Plan{Reads: args[1:3], Prepare: func(a *Attempt) (Effect, error) {
 		replies, err := a.Read(resp.Command("LINDEX", from, index), resp.Command("LLEN", to))

@@ -112,16 +112,22 @@ func (p Pop) Reply(reply resp.Value) resp.Value {
 	return reply
 }
 
+func (p Pop) effect(keys ...[]byte) Effect {
+	effect := Last(slotmap.Slot(keys[0]), true, p.From(keys...))
+	effect.Reply = func(replies [][]resp.Value) []byte { return p.Reply(lastReply(replies)) }
+	return effect
+}
+
 // plan is that of a pop that does not wait, and takes from the first key that has something at one instant.
 func (f PopForm) plan(call *client.Call) Plan {
-	if !call.Route.CrossSlot() {
-		return asItIs(call)
-	}
 	p, err := f.Parse(call)
-	if err != nil {
-		return Refuse(err)
-	}
 	keys := call.Route.Keys
+	switch {
+	case err != nil:
+		return Refuse(err)
+	case !call.Route.CrossSlot():
+		return Known(p.effect(keys...))
+	}
 	return Plan{Reads: keys, WritesOne: true, Prepare: func(a *Attempt) (Effect, error) {
 		commands := make([]resp.Args, len(keys))
 		for i, key := range keys {
@@ -130,9 +136,7 @@ func (f PopForm) plan(call *client.Call) Plan {
 		replies, err := a.Read(commands...)
 		// If none exists, the first gives the null.
 		key := keys[max(slices.IndexFunc(replies, func(reply resp.Value) bool { return reply.Int() > 0 }), 0)]
-		effect := Last(slotmap.Slot(key), true, p.From(key))
-		effect.Reply = func(replies [][]resp.Value) []byte { return p.Reply(lastReply(replies)) }
-		return effect, err
+		return p.effect(key), err
 	}}
 }
 

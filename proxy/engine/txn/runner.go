@@ -38,7 +38,7 @@ func Planners() map[string]Planner {
 	return planners
 }
 
-// Command runs one command that has keys. It must not be a pop or a move that blocks.
+// Command runs one command that has keys. A blocking one tries once.
 func (r *Runner) Command(run *engine.Run, call *client.Call) ([]byte, error) {
 	t := &transaction{Attempt: Attempt{Run: run}, runner: r, replies: make([][]byte, 1)}
 	t.statements = []statement{r.statement(call, 0)}
