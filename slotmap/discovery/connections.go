@@ -105,6 +105,9 @@ func (c *connection) read(ctx context.Context, addr string) (*view, error) {
 	if err != nil {
 		return nil, err
 	}
+	if replicatesInCircle(nodes) {
+		return nil, errCircle
+	}
 	shards, err := c.client.Do(ctx, "CLUSTER", "SHARDS").Slice()
 	if err != nil {
 		return nil, err

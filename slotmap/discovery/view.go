@@ -2,6 +2,7 @@ package discovery
 
 import (
 	"cmp"
+	"errors"
 	"net"
 	"strconv"
 
@@ -39,6 +40,26 @@ type peer struct {
 	primaryID string // empty for a primary
 	epoch     int64
 	failed    bool // by the majority's verdict, not just the viewer's
+}
+
+var errCircle = errors.New("it takes some nodes to be replicas of each other")
+
+// replicatesInCircle reports whether, by a reply to CLUSTER NODES, following the nodes' primaries can go on for ever. A
+// node can believe that for a moment after a failover, and CLUSTER SHARDS would then hang it for good.
+func replicatesInCircle(nodes string) bool {
+	lines, _ := slotmap.ParseNodes(nodes) // parseView reports an error
+	primaries := map[string]string{}
+	for _, line := range lines {
+		primaries[line.ID] = line.PrimaryID
+	}
+	for id := range primaries {
+		for steps := 0; id != ""; id, steps = primaries[id], steps+1 {
+			if steps > len(lines) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // parseView reads the replies to CLUSTER NODES and, in RESP2, CLUSTER SHARDS.
