@@ -22,7 +22,11 @@ var (
 	chaosTime = flag.Duration("chaos.time", 0, "how long the chaos test runs on each engine, at least")
 )
 
-const clientsPerProxy = 2
+const (
+	clientsPerProxy = 2
+	// voteGap is more than twice the node timeout, within which Redis's nodes vote only once to replace a primary.
+	voteGap = 130 * time.Second
+)
 
 // chaos runs in rounds. Each has new keys in the same slots, two faults, and a history of its own, so that checking stays
 // quick however long the run.
@@ -32,6 +36,9 @@ type chaos struct {
 	cluster *harness.Cluster
 	tags    []string
 	proxies [3]member
+	// failovers is odd during one. An attempt that a busy node drops pauses its writes for five seconds.
+	failovers atomic.Int64
+	demoted   map[*harness.Node]time.Time
 	// counts has the faults by name, and the operations by outcome.
 	counts map[string]int
 }
@@ -53,7 +60,7 @@ func TestChaosKeepsHistoriesStrictlySerializable(t *testing.T) {
 	t.Log("seed", *chaosSeed)
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
 		cluster := harness.StartCluster(t, harness.Options{Engine: engine, Replicas: 1})
-		c := &chaos{t: t, random: rand.New(rand.NewPCG(*chaosSeed, 0)), cluster: cluster, counts: map[string]int{}}
+		c := &chaos{t: t, random: rand.New(rand.NewPCG(*chaosSeed, 0)), cluster: cluster, counts: map[string]int{}, demoted: map[*harness.Node]time.Time{}}
 		for i := range keyCount {
 			c.tags = append(c.tags, cluster.KeyOn(t, cluster.Nodes[i%3], fmt.Sprint(i, ":")))
 		}
@@ -64,11 +71,14 @@ func TestChaosKeepsHistoriesStrictlySerializable(t *testing.T) {
 		for round, end := 0, time.Now().Add(*chaosTime); round < len(faults) || time.Now().Before(end); round++ {
 			c.round(round, faults[round%len(faults)], faults[c.random.IntN(len(faults))])
 		}
+		c.counts["failover"] = int(c.failovers.Load() / 2)
 		t.Log(c.counts)
 	})
 }
 
-func (c *chaos) start(m *member) { m.Store(harness.StartProxy(c.t, c.cluster, "--drain", "100ms")) }
+func (c *chaos) start(m *member) {
+	m.Store(harness.StartProxy(c.t, c.cluster, "--drain", "100ms", "--timeout", "30s"))
+}
 
 func (c *chaos) faults() []fault {
 	t, cluster := c.t, c.cluster
@@ -76,7 +86,14 @@ func (c *chaos) faults() []fault {
 		{"legacy move", func(slot int, owner *harness.Node, _ *member) {
 			cluster.MoveSlot(t, slot, cluster.OtherPrimary(t, owner))
 		}},
-		{"failover", func(_ int, owner *harness.Node, _ *member) { cluster.Failover(t, cluster.Replicas(t, owner)[0]) }},
+		{"failover", func(_ int, owner *harness.Node, _ *member) {
+			if time.Since(c.demoted[owner]) > voteGap {
+				c.failovers.Add(1)
+				cluster.Failover(t, cluster.Replicas(t, owner)[0])
+				c.failovers.Add(1)
+				c.demoted[owner] = time.Now()
+			}
+		}},
 		{"restart", func(_ int, _ *harness.Node, victim *member) {
 			victim.hurt.Store(true)
 			victim.Load().Signal(syscall.SIGTERM)
@@ -117,11 +134,11 @@ func (c *chaos) runClient(m *member, h *history, random *rand.Rand, over *atomic
 	for !over.Load() {
 		client, err := harness.TryDial(c.t, m.Load().Addr)
 		for err == nil && !over.Load() {
-			began := time.Now()
+			began, failovers := time.Now(), c.failovers.Load()
 			if err = h.run(client, randomOperation(random)); err == nil {
 				m.replies.Add(1)
 			}
-			if took := time.Since(began); took > takeover && !m.hurt.Load() {
+			if took := time.Since(began); took > takeover && !m.hurt.Load() && failovers%2 == 0 && failovers == c.failovers.Load() {
 				c.t.Errorf("a client of a healthy proxy waited for %v", took)
 			}
 			time.Sleep(time.Duration(random.IntN(2000)) * time.Microsecond)
