@@ -110,10 +110,23 @@ func TestTheSlowLogAndCommandStatsHaveWhatClientsSentAndNoSteps(t *testing.T) {
 func TestACommandThatOnlyWaitedIsNotSlow(t *testing.T) {
 	s := shared(t, harness.Redis88)
 	app := s.app(t, "app")
-	const slow = "local from = redis.call('TIME')[1] while redis.call('TIME')[1] - from < 2 do end"
-	s.logFrom(t, 900_000)
+	const slow = "local from = os.clock() while os.clock() - from < 0.6 do end"
+	s.logFrom(t, 500_000)
 	app.Pipeline(harness.Command{"GET", "k"}, harness.Command{"EVAL", slow, 1, "k"}, harness.Command{"STRLEN", "k"})
 	if got, _ := s.logged(t, app, "app"); !slices.Equal(got, []string{"EVAL " + slow + " 1 k"}) {
+		t.Errorf("the log has %q", got)
+	}
+}
+
+func TestACommandThatOutlastsTheTimeoutIsLogged(t *testing.T) {
+	s := start(t, harness.StartCluster(t, harness.Options{}), "--timeout", "3s")
+	app := s.app(t, "app")
+	const slow = "local from = redis.call('TIME')[1] while redis.call('TIME')[1] - from < 5 do end"
+	expectMatch(t, app.Do("EVAL", slow, 1, "k").Text(), "^ERR")
+	harness.Until(t, "the script is in the log", func() bool {
+		return strings.Contains(string(s.admin.Do("SLOWLOG", "GET", -1)), slow)
+	})
+	if got, _ := s.logged(t, app, "app"); !slices.Contains(got, "EVAL "+slow+" 1 k") {
 		t.Errorf("the log has %q", got)
 	}
 }

@@ -22,7 +22,7 @@ func (s *Session) recordAnswer(r *request, took time.Duration) {
 	if r.reply.Len() > 0 && resp.Kind(r.reply.Front()[0]) == resp.SimpleError {
 		s.host.activity.Failed(r.command, r.reply.Front())
 	}
-	if s.host.activity.Answered(r.command, took) && r.ran && r.plan == nil {
+	if s.host.activity.Answered(r.command, took) && r.addr != "" && r.plan == nil {
 		s.recordLate(r, took)
 	}
 }

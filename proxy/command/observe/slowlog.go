@@ -23,6 +23,9 @@ const (
 	fewEntries, manyEntries = 4, 256
 	// clockSlack covers an entry's time, which is in whole seconds, and the way of the reply to TIME.
 	clockSlack = 2 * time.Second
+	// A command that outlasts the timeout is logged by its node later. So many are looked for again, for so long.
+	maxOverdue  = 1024
+	overdueLife = 15 * time.Minute
 )
 
 // The fields of an entry of a node's SLOWLOG.
@@ -47,6 +50,8 @@ type slowLog struct {
 	matching sync.Mutex
 	// matched has the nodes' entries that have been given a client, and when.
 	matched map[nodeEntry]time.Time
+	// overdue has the commands that timed out, and are in no node's log yet.
+	overdue []activity.Late
 }
 
 type nodeEntry struct {
@@ -57,17 +62,17 @@ type nodeEntry struct {
 func newSlowLog(handlers map[string]engine.Handler, config Config) *slowLog {
 	s := &slowLog{Config: config, matched: map[nodeEntry]time.Time{}}
 	s.entries = peers.NewTopic(s.Network, "slowlog", func(ctx context.Context, count int64) ([]activity.Entry, error) {
-		s.match(ctx)
+		s.match(ctx, true)
 		entries := s.Log.Slow()
 		return newest(entries, count), nil
 	})
 	s.length = peers.NewTopic(s.Network, "slowlog-length", func(ctx context.Context, _ none) (int, error) {
-		s.match(ctx)
+		s.match(ctx, true)
 		entries := s.Log.Slow()
 		return len(entries), nil
 	})
 	s.reset = peers.NewTopic(s.Network, "slowlog-reset", func(ctx context.Context, _ none) (none, error) {
-		s.match(ctx)
+		s.match(ctx, true)
 		s.Log.ResetSlow()
 		return true, nil
 	})
@@ -124,7 +129,7 @@ func (s *slowLog) run(ctx context.Context) {
 		if time.Since(loaded) > settingsEvery && s.loadSettings(ctx) == nil {
 			loaded = time.Now()
 		}
-		s.match(ctx)
+		s.match(ctx, false)
 	}
 }
 
@@ -138,12 +143,17 @@ func sleep(ctx context.Context, d time.Duration) bool {
 }
 
 // match logs the late commands that their nodes have logged. Those of a node that does not answer are lost, as they
-// would be with its log.
-func (s *slowLog) match(ctx context.Context) {
+// would be with its log. Only a reader has the overdue ones looked for.
+func (s *slowLog) match(ctx context.Context, forReader bool) {
 	s.matching.Lock()
 	defer s.matching.Unlock()
 	byNode := map[string][]activity.Late{}
-	for _, late := range s.Log.TakeLate() {
+	all := s.Log.TakeLate()
+	s.overdue = slices.DeleteFunc(s.overdue, func(late activity.Late) bool { return time.Since(late.Answered) > overdueLife })
+	if forReader {
+		all, s.overdue = append(s.overdue, all...), nil
+	}
+	for _, late := range all {
 		byNode[late.Node] = append(byNode[late.Node], late)
 	}
 	if len(byNode) == 0 {
@@ -162,6 +172,11 @@ func (s *slowLog) match(ctx context.Context) {
 	reading.Wait()
 	for _, log := range logs {
 		s.matchNode(log)
+		for _, late := range log.late {
+			if late.Client != nil && late.Answered.Sub(late.Arrived) >= s.Cluster.Timeout()/2 && len(s.overdue) < maxOverdue {
+				s.overdue = append(s.overdue, late)
+			}
+		}
 	}
 	// No command that is still to be answered can be as old as these.
 	oldest := time.Now().Add(-4*s.Cluster.Timeout() - clockSlack)
@@ -196,6 +211,7 @@ func (l *nodeLog) read(ctx context.Context, cluster *nodes.Cluster) {
 	}
 }
 
+// matchNode logs the late commands that are among the entries, and takes their clients from them.
 func (s *slowLog) matchNode(log nodeLog) {
 	byPrint := map[uint64][]*activity.Late{}
 	for i, late := range log.late {
@@ -211,7 +227,7 @@ func (s *slowLog) matchNode(log nodeLog) {
 		at, fingerprint := log.timeOf(entry), activity.Fingerprint(args)
 		alike := byPrint[fingerprint]
 		i := slices.IndexFunc(alike, func(l *activity.Late) bool {
-			return at.After(l.Arrived.Add(-clockSlack)) && at.Before(l.Answered.Add(2*clockSlack))
+			return at.After(l.Arrived.Add(-clockSlack)) && at.Add(-took).Before(l.Answered.Add(2*clockSlack))
 		})
 		if i < 0 {
 			continue
@@ -221,6 +237,7 @@ func (s *slowLog) matchNode(log nodeLog) {
 			texts[i] = string(arg)
 		}
 		s.Log.Add(alike[i].Client, texts, alike[i].Answered, took)
+		alike[i].Client = nil
 		s.matched[key], byPrint[fingerprint] = time.Now(), slices.Delete(alike, i, i+1)
 	}
 }

@@ -34,11 +34,11 @@ func newTop(config Config) top {
 }
 
 type keyID struct {
-	key  string
-	slot int
+	key      string
+	slot, db int
 }
 
-func keyOf(s activity.Share) keyID    { return keyID{s.Key, s.Slot} }
+func keyOf(s activity.Share) keyID    { return keyID{s.Key, s.Slot, s.DB} }
 func clientOf(s activity.Share) int64 { return s.ID }
 
 func (r ranking) first(count int) ranking {
@@ -131,6 +131,9 @@ func describeKey(run *engine.Run, share activity.Share, restricted bool) (string
 		} else if err != nil {
 			return "", err
 		}
+	}
+	if share.DB != 0 {
+		name += fmt.Sprint(" db=", share.DB)
 	}
 	m := run.Map()
 	return fmt.Sprintf("key=%s slot=%d shard=%d node=%s", name, share.Slot, m.Owner(share.Slot), m.Primary(share.Slot)), nil

@@ -33,12 +33,12 @@ type sampler struct {
 // cell follows the one among the keys, or the clients, of its hash that has most of their commands. It also follows that
 // key's main client, or that client's main key. Each is a majority vote.
 type cell struct {
-	subject, partner  vote
-	commands          int64
-	client            *client.Client
-	key               [maxArgLength]byte
-	keyLength, slot   int
-	hasKey, truncated bool
+	subject, partner    vote
+	commands            int64
+	client              *client.Client
+	key                 [maxArgLength]byte
+	keyLength, slot, db int
+	hasKey, truncated   bool
 }
 
 type vote struct {
@@ -73,7 +73,7 @@ func (c *cell) count(subject, partner uint64, weight int64) bool {
 }
 
 func (c *cell) follow(sender *client.Client, key []byte, hasKey bool) {
-	c.client, c.hasKey, c.slot = sender, hasKey, slotmap.Slot(key)
+	c.client, c.hasKey, c.slot, c.db = sender, hasKey, slotmap.Slot(key), sender.Login.DB
 	c.keyLength, c.truncated = copy(c.key[:], key), len(key) > len(c.key)
 }
 
@@ -103,7 +103,7 @@ func (s *sampler) sample(c *client.Client, keys [][]byte) {
 	if len(keys) > 0 {
 		stride := (len(keys) + keysPerSample - 1) / keysPerSample
 		for i := rand.IntN(stride); i < len(keys); i += stride {
-			key, hash = keys[i], maphash.Bytes(seed, keys[i])
+			key, hash = keys[i], maphash.Bytes(seed, keys[i])+uint64(c.Login.DB)
 			if cell := &s.keys[s.span%spans][hash%cells]; cell.count(hash, id, weight*int64(stride)) {
 				cell.follow(c, key, true)
 			}
@@ -120,7 +120,7 @@ type Share struct {
 	// Key is only the start of the key, if Truncated. Slot is -1 if there is no key.
 	Key       string
 	Truncated bool
-	Slot      int
+	Slot, DB  int
 
 	ID               int64
 	Addr, Name, User string
@@ -142,7 +142,7 @@ func appendShares(shares []Share, table *[spans][cells]cell) []Share {
 				continue
 			}
 			details := c.client.Details()
-			share := Share{c.commands, string(c.key[:c.keyLength]), c.truncated, c.slot, c.client.ID, c.client.Addr, details.Name, details.User}
+			share := Share{c.commands, string(c.key[:c.keyLength]), c.truncated, c.slot, c.db, c.client.ID, c.client.Addr, details.Name, details.User}
 			if !c.hasKey {
 				share.Slot = -1
 			}
