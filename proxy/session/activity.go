@@ -17,9 +17,14 @@ func (s *Session) recordQueued(tx *transaction) {
 	}
 }
 
-// recordAnswer records a request whose reply is due. Only a reply that is no error can have left it already.
+// failed is for a request whose reply is due. Only a reply that is no error can have left it already.
+func (r *request) failed() bool {
+	return r.reply.Len() > 0 && resp.Kind(r.reply.Front()[0]) == resp.SimpleError
+}
+
+// recordAnswer records a request whose reply is due.
 func (s *Session) recordAnswer(r *request, took time.Duration) {
-	if r.reply.Len() > 0 && resp.Kind(r.reply.Front()[0]) == resp.SimpleError {
+	if r.failed() {
 		s.host.activity.Failed(r.command, r.reply.Front())
 	}
 	if s.host.activity.Answered(r.command, took) && r.addr != "" && r.plan == nil {

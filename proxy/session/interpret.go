@@ -43,7 +43,7 @@ func (s *Session) interpret(frame resp.Request) bool {
 		if !s.route(table, command, frame) {
 			return false
 		}
-		if s.runsNow {
+		if s.runsNow && !s.host.activity.TryReceived(command) {
 			s.host.activity.Received(&s.client, command, frame.Args, s.host.keys)
 		}
 	}

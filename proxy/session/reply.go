@@ -141,7 +141,9 @@ func (s *Session) deliver() {
 		if r.command != nil {
 			took := s.host.loop.Now.Sub(r.arrived)
 			s.host.commands.Answered(r.command.Class, took)
-			s.recordAnswer(r, took)
+			if r.failed() || !s.host.activity.TryAnswered(r.command, took) {
+				s.recordAnswer(r, took)
+			}
 		}
 		if r.scatter != nil {
 			s.merge(r.scatter)

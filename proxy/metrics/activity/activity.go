@@ -35,12 +35,15 @@ func New() *Log {
 	return l
 }
 
+// countSlots is more than an engine has commands. Two that share a slot are only counted more slowly.
+const countSlots = 1024
+
 // Recorder is the part of a Log that belongs to one event loop.
 type Recorder struct {
 	log  *Log
 	loop *reactor.Loop
 	// counts is by the index in the command table, and earlier has the counts under the tables before it.
-	counts  []commandCounts
+	counts  [countSlots]commandCounts
 	earlier map[string]Counts
 	late    []Late
 	sampler
@@ -85,21 +88,39 @@ type commandCounts struct {
 	Counts
 }
 
-func (r *Recorder) countsOf(command *planner.Command) *Counts {
-	if i := command.Index; i < len(r.counts) && r.counts[i].command == command {
-		return &r.counts[i].Counts
-	}
-	return r.startCounts(command)
+func (r *Recorder) slotOf(command *planner.Command) *commandCounts {
+	return &r.counts[uint(command.Index)%countSlots]
 }
 
-func (r *Recorder) startCounts(command *planner.Command) *Counts {
-	if missing := command.Index + 1 - len(r.counts); missing > 0 {
-		r.counts = append(r.counts, make([]commandCounts, missing)...)
+func (r *Recorder) countsOf(command *planner.Command) *Counts {
+	counts := r.slotOf(command)
+	if counts.command != command {
+		counts.addTo(r.earlier)
+		*counts = commandCounts{command: command}
 	}
-	counts := &r.counts[command.Index]
-	counts.addTo(r.earlier)
-	*counts = commandCounts{command: command}
 	return &counts.Counts
+}
+
+// TryReceived is Received for most commands, which need only be counted. It is small enough to be inlined, and does
+// nothing if it reports false.
+func (r *Recorder) TryReceived(command *planner.Command) bool {
+	counts := r.slotOf(command)
+	if counts.command != command || r.skip == 0 || r.log.monitored.Load() {
+		return false
+	}
+	counts.Calls++
+	r.skip--
+	return true
+}
+
+// TryAnswered is to Answered as TryReceived is to Received.
+func (r *Recorder) TryAnswered(command *planner.Command, took time.Duration) bool {
+	counts := r.slotOf(command)
+	if counts.command != command || r.log.isSlow(took) {
+		return false
+	}
+	counts.Nanoseconds += float64(took)
+	return true
 }
 
 func (c *commandCounts) addTo(sums map[string]Counts) {
@@ -158,7 +179,7 @@ func (l *Log) Counts() map[string]Counts {
 // ResetCounts starts them from zero.
 func (l *Log) ResetCounts() {
 	l.each(func(r *Recorder) {
-		clear(r.counts)
+		clear(r.counts[:])
 		clear(r.earlier)
 	})
 }

@@ -37,12 +37,16 @@ func TestRecordingAForwardedCommandAllocatesNothing(t *testing.T) {
 
 func BenchmarkRecording(b *testing.B) {
 	r, c := newRecorder(), &client.Client{ID: 1}
-	for i := 0; b.Loop(); i++ {
-		if i%200_000 == 0 {
+	for i := range b.N {
+		if i%(1<<18) == 0 {
 			r.tick(time.Unix(1e9, 0))
 		}
-		r.Received(c, get, getArgs, getArgs[1:])
-		r.Answered(get, time.Millisecond)
+		if !r.TryReceived(get) {
+			r.Received(c, get, getArgs, getArgs[1:])
+		}
+		if !r.TryAnswered(get, time.Millisecond) {
+			r.Answered(get, time.Millisecond)
+		}
 	}
 }
 
