@@ -17,11 +17,11 @@ import (
 
 var kvrocks = flag.String("kvrocks", "", "the program kvrocks, to measure beside bitspan")
 
-// startKvrocks runs Kvrocks with its default settings. disk is the size of its tables, once they are compacted.
+// startKvrocks runs Kvrocks with compression on at every level. disk is the size of its tables, once they are compacted.
 func startKvrocks(b *testing.B) (c *harness.Client, disk func() int64) {
 	addr, dir := harness.FreeAddr(b), b.TempDir()
 	host, port, _ := net.SplitHostPort(addr)
-	server := exec.Command(*kvrocks, "--bind", host, "--port", port, "--dir", dir)
+	server := exec.Command(*kvrocks, "--bind", host, "--port", port, "--dir", dir, "--rocksdb.compression", "snappy", "--rocksdb.compression_start_level", "0")
 	if err := server.Start(); err != nil {
 		b.Fatal(err)
 	}
