@@ -204,7 +204,7 @@ func TestValkeyWithAModuleMovesEveryDatabaseTheLegacyWay(t *testing.T) {
 		}
 	}
 	move := step.Step{Kind: step.Move, Pod: describe(t, from), Target: describe(t, to), Slots: step.Span(0, 3), Atomic: true}
-	if _, err := network.Take(t.Context(), move); !errors.Is(err, ErrAtomicRefused) || move.Pod.Node.Keys != 2 {
+	if _, err := network.Take(t.Context(), move); !errors.Is(err, ErrAtomicRefused) || move.Pod.Node.Keys != 2 || !move.Pod.Node.ManyDatabases {
 		t.Fatalf("with %d keys, the atomic way gives %v", move.Pod.Node.Keys, err)
 	}
 	move.Atomic = false

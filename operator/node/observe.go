@@ -127,9 +127,17 @@ func Read(ctx context.Context, client *redis.Client) (string, *step.Node, error)
 	}
 	n.Version, n.Atomic = engine(info)
 	n.SharesMarks = info["valkey_version"] != "" && n.Version >= firstValkeySharedMarks
-	if n.PrimaryID == "" {
-		n.Task, _, err = readTask(ctx, client, n.Atomic)
+	if n.PrimaryID != "" {
+		return id, n, nil
 	}
+	if n.Atomic == valkeyAtomic {
+		config, err := client.ConfigGet(ctx, "cluster-databases").Result()
+		if err != nil {
+			return "", nil, err
+		}
+		n.ManyDatabases = Fields(config).Number("cluster-databases") > 1
+	}
+	n.Task, _, err = readTask(ctx, client, n.Atomic)
 	return id, n, err
 }
 

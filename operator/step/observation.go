@@ -125,6 +125,8 @@ type Node struct {
 	// Atomic names the server's kind of atomic migration, if it has one.
 	Atomic string
 	Task   Task
+	// ManyDatabases is set on a primary that has more than database 0.
+	ManyDatabases bool
 	// UsedMemory counts toward MaxMemory, which is 0 for no limit. DataMemory is the part that keys take.
 	UsedMemory, DataMemory, MaxMemory int64
 	// Peers are the other nodes that it knows, by ID.

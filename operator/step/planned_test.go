@@ -61,3 +61,13 @@ func TestBackupsStopsAndRestores(t *testing.T) {
 		t.Errorf("a stopped cluster has the gaps %+v", gaps)
 	}
 }
+
+func TestSlotsOfManyDatabasesMoveTheLegacyWay(t *testing.T) {
+	for _, many := range []bool{false, true} {
+		s := healthy(4, 0)
+		s.want.Shards, s.node("3a").ManyDatabases = 3, many
+		if got := Next(s.want, s.seen); got.Kind != Move || got.Atomic == many {
+			t.Errorf("with many databases %t, the step is %+v", many, got)
+		}
+	}
+}

@@ -170,7 +170,9 @@ func (c *cluster) rebalance() *Step {
 		return nil
 	}
 	s := Step{Kind: Move, Pod: source, Target: target, Others: c.replicasOf(source, target), Remaining: c.surplus()}
-	s.Atomic = !c.AtomicRefused && source.Node.Atomic != "" && source.Node.Atomic == target.Node.Atomic
+	// Valkey's atomic migration stays in the last database of its snapshot, and so puts the writes to database 0
+	// that came meanwhile into that one.
+	s.Atomic = !c.AtomicRefused && !source.Node.ManyDatabases && source.Node.Atomic != "" && source.Node.Atomic == target.Node.Atomic
 	batch := atomicBatch
 	if !s.Atomic {
 		keysPerSlot := int(source.Node.Keys) / source.Node.Slots.Count()
