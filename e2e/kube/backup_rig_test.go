@@ -4,7 +4,6 @@ package kube
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/url"
@@ -148,7 +147,7 @@ func (r rig) seed() {
 	}
 }
 
-// transfer has the tellers work until stop is called. Each debits one account and then credits another.
+// transfer has the tellers work until stop is called. Each transfer is a transaction over two slots.
 func (r rig) transfer() (stop func()) {
 	client := r.Redis(store)
 	ctx, cancel := context.WithCancel(r.T.Context())
@@ -158,7 +157,10 @@ func (r rig) transfer() (stop func()) {
 			random := rand.New(rand.NewPCG(1, teller))
 			account := func() string { return "account:" + strconv.Itoa(random.IntN(accounts)) }
 			for whole := context.WithoutCancel(ctx); ctx.Err() == nil; time.Sleep(time.Millisecond) {
-				if err := errors.Join(client.Decr(whole, account()).Err(), client.Incr(whole, account()).Err()); err != nil {
+				pipe := client.TxPipeline()
+				pipe.Decr(whole, account())
+				pipe.Incr(whole, account())
+				if _, err := pipe.Exec(whole); err != nil {
 					r.T.Errorf("a transfer failed: %v", err)
 					return
 				}
@@ -194,8 +196,7 @@ func (r rig) hasAllFrom(asked time.Time) {
 		balance, _ := client.Get(ctx, "account:"+strconv.Itoa(i)).Int64() // one that was never used is missing
 		sum += balance
 	}
-	// At any one instant, each teller is at most between a debit and its credit.
-	if sum > 0 || sum < -tellers {
+	if sum != 0 {
 		r.T.Errorf("the accounts add up to %d", sum)
 	}
 }

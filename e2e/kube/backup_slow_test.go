@@ -14,6 +14,7 @@ import (
 
 	"github.com/minio/minio-go/v7"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/bitspan/bitspan/e2e/harness"
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
@@ -31,7 +32,7 @@ func TestSlowBackupsMeetFaults(t *testing.T) {
 	t.Parallel()
 	b := newBucket(t)
 	r := installWithBucket(t, &ledger{}, b.destination(), "cluster.agentImage="+releasedImage)
-	r.AwaitReady(store, settleTime)
+	r.Await(settleTime, store, &v1alpha1.RedisProxy{}, v1alpha1.ProxyReady, metav1.ConditionTrue)
 	r.run("OldAgentSaysSoUntilItIsRaised", oldAgentSaysSo)
 	r.run("WrongCredential", func(r rig) {
 		r.giveCredentials("wrong")
@@ -188,5 +189,14 @@ func TestSlowRestoreRefuses(t *testing.T) {
 		put(whole)
 		r.killOperator()
 		r.hasAllFrom(asked)
+	})
+	r.run("ToLetAProxyRunAcrossIt", func(r rig) {
+		spec, before := r.cluster().Spec, r.Pods(v1alpha1.LabelProxy, store)[0].UID
+		r.Kubectl("delete", "rediscluster/"+store, "--cascade=foreground")
+		r.Check(r.Client.Create(r.T.Context(), &v1alpha1.RedisCluster{ObjectMeta: metav1.ObjectMeta{Name: store}, Spec: spec}))
+		r.hasAllFrom(asked)
+		if r.Pods(v1alpha1.LabelProxy, store)[0].UID == before {
+			r.T.Error("the proxy has not started anew, and so has not looked for pending keys")
+		}
 	})
 }

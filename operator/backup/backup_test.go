@@ -9,7 +9,10 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/bitspan/bitspan/e2e/harness"
+	"github.com/bitspan/bitspan/internal/agentapi"
 	"github.com/bitspan/bitspan/operator/backup"
 )
 
@@ -19,6 +22,7 @@ func TestBackups(t *testing.T) {
 	for _, engine := range harness.Engines {
 		b.run("ShowOneInstantOfTheWholeCluster/"+string(engine), showOneInstant(engine))
 	}
+	b.run("GiveBackNoHalfOfATransaction", giveBackNoHalfTransaction)
 	b.run("ComeFromAPrimaryWhoseReplicaIsBehind", comeFromPrimaryWhoseReplicaIsBehind)
 	b.run("FailWithNoManifest", failWithNoManifest)
 	b.run("AreRefusedIfDamaged", areRefusedIfDamaged)
@@ -78,6 +82,62 @@ func showOneInstant(engine harness.Engine) func(bucket) {
 				b.Errorf("no snapshot came from the replica %s", replica.Addr())
 			}
 		}
+	}
+}
+
+// It takes backups until one has caught a transfer between its debit and its credit.
+func giveBackNoHalfTransaction(b bucket) {
+	r := b.newRig(harness.Options{})
+	primaries, proxy := r.cluster.Primaries(b), harness.StartProxy(b, r.cluster)
+	var accounts []string
+	for _, primary := range primaries {
+		accounts = append(accounts, r.cluster.KeyOn(b, primary, "account"))
+	}
+	var transfers atomic.Int64
+	var tellers sync.WaitGroup
+	defer tellers.Wait()
+	defer proxy.Kill()
+	for teller := range 6 {
+		client, from, to := proxy.Dial(b), accounts[teller%3], accounts[(teller+1)%3]
+		tellers.Go(func() {
+			for amount := 1; ; amount++ {
+				if _, err := client.TryPipeline(harness.Command{"multi"}, harness.Command{"decrby", from, amount}, harness.Command{"incrby", to, amount}, harness.Command{"exec"}); err != nil {
+					return
+				}
+				transfers.Add(1)
+			}
+		})
+	}
+	harness.Until(b, "transfers are made", func() bool { return transfers.Load() > 10 })
+
+	reader := harness.StartStandalone(b, harness.Options{})
+	var (
+		folder   *agentapi.Folder
+		manifest *agentapi.Manifest
+	)
+	harness.Until(b, "a backup has half of a transfer", func() bool {
+		sum := int64(0)
+		folder, manifest = r.take()
+		for i, file := range manifest.GetFiles() {
+			b.reload(reader, folder, file)
+			balance, _ := reader.Client().Get(b.Context(), accounts[i]).Int64()
+			sum += balance
+		}
+		return sum != 0
+	})
+	proxy.Kill()
+	for i, file := range manifest.GetFiles() {
+		b.reload(primaries[i], folder, file)
+	}
+	client, sum := redis.NewClient(&redis.Options{Addr: harness.StartProxy(b, r.cluster).Addr, ReadTimeout: harness.Patience}), int64(0)
+	defer client.Close()
+	for _, account := range accounts {
+		balance, err := client.Get(b.Context(), account).Int64()
+		b.check(err)
+		sum += balance
+	}
+	if sum != 0 {
+		b.Errorf("through a proxy, the accounts add up to %d", sum)
 	}
 }
 

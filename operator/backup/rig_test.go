@@ -101,12 +101,17 @@ func (b bucket) list(folder *agentapi.Folder) (names []string) {
 // load starts a standalone server on a file of a backup.
 func (b bucket) load(engine harness.Engine, folder *agentapi.Folder, file *agentapi.File) *harness.Node {
 	server := harness.StartStandalone(b, harness.Options{Engine: engine})
+	b.reload(server, folder, file)
+	return server
+}
+
+// reload replaces a server's data with that of a file.
+func (b bucket) reload(server *harness.Node, folder *agentapi.Folder, file *agentapi.File) {
 	out, err := os.Create(filepath.Join(server.Dir, "dump.rdb"))
 	b.check(err)
 	b.check(b.open(folder).Download(b.Context(), file, out))
 	b.check(out.Close())
 	harness.On(b, server, "debug", "reload", "nosave")
-	return server
 }
 
 // rig is a real cluster, with the agent's API beside each node. A pod's IP is its node's address.

@@ -51,7 +51,7 @@ func (p *pass) admitBackup(ctx context.Context) error {
 		p.problem(redisbackup.ReasonAgentTooOld, "%s", redisbackup.AgentTooOld(p.cluster, old))
 	}
 	// A backup would keep an old agent from being replaced.
-	if old != "" || !p.saved.Formed || p.restoreStage() == v1alpha1.RestoreLoading {
+	if old != "" || !p.saved.Formed || p.cluster.RestoreStage() == v1alpha1.RestoreLoading {
 		turn = ""
 	}
 	p.cluster.Status.Backup, p.seen.Backup = turn, turn

@@ -7,8 +7,10 @@ import (
 	"maps"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
 	"github.com/bitspan/bitspan/operator/backup"
@@ -26,29 +28,12 @@ const (
 	reasonHasData       = "ClusterHasData"
 )
 
-// restoreStage is empty for a cluster that was never asked to restore.
-func (p *pass) restoreStage() string {
-	switch spec, status := p.cluster.Spec.Restore, p.cluster.Status.Restore; {
-	case status != nil && (spec != nil || status.Stage != v1alpha1.RestoreDownloading):
-		return status.Stage
-	case spec == nil:
-		return ""
-	case p.cluster.Status.Formed:
-		return v1alpha1.RestoreRefused
-	}
-	return v1alpha1.RestoreDownloading
-}
-
 // restoring reports whether blank nodes must wait to be filled.
-func (p *pass) restoring() bool { return p.restoreStage() == v1alpha1.RestoreDownloading }
-
-func (p *pass) isBeingRestored() bool {
-	return p.restoring() || p.restoreStage() == v1alpha1.RestoreLoading
-}
+func (p *pass) restoring() bool { return p.cluster.RestoreStage() == v1alpha1.RestoreDownloading }
 
 // restoredURL names the backup whose files the nodes are to start with, if any.
 func (p *pass) restoredURL() string {
-	if p.restoreStage() == v1alpha1.RestoreLoading {
+	if p.cluster.RestoreStage() == v1alpha1.RestoreLoading {
 		return p.cluster.Status.Restore.URL
 	}
 	return ""
@@ -129,6 +114,16 @@ func (p *pass) fillVolumes(ctx context.Context, status *v1alpha1.RestoreStatus) 
 		}
 	}
 	if done == len(files) {
+		var proxies corev1.PodList
+		if err := p.live.List(ctx, &proxies, client.InNamespace(p.cluster.Namespace),
+			client.MatchingLabels{v1alpha1.LabelClientOf: p.cluster.Name}, client.HasLabels{v1alpha1.LabelProxy}); err != nil {
+			return step.Step{}, err
+		}
+		for i := range proxies.Items {
+			if pod := &proxies.Items[i]; pod.Status.Phase != corev1.PodFailed && pod.Status.Phase != corev1.PodSucceeded {
+				return restoreStep(step.Wait, reasonRestoring, "waiting for the proxy %s to stop", pod.Name), nil
+			}
+		}
 		// From here on, slots that no node has count as lost, and are never given out empty.
 		status.Stage, p.cluster.Status.Formed = v1alpha1.RestoreLoading, true
 	}
@@ -138,16 +133,16 @@ func (p *pass) fillVolumes(ctx context.Context, status *v1alpha1.RestoreStatus) 
 // reportRestore follows the restore to its end, and keeps a request that was not met from passing for done.
 func (p *pass) reportRestore(next step.Step, gaps []step.Gap) {
 	spec, status := p.cluster.Spec.Restore, &p.cluster.Status
-	if p.restoreStage() == v1alpha1.RestoreLoading && p.saved.Formed && !p.cluster.Spec.Stopped {
-		if len(gaps) == 0 {
+	if p.cluster.RestoreStage() == v1alpha1.RestoreLoading && p.saved.Formed && !p.cluster.Spec.Stopped {
+		if len(gaps) == 0 && step.AllKnowEverySlot(p.seen) {
 			status.Restore.Stage = v1alpha1.RestoreDone
-		} else if gaps[0].Lost {
+		} else if len(gaps) > 0 && gaps[0].Lost {
 			status.Restore.Stage = v1alpha1.RestoreLost
 		}
 	}
 	const again = "delete the RedisCluster and its volumes, and make it again"
 	var why note
-	switch stage := p.restoreStage(); {
+	switch stage := p.cluster.RestoreStage(); {
 	case stage == "" || spec == nil && (stage == v1alpha1.RestoreRefused || stage == v1alpha1.RestoreLost):
 		status.Restore = nil
 		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ClusterRestored)

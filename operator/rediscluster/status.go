@@ -146,7 +146,7 @@ func (p *pass) reportGaps(gaps []step.Gap) {
 	switch {
 	case len(gaps) == 0:
 		p.setCondition(v1alpha1.ClusterAvailable, true, note{reasonServing, "every slot is served"})
-	case p.isBeingRestored() && reason != step.ReasonSlotsLost:
+	case p.cluster.IsBeingRestored() && reason != step.ReasonSlotsLost:
 		p.setCondition(v1alpha1.ClusterAvailable, false, note{reasonRestoring, "the backup is not loaded yet"})
 		gaps = nil
 	case !status.Formed && reason != step.ReasonSlotsLost:
@@ -233,7 +233,7 @@ func (p *pass) isDownForLong() bool {
 	if !status.Formed && len(status.UnservedSlots) == 0 {
 		limit = formingTime
 	}
-	return !since.IsZero() && p.now.Sub(since) >= limit && !p.cluster.Spec.Stopped && !p.isBeingRestored()
+	return !since.IsZero() && p.now.Sub(since) >= limit && !p.cluster.Spec.Stopped && !p.cluster.IsBeingRestored()
 }
 
 // explainSilence adds, to a wait for pods, what keeps the first of them from answering.

@@ -142,6 +142,9 @@ func (r *Reconciler) ensureWorkload(ctx context.Context, seen *observation) erro
 	if err != nil {
 		return err
 	}
+	if seen.cluster != nil && seen.cluster.IsBeingRestored() {
+		want.Spec.Replicas = new(int32(0))
+	}
 	if err := r.apply(ctx, p, want); err != nil {
 		return err
 	}

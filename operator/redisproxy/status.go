@@ -116,7 +116,7 @@ func availability(seen *observation) verdict {
 }
 
 func clusterAvailable(cluster *v1alpha1.RedisCluster) bool {
-	return meta.IsStatusConditionTrue(cluster.Status.Conditions, v1alpha1.ClusterAvailable)
+	return meta.IsStatusConditionTrue(cluster.Status.Conditions, v1alpha1.ClusterAvailable) && !cluster.IsBeingRestored()
 }
 
 func readiness(seen *observation) verdict {

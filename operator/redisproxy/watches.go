@@ -77,7 +77,7 @@ func onUpdate[T client.Object](matters func(before, after T) bool) builder.Predi
 
 func clusterChanged(before, after *v1alpha1.RedisCluster) bool {
 	return before.Generation != after.Generation || clusterAvailable(before) != clusterAvailable(after) ||
-		!maps.Equal(nodeZones(before), nodeZones(after))
+		before.IsBeingRestored() != after.IsBeingRestored() || !maps.Equal(nodeZones(before), nodeZones(after))
 }
 
 // isNodesSecret passes the Secret whose password the binding follows.

@@ -26,3 +26,15 @@ func BeforeRestore(want Spec, seen Observation) Step {
 	}
 	return Step{Kind: Done}
 }
+
+// AllKnowEverySlot reports whether each running node could tell a client who serves each slot. Restored nodes
+// have their slots before they have met.
+func AllKnowEverySlot(seen Observation) bool {
+	return find(survey(Spec{}, seen).running, func(p *Pod) bool {
+		known := p.Node.Slots
+		for _, peer := range p.Node.Peers {
+			known = known.Plus(peer.Slots)
+		}
+		return len(AllSlots().Minus(known)) > 0
+	}) == nil
+}

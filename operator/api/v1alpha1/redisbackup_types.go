@@ -152,7 +152,7 @@ type ClusterRestore struct {
 const (
 	// RestoreDownloading lasts until every file is checked. No server runs yet.
 	RestoreDownloading = "Downloading"
-	// RestoreLoading lasts until every slot is served.
+	// RestoreLoading lasts until every node knows who serves each slot.
 	RestoreLoading = "Loading"
 	RestoreDone    = "Done"
 	// RestoreRefused is for a cluster whose volumes had data.
@@ -160,6 +160,25 @@ const (
 	// RestoreLost is for one that lost a volume while it was loading.
 	RestoreLost = "Lost"
 )
+
+// RestoreStage is empty for a cluster that was never asked to restore, or that has given up downloading.
+func (c *RedisCluster) RestoreStage() string {
+	switch spec, status := c.Spec.Restore, c.Status.Restore; {
+	case status != nil && (spec != nil || status.Stage != RestoreDownloading):
+		return status.Stage
+	case spec == nil:
+		return ""
+	case c.Status.Formed:
+		return RestoreRefused
+	}
+	return RestoreDownloading
+}
+
+// IsBeingRestored reports whether the cluster has yet to serve its backup. No proxy may run until it does: a backup
+// has the pending keys of the transactions that were under way, and a proxy finishes those only as it starts.
+func (c *RedisCluster) IsBeingRestored() bool {
+	return c.RestoreStage() == RestoreDownloading || c.RestoreStage() == RestoreLoading
+}
 
 // RestoreStatus says how far a restore has come.
 type RestoreStatus struct {
