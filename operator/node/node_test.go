@@ -237,3 +237,15 @@ func TestPrimaryWithKeysAndNoSlotIsSeenAndDemoted(t *testing.T) {
 		t.Errorf("it follows %q", got)
 	}
 }
+
+func TestOtherDatabasesCountOnceTheyHaveAClient(t *testing.T) {
+	t.Parallel()
+	c := harness.StartCluster(t, harness.Options{Engine: harness.Valkey91, Shards: 1, Replicas: 1, Config: []string{"cluster-databases 4"}})
+	if describe(t, c.Nodes[0]).Node.ManyDatabases {
+		t.Error("databases that nobody uses count")
+	}
+	harness.Dial(t, c.Nodes[0].Addr()).Must("select", 3)
+	if !describe(t, c.Nodes[0]).Node.ManyDatabases {
+		t.Error("a client in database 3 does not count")
+	}
+}

@@ -131,11 +131,9 @@ func Read(ctx context.Context, client *redis.Client) (string, *step.Node, error)
 		return id, n, nil
 	}
 	if n.Atomic == valkeyAtomic {
-		config, err := client.ConfigGet(ctx, "cluster-databases").Result()
-		if err != nil {
-			return "", nil, err
-		}
-		n.ManyDatabases = Fields(config).Number("cluster-databases") > 1
+		// A database that holds a queue is empty most of the time, so its clients count too. So does any doubt.
+		others, err := client.Do(ctx, "client", "list", "not-db", 0).Text()
+		n.ManyDatabases = n.Keys > keys.Val() || others != "" || err != nil
 	}
 	n.Task, _, err = readTask(ctx, client, n.Atomic)
 	return id, n, err

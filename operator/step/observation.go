@@ -125,7 +125,7 @@ type Node struct {
 	// Atomic names the server's kind of atomic migration, if it has one.
 	Atomic string
 	Task   Task
-	// ManyDatabases is set on a primary that has more than database 0.
+	// ManyDatabases is set on a primary that has a key or a client in a database other than 0.
 	ManyDatabases bool
 	// UsedMemory counts toward MaxMemory, which is 0 for no limit. DataMemory is the part that keys take.
 	UsedMemory, DataMemory, MaxMemory int64
