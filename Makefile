@@ -41,8 +41,8 @@ $(STORE):
 	$(CONDA_CREATE) $(CURDIR)/.tools/seaweedfs seaweedfs=4.18
 $(LINTER):
 	$(CONDA_CREATE) $(CURDIR)/.tools/lint golangci-lint=2.12
-.tools/python/bin/python:
-	$(CONDA_CREATE) $(CURDIR)/.tools/python python=3.12 redis-py=7.4 rq=2.4 celery=5.6 ruff
+.tools/python/bin/django-admin:
+	$(CONDA_CREATE) $(CURDIR)/.tools/python python=3.12 redis-py=7.4 rq=2.4 celery=5.6 django=5.2 ruff
 e2e/clients/node/node_modules: e2e/clients/node/package-lock.json
 	cd $(@D) && npm ci --no-audit --no-fund
 $(SHELLCHECK):
@@ -61,7 +61,7 @@ test:
 	@scripts/test-with-one-server "$(GO_TEST)" $(PACKAGES)
 endif
 
-test-clients: .tools/redis-8.8/bin/redis-server .tools/python/bin/python e2e/clients/node/node_modules ## Run the clients of Python, Node.js and Ruby; needs npm, and Debian's ruby-sidekiq
+test-clients: servers .tools/python/bin/django-admin e2e/clients/node/node_modules ## Run the clients of Python, Node.js and Ruby; needs npm, and Debian's ruby-sidekiq
 	.tools/python/bin/ruff check --no-cache e2e/clients/python
 	$(GO_TEST) -count 1 ./e2e/clients
 

@@ -53,7 +53,7 @@ func (r relayed) stopAt(steps int, keys ...string) <-chan struct{} {
 	var mu sync.Mutex
 	stopped := make(chan struct{})
 	r.filter(func(request []byte) bool {
-		writes := has(request, "HSET") || has(request, "HDEL") || has(request, "FLUSHDB") || has(request, "SET\r\n") && has(request, keys[0]) ||
+		writes := has(request, "HSET") || has(request, "HDEL") || has(request, "FLUSHDB") || has(request, "journal:") || has(request, "SET\r\n") && has(request, keys[0]) ||
 			has(request, "SET\r\n") && has(request, keys[1])
 		if !writes || has(request, "DRYRUN") {
 			return true

@@ -13,6 +13,9 @@ import (
 // BenchmarkBullMQ gives the jobs that are added and run in a second, as a share of those on one Redis.
 func BenchmarkBullMQ(b *testing.B) {
 	rate := func(b *testing.B, one, other, prefix string, jobs int) float64 {
+		if testing.Short() {
+			jobs /= 5
+		}
 		output := runOn(b, one, other, "node", "node/bullmq.bench.mjs", prefix, fmt.Sprint(jobs))
 		rate, err := strconv.ParseFloat(string(bytes.TrimSpace(output)), 64)
 		if err != nil {
@@ -33,6 +36,7 @@ func BenchmarkBullMQ(b *testing.B) {
 					other = harness.StartPlainProxy(b, cluster)
 				}
 				direct, proxied := rate(b, oracle, oracle, c.prefix, 5000), rate(b, one.Addr, other.Addr, c.prefix, c.jobs)
+				b.ReportMetric(other.CPU(b).Seconds(), "worker-proxy-cpu-s")
 				b.ReportMetric(direct, "redis-jobs/s")
 				b.ReportMetric(proxied, "jobs/s")
 				b.ReportMetric(proxied/direct, "share")

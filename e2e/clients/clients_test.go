@@ -66,6 +66,11 @@ func TestDeleteByPattern(t *testing.T) { run(t, "node", "node/delete-by-pattern.
 func TestBull(t *testing.T)            { run(t, "node", "node/bull.test.mjs") }
 func TestBullMQ(t *testing.T)          { run(t, "node", "node/bullmq.test.mjs") }
 
+func TestDjangosCacheOnDatabase1(t *testing.T) {
+	cluster := harness.StartCluster(t, harness.Options{Engine: harness.Valkey91, Config: []string{"cluster-databases 16"}})
+	runOn(t, harness.StartProxy(t, cluster).Addr, harness.StartProxy(t, cluster).Addr, python(), "python/test_django.py")
+}
+
 func TestQueuesWithATagStayOnTheirNode(t *testing.T) {
 	for _, program := range []string{"node/bull.test.mjs", "node/bullmq.test.mjs"} {
 		if scripts := run(t, "node", program, "{jobs}"); scripts > 0 {

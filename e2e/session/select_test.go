@@ -18,6 +18,7 @@ func TestDatabasesOnValkeyAreAsOnOneServer(t *testing.T) {
 		"SELECT 1;WATCH a;SELECT 0;SET a 1;MULTI;INCR a;EXEC;SELECT 1;WATCH a;SET a 1;SELECT 0;MULTI;INCR a;EXEC",
 		"SELECT 1;RPUSH b x;BLPOP a b 1;XADD s 1-1 f v;XREAD BLOCK 1 STREAMS s t 0 0;EVAL \"return redis.call('EXISTS', KEYS[1])\" 1 s",
 		"SELECT 1;MSET a 1 b 2;EVAL \"return {redis.call('GET', KEYS[1]), redis.call('GET', KEYS[2]), redis.call('DBSIZE')}\" 2 a b",
+		"SELECT 1;EVAL \"redis.call('INCR', 'a') redis.call('RENAME', 'a', 'b') return redis.call('DBSIZE')\" 0;MGET a b;DBSIZE;SELECT 0;DBSIZE",
 	} {
 		lines = "FLUSHALL;" + lines
 		if got, want := converse(t, s.Proxy.Addr, lines), converse(t, oracle.Addr(), lines); !slices.Equal(got, want) {

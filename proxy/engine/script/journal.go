@@ -3,6 +3,7 @@ package script
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha1"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -23,6 +24,8 @@ import (
 
 //go:embed write.lua
 var writeScript []byte
+
+var writeScriptName = fmt.Appendf(nil, "%x", sha1.Sum(writeScript))
 
 // The fields of a journal's key. A write's replies are under the number of its command.
 const (
@@ -172,7 +175,7 @@ func (j *journal) write(field string, parts []hold.Part, login link.Login) ([][]
 	request := func(part hold.Part, field string, entry []byte) nodes.Request {
 		j.written[part.Slot] = true
 		// A key that never exists has a slot that is half migrated refuse the whole script.
-		args := resp.Command("EVAL", writeScript, 2, j.key(part.Slot), scratch.Shared(part.Slot, "absent"),
+		args := resp.Command("EVALSHA", writeScriptName, 2, j.key(part.Slot), scratch.Shared(part.Slot, "absent"),
 			field, entryPrefix+strconv.Itoa(serial), entry, int(login.Proto), login.DB, j.login.DB)
 		for _, command := range part.Commands {
 			args = append(append(args, strconv.AppendInt(nil, int64(len(command)), 10)), command...)
@@ -187,7 +190,7 @@ func (j *journal) write(field string, parts []hold.Part, login link.Login) ([][]
 	} else {
 		first = request(hold.Part{Slot: j.run.Home()}, "", encoded)
 	}
-	results := j.run.Send(first)
+	results := j.send(first)
 	if err := writeFailure(results[0]); err != nil {
 		return nil, err
 	}
@@ -196,7 +199,7 @@ func (j *journal) write(field string, parts []hold.Part, login link.Login) ([][]
 		others = append(others, request(part, field, nil))
 	}
 	replies := make([][]resp.Value, len(parts))
-	for i, result := range append(results[:carried], j.run.Send(others...)...) {
+	for i, result := range append(results[:carried], j.send(others...)...) {
 		if err := writeFailure(result); err != nil {
 			return nil, err
 		}
@@ -205,6 +208,25 @@ func (j *journal) write(field string, parts []hold.Part, login link.Login) ([][]
 		replies[i] = append(slices.Repeat([]resp.Value{resp.OK}, max(want-len(stored), 0)), stored[max(len(stored)-want, 0):]...)
 	}
 	return replies, nil
+}
+
+// send sends calls of writeScript by its name, and then its text to the nodes that lack it.
+func (j *journal) send(requests ...nodes.Request) []nodes.Result {
+	results := j.run.Send(requests...)
+	var again []nodes.Request
+	lacks := func(result nodes.Result) bool { return result.Reply.Code() == "NOSCRIPT" }
+	for i, request := range requests {
+		if lacks(results[i]) {
+			request.Args = resp.Command("EVAL", writeScript, request.Args[2:])
+			again = append(again, request)
+		}
+	}
+	for i, later := 0, j.run.Send(again...); len(later) > 0; i++ {
+		if lacks(results[i]) {
+			results[i], later = later[0], later[1:]
+		}
+	}
+	return results
 }
 
 // writeFailure is why a node has not run writeScript. The rest of a script has to follow, so most refusals only delay it.

@@ -4,9 +4,11 @@
 -- ARGV: the replies' field, an entry's field, that entry or '', the protocol, the commands' database, the journal's,
 -- and then each command after its number of words.
 local field, proto = ARGV[1], tonumber(ARGV[4])
-if ARGV[3] ~= '' then redis.call('HSET', KEYS[1], ARGV[2], ARGV[3]) end
 local stored = field == '' and '' or redis.call('HGET', KEYS[1], field)
-if stored then return stored end
+if stored then
+  if ARGV[3] ~= '' then redis.call('HSET', KEYS[1], ARGV[2], ARGV[3]) end
+  return stored
+end
 
 local function encode(v)
   local kind = type(v)
@@ -47,7 +49,7 @@ local replies, at = {}, 7
 while at <= #ARGV do
   local first, last = at + 1, at + ARGV[at]
   local most = math.max(first, last - 7900)
-  redis.setresp(proto)
+  if proto == 3 or at > 7 then redis.setresp(proto) end
   if ARGV[first] == 'EVAL' then
     replies[#replies + 1] = encode(eval(first, last))
   else
@@ -57,5 +59,5 @@ while at <= #ARGV do
 end
 if ARGV[5] ~= ARGV[6] then redis.call('SELECT', ARGV[6]) end
 stored = '*' .. #replies .. '\r\n' .. table.concat(replies)
-redis.call('HSET', KEYS[1], field, stored)
+redis.call('HSET', KEYS[1], field, stored, unpack(ARGV, 2, ARGV[3] == '' and 1 or 3))
 return stored
