@@ -36,7 +36,6 @@ func BenchmarkBullMQ(b *testing.B) {
 					other = harness.StartPlainProxy(b, cluster)
 				}
 				direct, proxied := rate(b, oracle, oracle, c.prefix, 5000), rate(b, one.Addr, other.Addr, c.prefix, c.jobs)
-				b.ReportMetric(other.CPU(b).Seconds(), "worker-proxy-cpu-s")
 				b.ReportMetric(direct, "redis-jobs/s")
 				b.ReportMetric(proxied, "jobs/s")
 				b.ReportMetric(proxied/direct, "share")

@@ -201,10 +201,10 @@ func (e *execution) runPlan(call *client.Call) ([]byte, error) {
 			return nil, err
 		}
 	}
-	// A replay has to get the same effect, although a part of it may have run. One that gathers has only one part, and
-	// its sources may be large, so they are read again instead.
-	if call.Command.Write && (call.Command.Class != planner.ClassGather || plan.Grows) {
-		e.Through = e.journal.through
+	if call.Command.Write {
+		// The sources of a command that gathers may be large. It has only one part, whose stored reply makes them
+		// irrelevant, but it may ask first whether its destination exists.
+		e.Through = e.journal.recorder(call.Command.Class == planner.ClassGather && !plan.Grows)
 	}
 	effect, err := plan.Prepare(attempt)
 	if e.Through = nil; err != nil {

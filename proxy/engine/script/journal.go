@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/engine/lua"
@@ -110,28 +112,54 @@ func (j *journal) note(reply []byte) {
 	}
 }
 
-// through records the rounds of a command's plan, or replays them.
-func (j *journal) through(requests []nodes.Request) []nodes.Result {
-	results := make([]nodes.Result, len(requests))
-	if len(j.replayReads) >= len(requests) {
+// recorder gives the [engine.Run.Through] for the plan of a write. A replay has to get the same effect although a part of
+// that may have run, so it gets the same replies. With onlyNumbers all others are read again.
+func (j *journal) recorder(onlyNumbers bool) func([]nodes.Request) []nodes.Result {
+	// A read is stored after the hash of its request, since a plan need not ask in the same order each time.
+	const hashSize = 8
+	recorded := map[string][]resp.Value{}
+	for _, read := range j.replayReads {
+		if len(read) > hashSize {
+			recorded[string(read[:hashSize])] = append(recorded[string(read[:hashSize])], read[hashSize:])
+		}
+	}
+	return func(requests []nodes.Request) []nodes.Result {
+		var (
+			results, hashes = make([]nodes.Result, len(requests)), make([][]byte, len(requests))
+			live            []nodes.Request
+		)
+		for i, r := range requests {
+			if r.Stream == nil && r.Visit == nil && r.Private == nil && !r.Write {
+				hashes[i] = hashOf(slices.Concat([]resp.Args{r.Args}, r.Multi, r.Pipeline))
+			}
+			if replies := recorded[string(hashes[i])]; len(replies) > 0 {
+				results[i].Reply, recorded[string(hashes[i])] = replies[0], replies[1:]
+			} else {
+				live = append(live, r)
+			}
+		}
+		answers := j.run.Send(live...)
 		for i := range results {
-			results[i].Reply = j.replayReads[i]
+			if results[i].Reply == nil {
+				results[i], answers = answers[0], answers[1:]
+			}
+			if reply := results[i].Reply; hashes[i] != nil && len(reply) > 0 && (!onlyNumbers || reply.Kind() == resp.Integer) {
+				j.next.reads = append(j.next.reads, append(hashes[i], reply...))
+			}
 		}
-		j.replayReads = j.replayReads[len(requests):]
-	} else {
-		whole := slices.Clone(requests)
-		for i := range whole {
-			whole[i].Visit = nil
-		}
-		results = j.run.Send(whole...)
+		return results
 	}
-	for i, result := range results {
-		j.next.reads = append(j.next.reads, result.Reply)
-		if visit := requests[i].Visit; visit != nil && result.Failure() == nil {
-			visit(result.Reply)
+}
+
+func hashOf(commands []resp.Args) []byte {
+	hash := xxhash.New()
+	for _, args := range commands {
+		for _, arg := range args {
+			_, _ = hash.Write(arg)
+			_, _ = hash.WriteString(" ")
 		}
 	}
-	return results
+	return hash.Sum(nil)
 }
 
 // take gives the next entry, which has to be stored before any other, and starts a new one.

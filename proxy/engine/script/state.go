@@ -62,7 +62,7 @@ type entry struct {
 	// replies are those to the commands from the number first on, up to the one that writes.
 	first   int
 	replies [][]byte
-	// reads are the replies that the plan of that command has had.
+	// reads are the replies that the plan of that command has had, each after a hash of its request.
 	reads [][]byte
 	// slots may have later entries.
 	slots []int
