@@ -24,8 +24,10 @@ var (
 
 const (
 	clientsPerProxy = 2
+	// nodeTimeout lets a failover that has lost its votes be tried again within harness.Patience.
+	nodeTimeout = 30 * time.Second
 	// voteGap is more than twice the node timeout, within which Redis's nodes vote only once to replace a primary.
-	voteGap = 130 * time.Second
+	voteGap = 2*nodeTimeout + 10*time.Second
 )
 
 // chaos runs in rounds. Each has new keys in the same slots, two faults, and a history of its own, so that checking stays
@@ -36,9 +38,9 @@ type chaos struct {
 	cluster *harness.Cluster
 	tags    []string
 	proxies [3]member
-	// failovers is odd during one. An attempt that a busy node drops pauses its writes for five seconds.
-	failovers atomic.Int64
-	demoted   map[*harness.Node]time.Time
+	// absences is odd while the proxies deal with one that is gone. A migration or a failover takes as long as the nodes do.
+	absences atomic.Int64
+	demoted  map[*harness.Node]time.Time
 	// counts has the faults by name, and the operations by outcome.
 	counts map[string]int
 }
@@ -59,7 +61,7 @@ type fault struct {
 func TestChaosKeepsHistoriesStrictlySerializable(t *testing.T) {
 	t.Log("seed", *chaosSeed)
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
-		cluster := harness.StartCluster(t, harness.Options{Engine: engine, Replicas: 1})
+		cluster := harness.StartCluster(t, harness.Options{Engine: engine, Replicas: 1, NodeTimeout: nodeTimeout})
 		c := &chaos{t: t, random: rand.New(rand.NewPCG(*chaosSeed, 0)), cluster: cluster, counts: map[string]int{}, demoted: map[*harness.Node]time.Time{}}
 		for i := range keyCount {
 			c.tags = append(c.tags, cluster.KeyOn(t, cluster.Nodes[i%3], fmt.Sprint(i, ":")))
@@ -71,7 +73,6 @@ func TestChaosKeepsHistoriesStrictlySerializable(t *testing.T) {
 		for round, end := 0, time.Now().Add(*chaosTime); round < len(faults) || time.Now().Before(end); round++ {
 			c.round(round, faults[round%len(faults)], faults[c.random.IntN(len(faults))])
 		}
-		c.counts["failover"] = int(c.failovers.Load() / 2)
 		t.Log(c.counts)
 	})
 }
@@ -88,29 +89,26 @@ func (c *chaos) faults() []fault {
 		}},
 		{"failover", func(_ int, owner *harness.Node, _ *member) {
 			if time.Since(c.demoted[owner]) > voteGap {
-				c.failovers.Add(1)
 				cluster.Failover(t, cluster.Replicas(t, owner)[0])
-				c.failovers.Add(1)
+				c.counts["failovers made"]++
 				c.demoted[owner] = time.Now()
 			}
 		}},
 		{"restart", func(_ int, _ *harness.Node, victim *member) {
-			victim.hurt.Store(true)
-			victim.Load().Signal(syscall.SIGTERM)
-			must(t, victim.Load().Wait(t))
+			c.without(victim, func(p *harness.Proxy) {
+				p.Signal(syscall.SIGTERM)
+				must(t, p.Wait(t))
+			})
 			c.start(victim)
 		}},
 		{"kill", func(_ int, _ *harness.Node, victim *member) {
-			victim.hurt.Store(true)
-			victim.Load().Kill()
+			c.without(victim, (*harness.Proxy).Kill)
 			c.start(victim)
 		}},
 		// The others make progress only when they have cut it off.
 		{"freeze", func(_ int, _ *harness.Node, victim *member) {
-			victim.hurt.Store(true)
-			victim.Load().Signal(syscall.SIGSTOP)
 			defer victim.Load().Signal(syscall.SIGCONT)
-			c.awaitProgress(victim)
+			c.without(victim, func(p *harness.Proxy) { p.Signal(syscall.SIGSTOP) })
 		}},
 	}
 	if cluster.Options.Engine.MovesAtomically() {
@@ -119,6 +117,15 @@ func (c *chaos) faults() []fault {
 		}})
 	}
 	return faults
+}
+
+// without takes a proxy away, and waits until the others have gone on.
+func (c *chaos) without(victim *member, takeAway func(*harness.Proxy)) {
+	victim.hurt.Store(true)
+	c.absences.Add(1)
+	takeAway(victim.Load())
+	c.awaitProgress(victim)
+	c.absences.Add(1)
 }
 
 func (c *chaos) awaitProgress(except *member) {
@@ -134,11 +141,11 @@ func (c *chaos) runClient(m *member, h *history, random *rand.Rand, over *atomic
 	for !over.Load() {
 		client, err := harness.TryDial(c.t, m.Load().Addr)
 		for err == nil && !over.Load() {
-			began, failovers := time.Now(), c.failovers.Load()
+			began, absences := time.Now(), c.absences.Load()
 			if err = h.run(client, randomOperation(random)); err == nil {
 				m.replies.Add(1)
 			}
-			if took := time.Since(began); took > takeover && !m.hurt.Load() && failovers%2 == 0 && failovers == c.failovers.Load() {
+			if took := time.Since(began); took > takeover && !m.hurt.Load() && (absences%2 == 1 || absences != c.absences.Load()) {
 				c.t.Errorf("a client of a healthy proxy waited for %v", took)
 			}
 			time.Sleep(time.Duration(random.IntN(2000)) * time.Microsecond)
