@@ -87,10 +87,15 @@ func TestSlowValkeyWithAModuleMovesSlotsTheLegacyWay(t *testing.T) {
 	_, err := run("", "cc", "-shared", "-fPIC", "-o", module, "../../operator/agent/testdata/module.c")
 	n.Check(err)
 	n.Testcluster("valkey-image", module)
-	// Valkey saves its table several times for each slot, and these volumes are in memory.
-	r := newRigIn(n, "cluster.image=valkey/valkey:9.1.0-module", "cluster.storage.storageClassName=small", "cluster.storage.size=32Mi")
-	r.planned(func() { r.patch(`{"shards":4}`) })
-	r.awaitEvent("slots will move the legacy way")
+	r := newRigIn(n, "cluster.image=valkey/valkey:9.1.0-module")
+	// The operator finishes a move of one slot that was begun by hand, and then moves a slot back to even them out.
+	r.StopOperator(store)
+	check := r.halfMove()
+	r.planned(func() {
+		r.StartOperator(store)
+		r.awaitEvent("slots will move the legacy way")
+	})
+	check()
 	if refused := r.cluster().Status.AtomicMigrationRefused; refused != "" {
 		t.Errorf("with the slots even, the status still has %q", refused)
 	}
