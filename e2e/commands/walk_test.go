@@ -26,6 +26,7 @@ func tableOf(t *testing.T, server *harness.Node) *planner.Table {
 // samples has arguments for the commands that mere filler would not give keys in two slots, or would block.
 var samples = map[string]string{
 	"bitop": "OR d a b", "bitspan.count": "OR a b", "bitspan.explain": "GET a",
+	"bitspan.query": "2 a b COUNT $1", "bitspan.scan": "a 0 IDS b",
 	"blmove": "a b LEFT LEFT 0.01", "brpoplpush": "a b 0.01", "lmove": "a b LEFT LEFT",
 	"blpop": "a b 0.01", "brpop": "a b 0.01", "bzpopmax": "a b 0.01", "bzpopmin": "a b 0.01",
 	"blmpop": "0.01 2 a b LEFT", "bzmpop": "0.01 2 a b MIN", "lmpop": "2 a b LEFT", "zmpop": "2 a b MIN",
@@ -53,6 +54,9 @@ var crossing = map[planner.Class]bool{
 	planner.ClassGather: true, planner.ClassIndependent: true, planner.ClassWait: true, planner.ClassAllOrNothing: true, planner.ClassScript: true,
 }
 
+// oneKey has the commands of those classes that name only a dictionary, which itself spans slots.
+var oneKey = map[string]bool{"bitspan.dropids": true, "bitspan.offsets": true}
+
 // Each command goes to a running proxy, so that it meets the handlers that are really registered.
 func TestEveryCommandIsHandledOrRefusedOnPurpose(t *testing.T) {
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
@@ -72,7 +76,7 @@ func TestEveryCommandIsHandledOrRefusedOnPurpose(t *testing.T) {
 			switch {
 			case command.Unlisted:
 				t.Errorf("%s is in no listing of the planner", command.Title())
-			case crossing[command.Class] && !route.CrossSlot():
+			case crossing[command.Class] && !oneKey[command.Name] && !route.CrossSlot():
 				t.Errorf("%s needs a sample with keys in two slots", command.Title())
 			case command.Class == planner.ClassRefused:
 				if route.Refusal == "" || !reply.HasError(route.Refusal) {

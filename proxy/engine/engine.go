@@ -97,7 +97,7 @@ func (e *Engine) Start(job Job) {
 	if job.Deadline.IsZero() {
 		t.Run.Renew()
 	}
-	t.drive(t.Stepper.Start(job.Plan))
+	t.drive(t.Start(job.Plan))
 }
 
 // RunPlan runs a plan as the proxy's own user, and waits for its end. It is for a goroutine that is no event loop.

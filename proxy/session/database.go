@@ -19,7 +19,7 @@ func (s *Session) checkDatabase(command *planner.Command, route planner.Route, a
 	if selects {
 		switch n, refusal := parseDatabase(args[1]); {
 		case refusal != nil || n < 0: // one Redis refuses these too, and stays where it is
-			return nil
+			return nil //nolint:nilerr // the handler answers with the refusal
 		case n > 0 && s.host.Nodes.Limits().Databases == 1:
 			s.refusedDatabase = n
 			return resp.Error(fmt.Sprintf("ERR DB index is out of range: bitspan does not run SELECT %d, because this cluster has only database 0; "+
