@@ -199,6 +199,24 @@ func TestNoEntryOutlivesItsDictionary(t *testing.T) {
 	}
 }
 
+func TestAFlushLeavesNoHalfOfADictionary(t *testing.T) {
+	s := harness.Shared(t, harness.Redis88)
+	adder, flusher, members := s.Proxy.Dial(t), harness.StartProxy(t, s.Cluster).Dial(t), newGenerator(26)
+	for round := range 100 {
+		add := command{"BITSPAN.ADD", "a", "users", members.uuids(100)}
+		adder.Send(add...)
+		flusher.Must("FLUSHALL")
+		if reply := adder.Receive(); reply != harness.Int(100) {
+			t.Fatalf("round %d: beside the flush, BITSPAN.ADD gave %v", round, reply)
+		}
+		if count := adder.Must("BITCOUNT", "a").Int(); count != 0 && count != 100 {
+			t.Fatalf("round %d: %d of 100 members are left", round, count)
+		} else if reply := adder.Do(add...); reply != harness.Int(100-count) {
+			t.Fatalf("round %d: with %d members there, adding them again gave %v", round, count, reply)
+		}
+	}
+}
+
 func TestADictionaryStaysRightWhileItsSlotsMove(t *testing.T) {
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
 		s := harness.Shared(t, engine)

@@ -58,7 +58,7 @@ func (k *keyspace) size(run *engine.Run, call *client.Call) ([]byte, error) {
 }
 
 func (k *keyspace) flush(run *engine.Run, call *client.Call) ([]byte, error) {
-	if err := txn.HoldAll(run, hold.Put); err != nil {
+	if err := txn.HoldAll(run, hold.Exclusive); err != nil {
 		return nil, err
 	}
 	request := call.Change(nodes.AllPrimaries)
