@@ -16,8 +16,8 @@ func storeRecord(t *testing.T, c *harness.Cluster, name string, kind byte, slot 
 			record = binary.AppendUvarint(record, uint64(n))
 		}
 	}
-	const proxy, hold, db, order, noText = 7, 1, 0, 1, 0
-	add(proxy, hold, db, order, len(slots))
+	const proxy, hold, db, order, grows, noText = 7, 1, 0, 1, 0, 0
+	add(proxy, hold, db, order, grows, len(slots))
 	add(slots...)
 	add(noText, 0, noText, min(len(commands), 1)) // it replaces none, and has no rest
 	if wire := harness.Encode(commands...); len(commands) > 0 {
