@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -62,6 +63,20 @@ func TestAScriptThatLeavesItsTagRunsInTheProxyFromThenOn(t *testing.T) {
 	const script = "return redis.call('INCR', ARGV[1])"
 	expectError(t, c.Do("EVAL", script, 1, "{a}", "b"), "non local key")
 	c.Expect(harness.Int(1), "EVAL", script, 1, "{a}", "b")
+	const several = "return redis.call('EXISTS', KEYS[1], 'b')"
+	expectError(t, c.Do("EVAL", several, 1, "{a}"), "same slot")
+	c.Expect(harness.Int(1), "EVAL", several, 1, "{a}")
+}
+
+func TestAScriptThatCatchesErrorsLosesNoWrite(t *testing.T) {
+	c := harness.Shared(t, harness.Redis88).Proxy.Dial(t)
+	for i, script := range []string{
+		"redis.pcall('INCR', ARGV[1])", "pcall(redis.call, 'INCR', ARGV[1])", "pcall(function() redis.call('INCR', ARGV[1]) end)",
+		"xpcall(function() redis.call('INCR', ARGV[1]) end, tostring)",
+	} {
+		c.Must("EVAL", script, 1, "{a}", "b")
+		c.Expect(harness.Bulk(strconv.Itoa(i+1)), "GET", "b")
+	}
 }
 
 func TestWhatOneProxyLoadsAnotherRuns(t *testing.T) {

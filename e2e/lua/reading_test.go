@@ -148,12 +148,17 @@ func TestReadingNeverPassesAScriptThatLeavesItsKeys(t *testing.T) {
 		if verdict.Scope < w.reached {
 			t.Fatalf("%s\nreaches scope %d, but is read as %+v", source, w.reached, verdict)
 		}
+		if verdict.Scope == reading.CaughtKeys {
+			verdict.Scope = reading.NamedKeys
+		}
 		reached[w.reached]++
 		proved[verdict.Scope]++
 	}
 	t.Logf("by scope, scripts reached %v and were read as %v", reached, proved)
-	if min(slices.Min(reached[:]), slices.Min(proved[:])) < rounds(400) {
-		t.Error("too few scripts of some scope")
+	for _, scope := range []reading.Scope{reading.OwnKeys, reading.NamedKeys, reading.Keyspace} {
+		if min(reached[scope], proved[scope]) < rounds(400) {
+			t.Errorf("too few scripts of scope %d", scope)
+		}
 	}
 }
 

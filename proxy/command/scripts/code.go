@@ -81,6 +81,11 @@ func (c *compiler) Keys(args [][]byte) ([]int, reading.Scope) {
 	return reading.TableCommands{Table: c.catalog.Table()}.Keys(args)
 }
 
+// Writes serves [reading.Commands] too.
+func (c *compiler) Writes(name []byte) bool {
+	return reading.TableCommands{Table: c.catalog.Table()}.Writes(name)
+}
+
 // codeOf reads a script, once.
 func (c *compiler) codeOf(entry *remembered) *Code {
 	if entry.code.Load() == nil {

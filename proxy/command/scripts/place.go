@@ -52,7 +52,7 @@ func (c *Code) place(args resp.Args, route planner.Route, now time.Time) place {
 	switch verdict := c.reading.Verdict(args[min(3+len(route.Keys), len(args)):]); {
 	case verdict.Scope == reading.Keyspace:
 		return place{"keyspace", verdict.Reason}
-	case verdict.Scope == reading.NamedKeys && !tagged:
+	case verdict.Scope == reading.NamedKeys && !tagged, verdict.Scope == reading.CaughtKeys:
 		return place{"undeclared_keys", verdict.Reason}
 	case verdict.Scope == reading.NamedKeys && c.strayedUntil.Load() > now.UnixNano():
 		return place{"undeclared_keys", "an earlier call has left the slot of its {tag}"}
@@ -72,7 +72,7 @@ func (c *Code) StaysOnNode(args resp.Args, route planner.Route, now time.Time) b
 
 // Failed is told of the error that a script has got on its node.
 func (k *Keeper) Failed(command *planner.Command, args func() resp.Args, reply resp.Error, now time.Time) {
-	if !strings.Contains(string(reply), "non local key") && !strings.Contains(string(reply), "do not hash to the same slot") {
+	if !strings.Contains(string(reply), "non local key") && !strings.Contains(string(reply), "hash to the same slot") {
 		return
 	}
 	var code *Code

@@ -24,6 +24,8 @@ type analysis struct {
 	tables []*table
 	// argumentsMoved is set if ARGV may be changed.
 	argumentsMoved bool
+	// catches is set if an error of redis.call may be caught.
+	catches bool
 
 	running     *function
 	line, spent int

@@ -24,6 +24,8 @@ func (a *analysis) global(name string) set {
 		return main.argv
 	case name == "redis" || name == "server":
 		return set{{kind: builtin, text: "redis"}}
+	case name == "xpcall" || name == "coroutine":
+		a.catches = true
 	case !slices.Contains(plainGlobals, name):
 		a.lose("uses " + name + ", which can lead to any command")
 	}
@@ -62,7 +64,7 @@ func (a *analysis) callOne(callee value, args tuple) tuple {
 	numeric := key{isNumber: true}
 	switch callee.text {
 	case "redis.call", "redis.pcall":
-		a.running.commands = append(a.running.commands, commandUse{a.line, args})
+		a.running.commands = append(a.running.commands, commandUse{a.line, args, callee.text == "redis.pcall"})
 	case "redis.register_function":
 		a.register(args)
 	case "assert":
@@ -70,6 +72,9 @@ func (a *analysis) callOne(callee value, args tuple) tuple {
 	case "select":
 		return tuple{rest: a.union(a.flatten(args.shift()), counted(args.at(0)))}
 	case "pcall":
+		if slices.ContainsFunc(args.at(0), func(v value) bool { return v.kind != builtin || v.text == "redis.call" }) {
+			a.catches = true
+		}
 		a.escape(a.flatten(a.call(args.at(0), args.shift())))
 	case "pairs", "ipairs":
 		return tuple{fixed: []set{{{kind: builtin, text: "next"}}, args.at(0), unknown}}

@@ -21,6 +21,8 @@ const (
 	OwnKeys Scope = iota
 	// NamedKeys means further keys, but each by its name.
 	NamedKeys
+	// CaughtKeys is NamedKeys for a write whose error the script may catch, so that nobody learns of a node's refusal.
+	CaughtKeys
 	// Keyspace means that one node's answer may be wrong, even if that node has all keys that are named.
 	Keyspace
 )
@@ -30,6 +32,8 @@ type Commands interface {
 	// Keys looks at a command with a known name, in which a nil argument may be anything. With OwnKeys, no other
 	// positions can be keys. A command that always fails has OwnKeys and no keys.
 	Keys(args [][]byte) (positions []int, scope Scope)
+	// Writes reports whether the command with a name may write.
+	Writes(name []byte) bool
 }
 
 // Verdict is how far a call can reach.
@@ -69,6 +73,8 @@ type call struct {
 	args []argument
 	rest argument
 	open bool
+	// caught says that its error may not end the script.
+	caught bool
 }
 
 type argument struct {
@@ -117,6 +123,7 @@ func (a *analysis) reading(functions []*function, commands Commands) *Reading {
 	for _, f := range functions {
 		for _, use := range f.commands {
 			if a.spend(len(use.args.fixed) * len(use.args.fixed) * len(use.args.at(0))) {
+				use.caught = use.caught || a.catches
 				r.add(use, a.argumentsMoved)
 			}
 		}
@@ -128,7 +135,7 @@ func (a *analysis) reading(functions []*function, commands Commands) *Reading {
 }
 
 func (r *Reading) add(use commandUse, argumentsMoved bool) {
-	c := call{line: use.line, rest: describe(use.args.rest), open: use.args.open}
+	c := call{line: use.line, rest: describe(use.args.rest), open: use.args.open, caught: use.caught}
 	for _, values := range use.args.shift().fixed {
 		c.args = append(c.args, describe(values))
 	}
@@ -187,6 +194,9 @@ func (c call) judge(name []byte, commands Commands) (verdict Verdict) {
 		words = append(words, arg.text)
 	}
 	because := func(scope Scope, reason string) {
+		if scope == NamedKeys && c.caught && commands.Writes(name) {
+			scope, reason = CaughtKeys, reason+", and may catch its error"
+		}
 		verdict.widen(Verdict{scope, fmt.Sprintf("line %d calls %s%s", c.line, strings.ToUpper(string(name)), reason)})
 	}
 	for count := shortest; count <= len(args); count++ {

@@ -48,6 +48,12 @@ func (t TableCommands) Keys(args [][]byte) (positions []int, scope Scope) {
 	return positions, OwnKeys
 }
 
+// Writes implements [Commands].
+func (t TableCommands) Writes(name []byte) bool {
+	cmd, _ := t.Lookup([][]byte{name})
+	return cmd != nil && (cmd.Write || cmd.IsContainer())
+}
+
 func needsEveryShard(cmd *planner.Command, args [][]byte) bool {
 	switch cmd.Name {
 	case "ping", "echo", "publish", "spublish":

@@ -104,6 +104,8 @@ type function struct {
 type commandUse struct {
 	line int
 	args tuple
+	// caught is set for redis.pcall.
+	caught bool
 }
 
 // merge adds values to a set, and reports whether it grew.
