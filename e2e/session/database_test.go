@@ -35,11 +35,16 @@ func TestARefusedSelectGuardsTransactionsToo(t *testing.T) {
 		"MULTI;SELECT 1;EXEC;DEL kept",
 		"SELECT 1;MULTI;SELECT 0;DISCARD;DEL kept",
 		"SELECT 1;SELECT x;SELECT -1;HELLO 2;DEL kept",
+		"MULTI;SELECT 1;SET a 5;EXEC;FLUSHDB",
+		"EVAL \"pcall(redis.call, 'select', 1) return redis.call('flushdb')\" 0",
+		"EVAL \"redis.pcall('select', 1) return redis.call('del', KEYS[1])\" 1 kept",
 	} {
-		s := harness.Shared(t, harness.Redis88)
-		s.Proxy.Dial(t).Must("SET", "kept", 1)
-		if replies := converse(t, s.Proxy.Addr, lines); len(s.Cluster.Keys(t)) != 1 {
-			t.Errorf("%s deletes a key of database 0, and gives %v", lines, replies)
+		for _, engine := range []harness.Engine{harness.Redis88, harness.Valkey91} {
+			s := harness.Shared(t, engine)
+			s.Proxy.Dial(t).Must("SET", "kept", 1)
+			if replies := converse(t, s.Proxy.Addr, lines); len(s.Cluster.Keys(t)) != 1 {
+				t.Errorf("on %v, %s deletes a key of database 0, and gives %v", engine, lines, replies)
+			}
 		}
 	}
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/bitspan/bitspan/proxy/nodes"
 )
 
-// checkDatabase notes a SELECT, and keeps a client that has asked for a database which the cluster cannot have away from
-// the data of database 0. Clients send SELECT along with their first commands, and some ignore its error.
+// checkDatabase notes a SELECT, and keeps a client whose SELECT only bitspan has refused away from
+// the data of the database that it is still in. Clients send SELECT along with their first commands, and some ignore its error.
 func (s *Session) checkDatabase(command *planner.Command, route planner.Route, args resp.Args) error {
 	selects := command.Verb == planner.VerbSelect
 	if selects {
@@ -21,20 +21,20 @@ func (s *Session) checkDatabase(command *planner.Command, route planner.Route, a
 		case refusal != nil || n < 0: // one Redis refuses these too, and stays where it is
 			return nil //nolint:nilerr // the handler answers with the refusal
 		case n > 0 && s.host.Nodes.Limits().Databases == 1:
-			s.refusedDatabase = n
+			s.refusedSelect = fmt.Sprintf("SELECT %d was refused: this cluster has only database 0; set the client to database 0, or send SELECT 0", n)
 			return resp.Error(fmt.Sprintf("ERR DB index is out of range: bitspan does not run SELECT %d, because this cluster has only database 0; "+
 				"use database 0, or Valkey 9 with cluster-databases", n))
 		case s.tx != nil && s.changesDatabase(args):
+			s.refusedSelect = fmt.Sprintf("SELECT %d inside a transaction was refused; send SELECT", n)
 			return errors.New("bitspan does not change the database inside a transaction; send SELECT before MULTI")
 		case s.tx == nil: // a queued one may never run
-			s.refusedDatabase = 0
+			s.refusedSelect = ""
 		}
 	}
-	if s.refusedDatabase == 0 || !selects && !usesDatabase(command, route) {
+	if s.refusedSelect == "" || !selects && !usesDatabase(command, route) {
 		return nil
 	}
-	return fmt.Errorf("%s did not run, because this connection's SELECT %d was refused: this cluster has only database 0; "+
-		"set the client to database 0, or send SELECT 0 outside a transaction", command.Title(), s.refusedDatabase)
+	return fmt.Errorf("%s did not run, because this connection's %s outside a transaction", command.Title(), s.refusedSelect)
 }
 
 // usesDatabase reports whether a command may read or change keys. Channels belong to no database.

@@ -23,8 +23,8 @@ type modes struct {
 	rights  rights
 	// script is what has just been found out about the script of the command that is offered again.
 	script *scriptRead
-	// refusedDatabase is the one that the client has asked for in vain, or 0.
-	refusedDatabase int
+	// refusedSelect says why the client is not in the database that it has asked for. It is empty if it is.
+	refusedSelect string
 }
 
 // local runs a command about the connection itself, and reports false if it has to be offered again.

@@ -152,6 +152,8 @@ func (e *execution) perform(call *client.Call, discarded bool) ([]byte, error) {
 	case c.Verb == planner.VerbSelect:
 		if db, valid := resp.ParseInt(call.Args[1]); !valid {
 			return nil, client.ErrNotInteger
+		} else if db > 0 && e.Limits().Databases == 1 { // it is no reply, so a script cannot catch it and go on in database 0
+			return nil, fmt.Errorf("DB index is out of range: the script stops at SELECT %d, because this cluster has only database 0", db)
 		} else if db < 0 || db >= e.Limits().Databases {
 			return nil, resp.Error("ERR DB index is out of range")
 		}
