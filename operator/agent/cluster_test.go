@@ -12,6 +12,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/bitspan/bitspan/e2e/harness"
 	"github.com/bitspan/bitspan/operator/node"
@@ -274,6 +275,35 @@ func TestWholePrimaryKeepsWritesThatItsReplicaMissed(t *testing.T) {
 	primary.start()
 	replica.awaitSynced()
 	replica.awaitKeys(keys + 1)
+}
+
+func TestReplicaThatRunsWithoutItsPrimaryGetsNoNewerForIt(t *testing.T) {
+	t.Parallel()
+	primary, replica, _ := formCluster(t, harness.Redis88, logged, 1)
+	history := primary.observe().Copy.History
+	replica.stop()
+	primary.stop()
+	stopped := time.Now()
+	replica.start()
+	time.Sleep(3 * idleInterval)
+	if got := replica.observe().Copy; got.At.After(stopped) {
+		t.Errorf("its copy passes for current: %+v, where the primary had the history %s", got, history)
+	}
+}
+
+func TestCorruptPrimaryDoesNotYieldToAReplicaThatFellBehind(t *testing.T) {
+	t.Parallel()
+	primary, replica, _ := formCluster(t, harness.Redis88, logged, 1)
+	replica.stop()
+	primary.fill(keys, 2*keys, 0)
+	primary.stop()
+	primary.edit(primary.newestLog(), garbled)
+	replica.start()
+	primary.launch()
+	primary.awaitReport("the damage", func(r *node.Report) bool { return r.Fault != nil && r.Fault.Reason == step.ReasonFilesDamaged })
+	if replica.observe().Node.PrimaryID == "" {
+		t.Error("the replica has been promoted")
+	}
 }
 
 func TestDamagedOnlyCopyIsLeftAloneAndNamed(t *testing.T) {

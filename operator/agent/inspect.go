@@ -45,6 +45,7 @@ func (a *agent) inspect() (findings, error) {
 			f.Replicas++
 		}
 	}
+	f.Had = f.record.Copy
 	a.inspectData(&f)
 
 	if f.TableLost = lost && (f.ID != "" || f.Files != step.NoFiles || a.has(tableFile)); f.TableLost {

@@ -88,6 +88,10 @@ type recorder struct {
 }
 
 func (k *recorder) run(ctx context.Context, a *agent) error {
+	table, err := a.local.ClusterNodes(ctx).Result()
+	if err != nil {
+		return err
+	}
 	before, errBefore := a.measureLog()
 	info, err := a.local.InfoMap(ctx).Result()
 	if err != nil {
@@ -99,6 +103,13 @@ func (k *recorder) run(ctx context.Context, a *agent) error {
 		return n
 	}
 	primary := info["Replication"]["role"] == "master"
+	if primary { // INFO says so too of a replica that has no address for its primary
+		_, view, err := node.ParseTable(table)
+		if err != nil {
+			return err
+		}
+		primary = view.PrimaryID == ""
+	}
 	now := step.Copy{History: info["Replication"]["master_replid"], Offset: number("Replication", "master_repl_offset"), At: time.Now()}
 	current := primary || info["Replication"]["master_link_status"] == "up"
 

@@ -22,7 +22,8 @@ type Start struct {
 	// Alone is set if the shard has no other pod.
 	Alone bool
 	Files Files
-	Copy  Copy
+	// Copy is what the files hold, and Had what they held when the node last ran.
+	Copy, Had Copy
 	// Missing counts the bytes that were written to its log, and are not there.
 	Missing int64
 	// Damage names the file and the cure, if the table is lost or the files are Unloadable or Short.
@@ -66,7 +67,9 @@ func (me Start) isBehind(other Copy) bool {
 
 // yieldsTo reports whether the replica should be the primary in this node's place.
 func (me Start) yieldsTo(heir *Pod) bool {
-	return me.Files <= Unloadable || heir.Node.Linked && me.Files != Complete || me.isBehind(heir.Copy) ||
+	// Corrupt files can be mended, so they do not give way to a replica that had fallen behind.
+	return me.Files == NoFiles || me.Files == Unloadable && !me.Had.isAhead(heir.Copy, pingBytes) ||
+		heir.Node.Linked && me.Files != Complete || me.isBehind(heir.Copy) ||
 		me.Full && !heir.Full && (heir.Node.Linked || heir.Copy.History == me.Copy.History && !me.Copy.isAhead(heir.Copy, pingBytes))
 }
 
