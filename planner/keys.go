@@ -1,6 +1,10 @@
 package planner
 
-import "github.com/bitspan/bitspan/internal/resp"
+import (
+	"slices"
+
+	"github.com/bitspan/bitspan/internal/resp"
+)
 
 // keySpec says where some of a command's keys are, as COMMAND describes it.
 type keySpec struct {
@@ -154,6 +158,8 @@ func sortStore(args resp.Args) (store int) {
 func SortsByPattern(args resp.Args) bool {
 	for i := 2; i < len(args); i++ {
 		switch {
+		case resp.Is(args[i], "by") && i+1 < len(args) && args[i+1] != nil && !slices.Contains(args[i+1], '*'):
+			i++ // it only says not to sort
 		case args[i] == nil || resp.Is(args[i], "by") || resp.Is(args[i], "get"):
 			return true
 		case resp.Is(args[i], "limit"):

@@ -212,7 +212,8 @@ func TestRandomCommandsAgreeWhileSlotsMove(t *testing.T) {
 		for moved := 0; len(result) == 0 && (moved < 24 || stepped.Load() < int64(*steps/4)); moved++ {
 			slot := pick(mover, []int{slotmap.Slot(pick(mover, allKeys())), slotmap.Slot(pick(mover, allKeys())), slotmap.Slot("t")})
 			to := s.Cluster.OtherPrimary(t, s.Cluster.Owner(t, slot))
-			if moved%4 == 3 && engine.MovesAtomically() {
+			// Valkey's atomic migration puts writes into the wrong database, so the operator does not use it with several.
+			if moved%4 == 3 && engine.MovesAtomically() && !c.selects {
 				s.Cluster.MoveSlotAtomically(t, slot, to)
 			} else {
 				s.Cluster.MoveSlot(t, slot, to)
