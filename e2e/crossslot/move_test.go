@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -166,4 +167,18 @@ func TestAMoveWhoseLinkBreaksHappensOnce(t *testing.T) {
 	awaitNoLitter(t, r.Cluster)
 	expect(t, c, "LRANGE "+destination+" 0 -1", harness.Array(harness.Bulk("b"), harness.Bulk("a")))
 	expect(t, c, "LRANGE "+source+" 0 -1", harness.Array(harness.Bulk("c")))
+}
+
+// The move first asks whether its shards answer, and claims its keys only then.
+func TestAReadOfManyKeysDoesNotKeepBackTheMoveBeforeIt(t *testing.T) {
+	s := harness.Shared(t, harness.Redis88)
+	s.Proxy.Dial(t).Must("SET", "a", 1)
+	c := harness.StartProxy(t, s.Cluster).Dial(t)
+	for _, names := range [][2]string{{"a", "b"}, {"b", "a"}} {
+		replies := c.Pipeline(harness.Command{"RENAME", names[0], names[1]}, harness.Command{"EXISTS", "c", names[1]})
+		if replies[0] != harness.OK || replies[1] != harness.Int(1) {
+			t.Fatalf("got %v", replies)
+		}
+		time.Sleep(time.Second)
+	}
 }

@@ -2,6 +2,7 @@ package session
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/bitspan/bitspan/planner"
@@ -151,6 +152,10 @@ func (s *Session) settled(r *request) bool {
 
 // mustWait reports whether a request has to wait for some that are in flight.
 func (s *Session) mustWait(r *request) bool {
+	// The parts of a read are admitted together, and an earlier plan that has yet to claim their keys would then wait for them.
+	if r.scatter != nil && !r.admitted && s.plans > 0 {
+		return slices.ContainsFunc(r.scatter.parts, s.hazards.block)
+	}
 	// A PUBLISH usually announces the writes before it, which are on other links.
 	return r.slot == planner.NoSlot && r.Write && r.plan == nil && s.keyed+s.plans > 0 || s.hazards.block(r)
 }
