@@ -77,7 +77,8 @@ func TestClusterIsFoundAgainBehindTheSeedsName(t *testing.T) {
 
 func TestRedirectsAreFollowedHoweverTheyNameTheNode(t *testing.T) {
 	c := harness.StartCluster(t, harness.Options{})
-	p := harness.StartProxy(t, c)
+	// Each new naming has the proxy join every node again, which takes seconds under the race detector.
+	p := harness.StartProxy(t, c, "--timeout", "1m")
 	tags := tagsOn(t, c, c.Nodes[0], c.Nodes[1], c.Nodes[2], c.Nodes[0])
 	w := startWorkload(t, p, 16, newSequence(1, tags...), newParity(2, [4]string(tags)))
 	for _, naming := range []func(){

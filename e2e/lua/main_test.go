@@ -93,7 +93,8 @@ var (
 )
 
 func newCall(proto resp.Proto, args []string) lua.Call {
-	return lua.Call{Keys: resp.Command(keys), Args: resp.Command(args), Proto: proto}
+	// The race detector makes scripts many times slower.
+	return lua.Call{Keys: resp.Command(keys), Args: resp.Command(args), Proto: proto, Limits: lua.Limits{Time: harness.Patience}}
 }
 
 func (r *rig) run(script *lua.Script, call lua.Call) harness.Reply {

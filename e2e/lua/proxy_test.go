@@ -41,7 +41,9 @@ func TestScriptsInTheProxyMatchEachEngine(t *testing.T) {
 }
 
 func TestLibrariesAndGeneratedProgramsMatchRedisInTheProxy(t *testing.T) {
-	r, _ := throughProxy(t, harness.Redis88)
+	r, s := throughProxy(t, harness.Redis88)
+	// Under the race detector the longest of them would come near the time limit.
+	r.host[resp.RESP2] = harness.StartPlainProxy(t, s.Cluster).Dial(t)
 	scripts, random := slices.Concat(samples(t, "language"), samples(t, "libraries"), samples(t, "codecs")), rand.New(rand.NewPCG(4, 4))
 	for range rounds(200) {
 		scripts = append(scripts, show+programs.expand(random, programFrame, 7))
