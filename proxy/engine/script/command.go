@@ -24,6 +24,9 @@ var flushScript []byte
 // messageCost is about what a message takes while it waits, beyond its bytes.
 const messageCost = 512
 
+// usualDatabases is how many one Redis has.
+const usualDatabases = 16
+
 // keyless are the classes whose commands have handlers, and no plans.
 var keyless = []planner.Class{planner.ClassKeyspace, planner.ClassPubSub, planner.ClassConnection, planner.ClassServer}
 
@@ -152,7 +155,8 @@ func (e *execution) perform(call *client.Call, discarded bool) ([]byte, error) {
 	case c.Verb == planner.VerbSelect:
 		if db, valid := resp.ParseInt(call.Args[1]); !valid {
 			return nil, client.ErrNotInteger
-		} else if db > 0 && e.Limits().Databases == 1 { // it is no reply, so a script cannot catch it and go on in database 0
+		} else if db > 0 && db < usualDatabases && e.Limits().Databases == 1 {
+			// This is no reply, so the script cannot catch it and go on in database 0.
 			return nil, fmt.Errorf("DB index is out of range: the script stops at SELECT %d, because this cluster has only database 0", db)
 		} else if db < 0 || db >= e.Limits().Databases {
 			return nil, resp.Error("ERR DB index is out of range")
