@@ -87,7 +87,8 @@ func TestExamplePoliciesLoad(t *testing.T) {
 			return p.Decide("reports", "bitcount", key("active:1")).From == policy.Replica &&
 				p.Decide("app", "bitcount", key("active:1")).From == policy.Primary &&
 				p.Decide("app", "setbit", key("checkin:7:2026")).MaxBitOffset == 365 &&
-				p.Decide("app", "exec", key("active:1")).Transactions == policy.Split
+				p.Decide("app", "exec", key("active:1")).Transactions == policy.Atomic &&
+				p.Decide("app", "mset", key("cache:1")).Transactions == policy.Split
 		},
 	}
 	for name, check := range checks {

@@ -30,6 +30,7 @@ func TestPlansTouchWhatOneRedisWould(t *testing.T) {
 		"ZCARD top": ":2\r\n", "ZRANGE top 0 -1 WITHSCORES": list("x 1 y 2"),
 		"ZCARD all": ":500000\r\n", "ZMSCORE all x y": "*2\r\n$-1\r\n$2\r\n10\r\n",
 		"ZUNION 2 tmp tmp AGGREGATE BAD": "-ERR syntax error\r\n", "EXISTS few": ":1\r\n",
+		"SINTERSTORE d tmp": ":1\r\n", "ZDIFFSTORE d 1 tmp": ":1\r\n",
 		"GET a": "$4\r\nabcd\r\n", "GET b": "$3\r\nbxd\r\n", "GET text": wrongType,
 	}
 	for _, test := range []struct{ line, reply, sent string }{
