@@ -31,6 +31,7 @@ var answerOne = hostFunc(func([][]byte) (resp.Value, error) { return resp.Value(
 type keyless struct{}
 
 func (keyless) Keys([][]byte) ([]int, reading.Scope) { return nil, reading.OwnKeys }
+func (keyless) Writes([]byte) bool                   { return false }
 
 var shared = NewRuntime(Server{RedisVersion: "8.8.0"}, keyless{})
 
