@@ -219,7 +219,7 @@ func TestLimitsAreTheLeastAndZonesAreKnown(t *testing.T) {
 	harness.On(t, c.Nodes[2], "CONFIG", "SET", "client-query-buffer-limit", 3<<20)
 	f := follow(t, seededBy(c.Nodes[0]))
 	harness.Until(t, "limits and zone are known", func() bool {
-		return f.Limits() == discovery.Limits{Bulk: 2 << 20, Request: 3 << 20, Clients: 10_000, Databases: 1} && f.Map().Shards()[1].Primary.Zone == "west"
+		return f.Limits() == discovery.Limits{Bulk: 2 << 20, Request: 3 << 20, Clients: 10_000, Databases: 16} && f.Map().Shards()[1].Primary.Zone == "west"
 	})
 
 	c.Each(t, "ACL", "SETUSER", "modest", "on", ">pw", "+@all", "-config")
