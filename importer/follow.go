@@ -82,7 +82,7 @@ func (r *run) finish(ctx context.Context, source layout, changed *changes) error
 		return err
 	}
 	if late := r.copied.Load() - before; late > 0 {
-		return fmt.Errorf("the source is still being written (%s while finishing, such as %.200q), and later writes will not be on the target",
+		r.out.Printf("warning: the source is still being written (%s while finishing, such as %.200q), and later writes will not be on the target",
 			keyCount(late), *r.lastCopied.Load())
 	}
 	return nil

@@ -111,7 +111,7 @@ func TestCtrlCEndsUnderAWriterAndSaysSo(t *testing.T) {
 	run.Await("caught up")
 	harness.On(t, source, "SET", "before", 1)
 	run.Signal(syscall.SIGINT)
-	run.Fails("the source is still being written", `such as "key:`)
+	run.Succeeds("the source is still being written", `such as "key:`)
 	harness.Dial(t, target.Addr()).Expect(harness.Bulk("1"), "GET", "before")
 }
 
