@@ -47,14 +47,12 @@ type feed struct {
 }
 
 // follow keeps the subscriptions on the right nodes until ctx ends. It subscribes on a new node before it leaves the
-// old one, which as a replica still gets the messages; so a planned failover loses none.
-func (s *subscriber) follow(ctx context.Context) {
+// old one, which as a replica still gets the messages; so a planned failover loses none. m is the map under which the topics
+// were last placed, and changed tells of the next. Both are from before the first subscription, or a change could slip by.
+func (s *subscriber) follow(ctx context.Context, changed <-chan struct{}, m *slotmap.Map) {
 	defer panics.Contain(s.client.Kill)
-	var (
-		retry, leave, calm <-chan time.Time
-		m                  = s.cluster.Map() // under which the topics were last placed
-	)
-	for changed := s.cluster.Changed(); ; {
+	var retry, leave, calm <-chan time.Time
+	for {
 		select {
 		case <-ctx.Done():
 			return

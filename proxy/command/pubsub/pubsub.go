@@ -59,7 +59,7 @@ func (p *pubsub) subscriberOf(ctx context.Context, c *client.Client) *subscriber
 	s := newSubscriber(p, c)
 	p.subscribers.Store(c, s)
 	ctx, stop := context.WithCancel(ctx)
-	go s.follow(ctx)
+	go s.follow(ctx, p.cluster.Changed(), p.cluster.Map())
 	c.OnReset(func() {
 		stop()
 		s.close()

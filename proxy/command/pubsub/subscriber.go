@@ -32,7 +32,7 @@ const (
 type subscriber struct {
 	*pubsub
 	client *client.Client
-	// wake tells follow that a subscription was lost.
+	// wake tells follow that a subscription was lost, or may be on the wrong node.
 	wake chan struct{}
 
 	// working is held while subscriptions are changed on the nodes.
@@ -120,7 +120,12 @@ func (s *subscriber) insist(ctx context.Context, topics []topic) error {
 		return nil
 	}
 	return s.cluster.OnSlot(ctx, topics[0].slot(), func(context.Context, nodes.Place) error {
-		return s.place(ctx, s.cluster.Map(), topics)
+		m := s.cluster.Map()
+		err := s.place(ctx, m, topics)
+		if err == nil && s.cluster.Map() != m {
+			s.alert() // follow may have dealt with the change before these topics were on the old node
+		}
+		return err
 	})
 }
 

@@ -117,7 +117,7 @@ func (s *links) receive(push *link.Push, message resp.Value) {
 
 // beat returns when the link has ended, or its node is no longer as it was.
 func (s *links) beat(push *link.Push, was slotmap.NodeLine) {
-	for {
+	for changed := s.cluster.Changed(); ; {
 		var due <-chan time.Time
 		if !s.quiet {
 			due = time.After(beatInterval)
@@ -125,9 +125,10 @@ func (s *links) beat(push *link.Push, was slotmap.NodeLine) {
 		select {
 		case <-push.Ended():
 			return
-		case <-s.cluster.Changed():
+		case <-changed:
 		case <-due:
 		}
+		changed = s.cluster.Changed()
 		if s.idle != nil && s.idle() {
 			continue // a change meanwhile shows at the first beat after that
 		}
