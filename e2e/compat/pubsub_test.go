@@ -97,11 +97,15 @@ func TestSubscriptionsSurviveFailoversAndSlotMoves(t *testing.T) {
 		round := 0
 		allHear := func(publishedOn, owner *harness.Node) {
 			t.Helper()
-			harness.Until(t, "the subscriptions are on their new nodes", func() bool {
+			harness.Eventually(t, func() error {
 				count := func(node *harness.Node, kind, name string) int64 {
 					return harness.On(t, node, "PUBSUB", kind, name).([]any)[1].(int64)
 				}
-				return count(publishedOn, "NUMSUB", "news") == 1 && count(owner, "SHARDNUMSUB", "b") == 1 && count(owner, "NUMSUB", "__keyevent@0__:set") == 1
+				counts := [3]int64{count(publishedOn, "NUMSUB", "news"), count(owner, "SHARDNUMSUB", "b"), count(owner, "NUMSUB", "__keyevent@0__:set")}
+				if counts != [3]int64{1, 1, 1} {
+					return fmt.Errorf("the new nodes have %v subscribers of the channel, the sharded channel and the events", counts)
+				}
+				return nil
 			})
 			round++
 			key := fmt.Sprint("{b}", round)

@@ -81,9 +81,36 @@ func (m *Migration) Finish(t testing.TB) {
 	for _, db := range regexp.MustCompile(`(?m)^db(\d+):`).FindAllStringSubmatch(On(t, m.From, "INFO", "keyspace").(string), -1) {
 		m.drain(t, db[1])
 	}
+	m.cluster.awaitEpochs(t)
 	On(t, m.To, "CLUSTER", "SETSLOT", m.Slot, "NODE", m.To.ID)
 	On(t, m.From, "CLUSTER", "SETSLOT", m.Slot, "NODE", m.To.ID)
+	// As redis-cli does: gossip alone does not reach a primary that rates the former owner's claim higher.
+	for _, n := range m.cluster.Primaries(t) {
+		if n != m.To && n != m.From {
+			On(t, n, "CLUSTER", "SETSLOT", m.Slot, "NODE", m.To.ID)
+		}
+	}
 	m.cluster.awaitOwner(t, m.Slot, m.To)
+}
+
+// awaitEpochs waits until the slots' owners have distinct epochs, which all primaries know. A node that takes a slot
+// picks an epoch above those that it knows of, and if the former owner's turns out higher, neither keeps the slot.
+func (c *Cluster) awaitEpochs(t testing.TB) {
+	t.Helper()
+	Until(t, "the primaries know each other's epochs", func() bool {
+		primaries, taken := c.Primaries(t), map[string]bool{}
+		for _, n := range primaries {
+			own := entries(t, n)[n.ID]
+			if len(own.Ranges) == 0 {
+				continue
+			}
+			if taken[own.Epoch] || slices.ContainsFunc(primaries, func(other *Node) bool { return entries(t, other)[n.ID].Epoch != own.Epoch }) {
+				return false
+			}
+			taken[own.Epoch] = true
+		}
+		return true
+	})
 }
 
 // MoveSlotAtomically moves a slot by the engine's atomic migration.
@@ -111,7 +138,13 @@ func whenTidy(t testing.TB, n *Node, command ...any) {
 // sooner could be undone by gossip about the one before.
 func (c *Cluster) awaitOwner(t testing.TB, slot int, owner *Node) {
 	t.Helper()
-	Until(t, fmt.Sprintf("all nodes know that %s owns slot %d", owner.Addr(), slot), func() bool {
-		return !slices.ContainsFunc(c.Nodes, func(n *Node) bool { return n.Up() && !entries(t, n)[owner.ID].Owns(slot) })
+	Eventually(t, func() error {
+		for _, n := range c.Nodes {
+			if n.Up() && !entries(t, n)[owner.ID].Owns(slot) {
+				return fmt.Errorf("%s does not know that %s owns slot %d; it sees\n%sand the owner sees\n%s",
+					n.Addr(), owner.Addr(), slot, On(t, n, "CLUSTER", "NODES"), On(t, owner, "CLUSTER", "NODES"))
+			}
+		}
+		return nil
 	})
 }

@@ -16,6 +16,7 @@ type Entry struct {
 	// PrimaryID is empty for a primary.
 	PrimaryID string
 	Failing   bool
+	Epoch     string
 	Ranges    []Range
 }
 
@@ -30,7 +31,7 @@ func (n *Node) Entries(ctx context.Context) (map[string]Entry, error) {
 	entries := map[string]Entry{}
 	for line := range strings.Lines(nodes) {
 		fields := strings.Fields(line)
-		entry := Entry{PrimaryID: strings.TrimPrefix(fields[3], "-"), Failing: strings.Contains(fields[2], ",fail")}
+		entry := Entry{PrimaryID: strings.TrimPrefix(fields[3], "-"), Failing: strings.Contains(fields[2], ",fail"), Epoch: fields[6]}
 		entry.Addr, _, _ = strings.Cut(fields[1], "@")
 		for _, run := range fields[8:] {
 			var r Range
