@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/bitspan/bitspan/operator/step"
 )
@@ -78,20 +79,29 @@ func (n Network) send(ctx context.Context, pod *step.Pod, command ...any) error 
 	return err
 }
 
-// setSlots sends a few commands at a time, each few with a timeout of its own: Valkey saves its table and waits
-// for its replicas after every one.
+// setSlots sends a few commands at a time, each few with a timeout of its own. Valkey holds each one until its
+// replicas have it, and then saves its table; commands on several connections share those waits.
 func (n Network) setSlots(ctx context.Context, pod *step.Pod, slots step.Slots, state ...any) error {
-	const few = 16
+	few, connections := 16, 1
+	if pod.Node.SharesMarks {
+		few, connections = 4, poolSize
+	}
 	client := n.Connect(pod.IP)
 	defer func() { _ = client.Close() }()
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(connections)
 	for part := range slices.Chunk(slices.Collect(slots.Each), few) {
-		pipe := client.Pipeline()
-		for _, slot := range part {
-			pipe.Do(ctx, append([]any{"cluster", "setslot", slot}, state...)...)
-		}
-		if _, err := pipe.Exec(ctx); err != nil {
-			return fmt.Errorf("%s: %w", pod.Name, err)
-		}
+		group.Go(func() error {
+			pipe := client.Pipeline()
+			for _, slot := range part {
+				pipe.Do(ctx, append([]any{"cluster", "setslot", slot}, state...)...)
+			}
+			_, err := pipe.Exec(ctx)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return fmt.Errorf("%s: %w", pod.Name, err)
 	}
 	return nil
 }

@@ -23,6 +23,8 @@ const (
 	slowestRate = 4 << 20
 	// gossipTime is a silence that no node takes for a failure, and is enough for word of one to get round.
 	gossipTime = time.Second
+	// epochTime allows for a round of pings, which take half the node timeout at most.
+	epochTime = 10 * time.Second
 
 	// conflictMarker follows the hash tag in the name of a version that a move set aside.
 	conflictMarker = "bitspan:conflict:"
@@ -64,10 +66,31 @@ func (n Network) moveKeys(ctx context.Context, s step.Step) ([]string, error) {
 			return m.notes, err
 		}
 	}
+	if err := m.awaitEpochs(ctx); err != nil {
+		return m.notes, err
+	}
 	if err := n.setSlots(ctx, s.Target, s.Slots, "node", s.Target.ID); err != nil {
 		return m.notes, err
 	}
 	return m.notes, n.setSlots(ctx, s.Pod, s.Slots, "node", s.Target.ID)
+}
+
+// awaitEpochs waits until the target can take the slots. The move stays open if it cannot.
+func (m *legacyMove) awaitEpochs(ctx context.Context) error {
+	source, target := m.Connect(m.Pod.IP), m.Connect(m.Target.IP)
+	defer func() { _, _ = source.Close(), target.Close() }()
+	settled, err := poll(ctx, epochTime, func() (bool, error) {
+		_, ofTarget, errTarget := Read(ctx, target)
+		id, ofSource, errSource := Read(ctx, source)
+		if err := errors.Join(errTarget, errSource); err != nil {
+			return false, err
+		}
+		return step.CanOutrank(ofTarget, ofSource, id), nil
+	})
+	if err == nil && !settled {
+		return fmt.Errorf("%s cannot take slots yet: it has not heard the epoch of %s, or that is not unique", m.Target.Name, m.Pod.Name)
+	}
+	return err
 }
 
 // open marks the slots, on the target first, where a mark changes nothing for clients. A stopping agent says
@@ -92,7 +115,17 @@ func (m *legacyMove) open(ctx context.Context) error {
 func (m *legacyMove) drainDatabase(ctx context.Context, database int) error {
 	m.database, m.source, m.target = database, m.connectTo(m.Pod.IP, database), m.connectTo(m.Target.IP, database)
 	defer func() { _, _ = m.source.Close(), m.target.Close() }()
+	pipe, counts := m.source.Pipeline(), map[int]*redis.IntCmd{}
 	for slot := range m.Slots.Each {
+		counts[slot] = pipe.ClusterCountKeysInSlot(ctx, slot)
+	}
+	if _, err := pipe.Exec(ctx); err != nil {
+		return fmt.Errorf("%s: %w", m.Pod.Name, err)
+	}
+	for slot := range m.Slots.Each {
+		if counts[slot].Val() == 0 {
+			continue
+		}
 		if err := m.drain(ctx, slot); err != nil {
 			return fmt.Errorf("move slot %d from %s to %s: %w", slot, m.Pod.Name, m.Target.Name, err)
 		}

@@ -30,6 +30,8 @@ const (
 	dialTimeout    = time.Second
 	commandTimeout = 5 * time.Second
 	pollInterval   = 25 * time.Millisecond
+	// poolSize is the most connections that a client opens.
+	poolSize = 32
 )
 
 // Settings is what the operator tells every agent, through one file of a mounted Secret.
@@ -166,6 +168,7 @@ func (n Network) connectTo(ip string, database int) *redis.Client {
 func NewClient(options redis.Options) *redis.Client {
 	options.MaxRetries = -1
 	options.DialerRetries = 1
+	options.PoolSize = poolSize
 	options.PipelinePoolSize = -1 // or pipelines would dial and log in apart from other commands
 	options.DialTimeout = dialTimeout
 	options.ReadTimeout = commandTimeout

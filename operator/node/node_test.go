@@ -150,6 +150,34 @@ func TestMovesOnRealServers(t *testing.T) {
 	})
 }
 
+// A node does not announce an epoch that it has raised, so the target hears of it only with the next ping.
+func TestMoveRightAfterTheSourceRaisesItsEpochKeepsTheKeys(t *testing.T) {
+	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
+		t.Parallel()
+		c := harness.StartCluster(t, harness.Options{Engine: engine})
+		network, from, to := reach(t, c), c.Nodes[0], c.Nodes[1]
+		for slot := range 3 {
+			key := "{" + slotmap.Tag(slot) + "}k"
+			harness.On(t, from, "set", key, "v")
+			harness.On(t, to, "cluster", "bumpepoch")
+			harness.Until(t, "the source knows the target's epoch", func() bool {
+				return describe(t, from).Node.Peers[to.ID].Epoch == describe(t, to).Node.Epoch
+			})
+			move := step.Step{Kind: step.Move, Pod: describe(t, from), Target: describe(t, to), Slots: step.Span(slot, slot)}
+			harness.On(t, from, "cluster", "bumpepoch")
+			if _, err := network.Take(t.Context(), move); err != nil {
+				t.Fatal(err)
+			}
+			if ours, theirs := describe(t, to).Node.Epoch, describe(t, from).Node.Epoch; ours <= theirs {
+				t.Fatalf("the target has the slot under the epoch %d, and the source has %d", ours, theirs)
+			}
+			if got := to.Client().Get(t.Context(), key); got.Val() != "v" {
+				t.Fatal(got)
+			}
+		}
+	})
+}
+
 // Nodes keep a primary flagged as failed for two node timeouts, even if it answers again.
 func TestALargeKeyThatBlocksItsPrimaryCausesNoFailover(t *testing.T) {
 	t.Parallel()

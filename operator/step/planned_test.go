@@ -71,3 +71,21 @@ func TestSlotsOfManyDatabasesMoveTheLegacyWay(t *testing.T) {
 		}
 	}
 }
+
+func TestTargetTakesSlotsOnlyOnceItKnowsTheSourcesEpoch(t *testing.T) {
+	for name, row := range map[string]struct {
+		heard, target, third int64
+		want                 bool
+	}{
+		"known and unique":    {5, 2, 3, true},
+		"not heard yet":       {4, 2, 3, false},
+		"shared with it":      {5, 5, 3, false},
+		"shared with a third": {5, 6, 5, false},
+	} {
+		source := &Node{Epoch: 5, Peers: map[string]Peer{"replica": {IP: "r", PrimaryID: "source", Epoch: 5}}}
+		target := &Node{Epoch: row.target, Peers: map[string]Peer{"source": {IP: "s", Epoch: row.heard}, "third": {IP: "t", Epoch: row.third}}}
+		if got := CanOutrank(target, source, "source"); got != row.want {
+			t.Errorf("%s: got %t", name, got)
+		}
+	}
+}

@@ -132,6 +132,20 @@ func (p *Pod) seesAsPrimary(q *Pod) bool {
 	return view.IP == q.IP && view.PrimaryID == ""
 }
 
+// CanOutrank reports whether a target that takes a slot now gets a higher epoch than its source has or is about to get.
+// It picks one above those that it knows, and a primary that shares its epoch with another raises it. If the source's
+// came out higher, its next ping would take the slot back, and the target would delete the keys.
+func CanOutrank(target, source *Node, sourceID string) bool {
+	for _, view := range []*Node{source, target} {
+		for id, peer := range view.Peers {
+			if id != sourceID && peer.PrimaryID == "" && peer.IP != "" && !peer.Failing && peer.Epoch == source.Epoch {
+				return false
+			}
+		}
+	}
+	return source.PrimaryID == "" && target.Epoch != source.Epoch && target.Peers[sourceID].Epoch == source.Epoch
+}
+
 func closeSlots(p *Pod, slots Slots) *Step {
 	return Step{Kind: Close, Pod: p, Slots: slots}.because(ReasonClosingSlots, "closing slots %s on %s", slots, p.Name)
 }
