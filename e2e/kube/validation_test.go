@@ -105,10 +105,19 @@ cluster:
     nodeSelector: {pool: redis}
     tolerations: [{key: redis, operator: Exists}]
     nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: ssd, operator: Exists}]}]}}
+proxy:
+  pod:
+    annotations: {mesh: "off"}
+    serviceAccountName: app
+    affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: zone}]}}
 `), 0o600))
 	for template, row := range map[string]struct{ path, want string }{
-		"operator.yaml":    {"{..image}", "bitspan:20270101"},
-		"tests/bitop.yaml": {"{.spec.imagePullSecrets[*].name} {.spec.nodeSelector.pool} {.spec.tolerations[0].key} {.spec.affinity..key}", "ours theirs redis redis ssd"},
+		"operator.yaml": {"{..image}", "bitspan:20270101"},
+		"tests/bitop.yaml": {
+			"{.spec.imagePullSecrets[*].name} {.spec.nodeSelector.pool} {.spec.tolerations[0].key} {.spec.affinity..key} " +
+				"{.spec.affinity..topologyKey} {.spec.serviceAccountName} {.metadata.annotations.mesh}",
+			"ours theirs redis redis ssd zone app off",
+		},
 	} {
 		manifest := n.Helm("template", "demo", Chart(), "--values", values, "--show-only=templates/"+template)
 		if got, err := n.TryKubectl(manifest, "create", "--dry-run=client", "--filename=-", "--output=jsonpath="+row.path); err != nil || got != row.want {
