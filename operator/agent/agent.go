@@ -25,7 +25,6 @@ import (
 
 	"github.com/bitspan/bitspan/operator/backup/transfer"
 	"github.com/bitspan/bitspan/operator/node"
-	"github.com/bitspan/bitspan/operator/step"
 )
 
 const (
@@ -107,7 +106,7 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	a.showGate(found.Start, step.Step{Message: "looking at the other nodes"})
+	a.showGate(found.Start, looking)
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(a.Listen, strconv.Itoa(a.AgentPort)))
 	if err != nil {
 		return err

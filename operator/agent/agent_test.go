@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"os"
@@ -128,7 +129,14 @@ func (p *pod) launch() {
 		}
 		client.Close()
 	})
-	p.Cleanup(p.stop)
+	stop := p.stop
+	p.Cleanup(func() {
+		// An orderly stop would hand over, and a failover right after another can hang Redis 8.
+		if len(ended) == 0 && errors.Is(client.Do(context.Background(), "shutdown", "nosave", "now", "force").Err(), io.EOF) {
+			<-ended
+		}
+		stop()
+	})
 }
 
 func (p *pod) applied() (report *node.Report) {

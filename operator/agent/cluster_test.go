@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -158,7 +159,7 @@ func (p *pod) kill() {
 func (p *pod) newestLog() string {
 	log, err := (&agent{Config: p.config}).measureLog()
 	p.check(err)
-	return log.last
+	return log.paths[len(log.paths)-1]
 }
 
 func (p *pod) edit(path string, change func([]byte) []byte) {
@@ -203,6 +204,7 @@ var harms = []struct {
 		p.edit(p.newestLog(), func(log []byte) []byte { return log[:strings.LastIndex(string(log), "*3\r\n")] })
 	}},
 	{"LogCorrupt", "incr.aof", logged, func(p *pod) { p.edit(p.newestLog(), garbled) }},
+	{"BaseCut", "base.rdb", logged, func(p *pod) { p.edit(p.path(logDir+"/"+baseFile), half) }},
 	{"LogMissing", "incr.aof", logged, func(p *pod) { p.check(os.Remove(p.newestLog())) }},
 	{"ManifestMissing", "manifest", logged, func(p *pod) { p.remove(logManifest) }},
 	{"SnapshotCut", snapshotFile, snapshots, func(p *pod) { p.edit(p.path(snapshotFile), half) }},
@@ -394,6 +396,24 @@ func TestStaleReplicaWithoutItsTableNeverClaimsSlots(t *testing.T) {
 	if seen := replica.observe().Node; seen.Keys > 0 || len(seen.Slots) > 0 {
 		t.Errorf("it has started as %+v", seen)
 	}
+}
+
+func TestReplicaWhoseTableHasItsPrimaryFollowItStarts(t *testing.T) {
+	t.Parallel()
+	primary, replica, _ := formCluster(t, harness.Redis88, logged, 1)
+	id := replica.observe().ID
+	replica.stop()
+	replica.edit(replica.path(tableFile), func(table []byte) []byte {
+		line := regexp.MustCompile(`(?m)^(` + primary.observe().ID + ` \S+) master -`)
+		if !line.Match(table) {
+			t.Fatalf("the primary is not in\n%s", table)
+		}
+		return line.ReplaceAll(table, []byte("$1 slave "+id))
+	})
+	primary.fill(keys, keys+1, 0)
+	replica.start()
+	replica.awaitSynced()
+	replica.awaitKeys(keys + 1)
 }
 
 func TestFilesDamagedUnderTheServerAreWrittenAgain(t *testing.T) {

@@ -19,8 +19,10 @@ import (
 type extent struct {
 	// Base is the number of its base file, which each rewrite raises. Size counts the bytes of all its files.
 	Base, Size int64
-	// last is the file that grows.
-	last string
+	// BaseSize is the base file's share of them.
+	BaseSize int64 `json:",omitempty"`
+	// paths are its files. The last is the one that grows.
+	paths []string
 }
 
 // measureLog adds up the files that the manifest lists. The error names a file that is missing or damaged.
@@ -40,25 +42,27 @@ func (a *agent) measureLog() (log extent, err error) {
 		} else if kind == "h" { // replaced, and about to be deleted
 			continue
 		}
-		log.last = filepath.Join(a.dataFile(logDir), name)
-		file, err := os.Stat(log.last)
+		path := filepath.Join(a.dataFile(logDir), name)
+		file, err := os.Stat(path)
 		if err != nil {
 			return log, err
 		}
+		log.paths = append(log.paths, path)
 		if log.Size += file.Size(); kind == "b" {
-			log.Base = number
+			log.Base, log.BaseSize = number, file.Size()
 		}
 	}
-	if log.last == "" {
+	if log.paths == nil {
 		return log, damaged
 	}
 	return log, nil
 }
 
-// readSnapshotCopy reads the named values at the start of a snapshot. They say where in the stream of writes it was taken.
-func (a *agent) readSnapshotCopy() step.Copy {
+// readSnapshotCopy reads the named values at the start of a snapshot. They say when it was taken, and most
+// say where in the stream of writes.
+func readSnapshotCopy(path string) step.Copy {
 	const magicLength, namedValue = 9, 0xfa
-	file, err := os.Open(a.dataFile(snapshotFile))
+	file, err := os.Open(path)
 	if err != nil {
 		return step.Copy{}
 	}
@@ -72,10 +76,13 @@ func (a *agent) readSnapshotCopy() step.Copy {
 		values[name], err = readSnapshotString(in)
 		err = errors.Join(errName, err)
 	}
-	offset, errOffset := strconv.ParseInt(values["repl-offset"], 10, 64)
-	taken, errTaken := strconv.ParseInt(values["ctime"], 10, 64)
-	if errOffset != nil || errTaken != nil {
+	taken, err := strconv.ParseInt(values["ctime"], 10, 64)
+	if err != nil {
 		return step.Copy{}
+	}
+	offset, err := strconv.ParseInt(values["repl-offset"], 10, 64)
+	if err != nil {
+		return step.Copy{At: time.Unix(taken, 0)}
 	}
 	return step.Copy{History: values["repl-id"], Offset: offset, At: time.Unix(taken, 0)}
 }

@@ -3,12 +3,15 @@ package agent
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"time"
 
 	"github.com/bitspan/bitspan/operator/node"
 	"github.com/bitspan/bitspan/operator/step"
 )
+
+var looking = step.Step{Message: "looking at the other nodes"}
 
 // awaitGate returns when the server may start.
 func (a *agent) awaitGate(ctx context.Context) error {
@@ -17,8 +20,8 @@ func (a *agent) awaitGate(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		a.showGate(found.Start, step.Step{Message: "looking at the other nodes"})
-		next, peers, err := a.decide(ctx, found, began)
+		a.showGate(found.Start, looking)
+		next, peers, err := a.decide(ctx, &found, began)
 		switch {
 		case err != nil:
 		case next.Kind == step.Recover:
@@ -35,8 +38,8 @@ func (a *agent) awaitGate(ctx context.Context) error {
 }
 
 // decide takes the steps that act on other nodes, and returns the first that is for this one.
-func (a *agent) decide(ctx context.Context, found findings, began time.Time) (step.Step, []*step.Pod, error) {
-	me, said := found.Start, ""
+func (a *agent) decide(ctx context.Context, found *findings, began time.Time) (step.Step, []*step.Pod, error) {
+	me, said, readLog := found.Start, "", false
 	for ctx.Err() == nil {
 		settings, _, err := a.readSettings()
 		if err != nil {
@@ -46,7 +49,17 @@ func (a *agent) decide(ctx context.Context, found findings, began time.Time) (st
 		me.Replicas, me.Alone = min(found.Replicas, replicas), replicas == 0
 		peers, lookupErr := a.findPeers(ctx, found.view.Node)
 		me.Waited, me.Full = time.Since(began), a.measureVolume().Full()
+		if !readLog && me.NeedsLog(peers) {
+			me.Log, readLog = a.readLog(len(me.Slots) > 0), true
+			a.showGate(me, looking)
+			continue // the peers may have changed meanwhile
+		}
 		next := step.Gate(me, peers)
+		if (next.Kind == step.Promote || next.Kind == step.Takeover) && me.Files > step.Short && me.LacksWritesOf(next.Pod) {
+			// Its files are then set aside, where a sync would overwrite them.
+			found.what = fmt.Sprintf("the log in %s lacks the last writes of %s", a.dataFile(logDir), next.Pod.Name)
+			me.Files, me.Damage = step.Short, a.describeDamage(found.what, step.Short)
+		}
 		own := next.Kind == step.Done || next.Kind == step.Recover || next.Kind == step.SetAside
 		if own && lookupErr != nil && found.view.id == "" && me.Waited < step.ElectionTime {
 			next = step.Step{Kind: step.Wait, Message: lookupErr.Error()}
@@ -67,6 +80,7 @@ func (a *agent) decide(ctx context.Context, found findings, began time.Time) (st
 func (a *agent) showGate(me step.Start, why step.Step) {
 	a.update(func(r *node.Report) {
 		r.ID, r.Copy, r.Damaged, r.Gate, r.Fault = me.ID, me.Copy, me.Damaged(), "", nil
+		r.Log = me.Shown()
 		if why.Kind == step.Hold {
 			r.Fault = &step.Fault{Reason: why.Reason, Message: why.Message}
 		}
@@ -141,7 +155,12 @@ func (a *agent) readdress(saved table, peers []*step.Pod) error {
 	for _, peer := range peers {
 		ips[peer.ID] = peer.IP
 	}
-	if text := node.Readdress(saved.text, ips); text != saved.text {
+	text := node.Readdress(saved.text, ips)
+	// A ping from before a failover can leave a node following its own replica. Redis 8 loops for ever on such a table.
+	if saved.PrimaryID != "" && saved.Peers[saved.PrimaryID].PrimaryID == saved.id {
+		text = node.AsPrimary(text, saved.PrimaryID)
+	}
+	if text != saved.text {
 		return writeFile(a.dataFile(tableFile), []byte(text))
 	}
 	return nil

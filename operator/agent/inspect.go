@@ -52,7 +52,7 @@ func (a *agent) inspect() (findings, error) {
 		f.Damage = fmt.Sprintf("%s is missing or damaged, and no running node can tell which node this was. Restore that file, "+
 			`or write {"ID":"the ID in the other nodes' CLUSTER NODES"} to %s; then delete the pod`, a.dataFile(tableFile), a.dataFile(recordFile))
 	} else if f.what != "" {
-		f.Damage = fmt.Sprintf("%s, and no running node has the data. %s; then delete %s and the pod", f.what, a.cure(f.Files), a.dataFile(recordFile))
+		f.Damage = a.describeDamage(f.what, f.Files)
 	}
 	return f, nil
 }
@@ -68,19 +68,24 @@ func (a *agent) inspectData(f *findings) {
 			f.Files, f.what = step.Unloadable, "the log is not whole: "+err.Error()
 			return
 		}
+		if was := f.record.Log; was != nil && was.Base == log.Base && log.BaseSize < was.BaseSize {
+			f.Files, f.what = step.Unloadable, fmt.Sprintf("%s has lost %d bytes", log.paths[0], was.BaseSize-log.BaseSize)
+			return
+		}
 		var damaged bool
 		f.Missing, damaged = f.record.lacks(log)
 		f.Files, f.record = step.Log, f.record.at(log)
 		if f.Copy = f.record.Copy; damaged {
-			f.Files, f.what = step.Short, fmt.Sprintf("the log has lost %d bytes, and ends with %s", f.Missing, log.last)
+			f.Files, f.what = step.Short, fmt.Sprintf("the log has lost %d bytes, and ends with %s", f.Missing, log.paths[len(log.paths)-1])
 		}
 	case a.has(snapshotFile):
-		// A replica's snapshot is no more current than its link was.
-		if f.Files, f.Copy = step.Snapshot, a.readSnapshotCopy(); f.record.At.Before(f.Copy.At) {
+		f.Files, f.Copy = step.Snapshot, readSnapshotCopy(a.dataFile(snapshotFile))
+		// A replica's snapshot is no more current than its link was, which only the record tells.
+		if (f.record.History != "" || len(f.Slots) == 0) && f.record.At.Before(f.Copy.At) {
 			f.Copy.At = f.record.At
 		}
 		if f.record.History == "" {
-			f.Copy = step.Copy{}
+			f.record.Copy = f.Copy
 		}
 	case f.record.Snapshot:
 		f.Files, f.what = step.Unloadable, a.dataFile(snapshotFile)+" is missing"
@@ -88,6 +93,10 @@ func (a *agent) inspectData(f *findings) {
 	if f.Files >= step.Snapshot && f.Missing == 0 && a.has(completeFile) {
 		f.Files = step.Complete
 	}
+}
+
+func (a *agent) describeDamage(what string, files step.Files) string {
+	return fmt.Sprintf("%s, and no running node has the data. %s; then delete %s and the pod", what, a.cure(files), a.dataFile(recordFile))
 }
 
 func (a *agent) cure(files step.Files) string {

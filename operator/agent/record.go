@@ -112,6 +112,9 @@ func (k *recorder) run(ctx context.Context, a *agent) error {
 	}
 	now := step.Copy{History: info["Replication"]["master_replid"], Offset: number("Replication", "master_repl_offset"), At: time.Now()}
 	current := primary || info["Replication"]["master_link_status"] == "up"
+	if current {
+		a.update(func(r *node.Report) { r.Log = step.AOF{} })
+	}
 
 	next := a.record
 	switch {

@@ -88,7 +88,8 @@ type Report struct {
 	// Rejected says which settings and users the server refuses, and why.
 	Rejected []string `json:",omitempty"`
 
-	// Copy, Damaged and Fault are as in step.Pod.
+	// Copy, Log, Damaged and Fault are as in step.Pod.
+	Log     step.AOF    `json:",omitzero"`
 	Copy    step.Copy   `json:",omitzero"`
 	Damaged bool        `json:",omitempty"`
 	Fault   *step.Fault `json:",omitempty"`

@@ -73,6 +73,7 @@ func (n Network) Observe(ctx context.Context, pod *step.Pod) (*Report, error) {
 	pod.Name, pod.Shard, pod.ID, pod.Phase = report.Pod, report.Shard, report.ID, step.Starting
 	pod.Terminating = pod.Terminating || report.Stopping
 	pod.Copy, pod.Damaged, pod.Fault, pod.Full = report.Copy, report.Damaged, report.Fault, report.Volume.Full()
+	pod.Log = report.Log
 	if report.Gate != "" {
 		pod.Phase = step.Gated
 		return report, fmt.Errorf("its agent holds its start: %s", report.Gate)
@@ -85,7 +86,7 @@ func (n Network) Observe(ctx context.Context, pod *step.Pod) (*Report, error) {
 	}
 	pod.ID, pod.Node, pod.Phase = id, state, step.Running
 	if state.Linked { // the agent's figures are up to a second old
-		pod.Copy.History, pod.Copy.Offset = state.History, state.Offset
+		pod.Copy.History, pod.Copy.Offset, pod.Log = state.History, state.Offset, step.AOF{}
 	}
 	return report, nil
 }

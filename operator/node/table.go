@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -69,6 +70,12 @@ func readdressLine(fields []string, ip string) string {
 	}
 	fields[slotmap.FieldAddress], fields[slotmap.FieldFlags] = ip+ports, strings.Join(flags, ",")
 	return strings.Join(fields, " ") + "\n"
+}
+
+// AsPrimary returns a nodes.conf in which the node with this ID follows no other.
+func AsPrimary(table, id string) string {
+	replica := regexp.MustCompile(`(?m)^(` + regexp.QuoteMeta(id) + ` \S+ \S*)slave(\S*) \S+`)
+	return replica.ReplaceAllString(table, "${1}master$2 -")
 }
 
 // RebuildTable returns a nodes.conf for the node with this ID, from what a running node knows. The server learns

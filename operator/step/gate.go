@@ -24,6 +24,8 @@ type Start struct {
 	Files Files
 	// Copy is what the files hold, and Had what they held when the node last ran.
 	Copy, Had Copy
+	// Log is read only where NeedsLog says so.
+	Log AOF
 	// Missing counts the bytes that were written to its log, and are not there.
 	Missing int64
 	// Damage names the file and the cure, if the table is lost or the files are Unloadable or Short.
@@ -65,11 +67,33 @@ func (me Start) isBehind(other Copy) bool {
 	return other.isAhead(me.Copy, pingBytes)
 }
 
+// NeedsLog reports whether the node's log may have to be compared with another. Reading all of it takes time.
+func (me Start) NeedsLog(others []*Pod) bool {
+	settled := func(p *Pod) bool {
+		return p.Shard == me.Shard && p.Node != nil && (p.ownsSlots() || p.Node.Linked && me.Copy.History != "")
+	}
+	return !me.Alone && me.Files >= Short && (len(me.Slots)+len(me.Inherits) > 0 || me.TableLost) && find(others, settled) == nil
+}
+
+// Shown is what the node's peers see of its log. Only a replica's is compared from afar.
+func (me Start) Shown() AOF {
+	if len(me.Slots) > 0 {
+		return AOF{}
+	}
+	return me.Log
+}
+
+// LacksWritesOf reports whether the logs show that the replica has more, where the records leave that open.
+func (me Start) LacksWritesOf(replica *Pod) bool {
+	open := me.Copy.History == "" || replica.Copy.History == "" && me.Missing > 0 || replica.Copy.isAhead(me.Copy, 0)
+	return open && me.Log.lacks(replica.Log)
+}
+
 // yieldsTo reports whether the replica should be the primary in this node's place.
 func (me Start) yieldsTo(heir *Pod) bool {
 	// Corrupt files can be mended, so they do not give way to a replica that had fallen behind.
 	return me.Files == NoFiles || me.Files == Unloadable && !me.Had.isAhead(heir.Copy, pingBytes) ||
-		heir.Node.Linked && me.Files != Complete || me.isBehind(heir.Copy) ||
+		heir.Node.Linked && me.Files != Complete || me.isBehind(heir.Copy) || me.LacksWritesOf(heir) ||
 		me.Full && !heir.Full && (heir.Node.Linked || heir.Copy.History == me.Copy.History && !me.Copy.isAhead(heir.Copy, pingBytes))
 }
 
@@ -150,10 +174,13 @@ func (n *nodes) admit(me Start, siblings []*Pod) Step {
 
 	starting := slices.ContainsFunc(siblings, func(p *Pod) bool { return p.Phase == Starting })
 	better := slices.ContainsFunc(siblings, func(p *Pod) bool {
-		return p.Node == nil && (me.isBehind(p.Copy) || me.Files <= Unloadable && p.Copy.History != "" || me.Files == NoFiles && p.Damaged)
+		return p.Node == nil && (me.isBehind(p.Copy) || !p.Log.Ended.IsZero() && me.LacksWritesOf(p) ||
+			me.Files <= Unloadable && p.Copy.History != "" || me.Files == NoFiles && p.Damaged)
 	})
+	// With no record, only a replica's log can show that files are short, and its agent may still be reading that.
+	unread := me.Copy.History == "" && (loading != nil || !overdue && find(siblings, func(p *Pod) bool { return p.Node == nil }) != nil)
 	switch {
-	case better, me.Files <= Short && starting, me.Files == NoFiles && absent:
+	case better, unread, me.Files <= Short && starting, me.Files == NoFiles && absent:
 		return unseen
 	case me.Damaged():
 		return me.stuck()

@@ -1,6 +1,7 @@
 package step
 
 import (
+	"strings"
 	"testing"
 	"time"
 )
@@ -120,6 +121,47 @@ func TestGateLetsTheBestCopyWin(t *testing.T) {
 		{"no files, beside a replica's damaged ones", NoFiles, time.Hour, held(Gated, true), "Wait PrimaryDown"},
 		{"a full volume", Complete, 0, all(restarted, full), "Promote 0b"},
 		{"with the better copy", Complete, 0, all(restarted, full, history(-time.Hour)), "Hold VolumeFull"},
+	})
+}
+
+func TestGateComparesLogsThatHaveNoRecord(t *testing.T) {
+	// Each word is two bytes, and so one write. The replica's log ends at second 1000.
+	logs := func(began int64, ours, theirs string, torn bool) func(*scene, *Start) {
+		return func(s *scene, me *Start) {
+			restarted(s, me)
+			writes := func(words string) []byte { return []byte(strings.ReplaceAll(words, " ", "")) }
+			me.Copy, me.Log = Copy{}, AOF{Began: time.Unix(began, 0), Ended: time.Unix(2000, 0), Writes: writes(ours), Torn: torn}
+			s.pods["0b"].Log = AOF{Began: time.Unix(500, 0), Ended: time.Unix(1000, 0), Writes: writes(theirs)}
+		}
+	}
+	counts := func(ours, theirs int) func(*scene, *Start) {
+		return func(s *scene, me *Start) { me.Log.Count, s.pods["0b"].Log.Count = ours, theirs }
+	}
+	noRecord := func(s *scene, _ *Start) { s.pods["0b"].Copy = Copy{} }
+	behindBy := func(bytes int64) func(*scene, *Start) {
+		return func(s *scene, me *Start) { me.Copy = s.pods["0b"].Copy; me.Copy.Offset -= bytes }
+	}
+	loading := func(s *scene, _ *Start) { s.stop("0b"); s.pods["0b"].Phase, s.pods["0b"].ID = Starting, "0b" }
+	checkGate(t, []gateRow{
+		{"the same writes", Complete, 0, logs(0, "w1 w2 w3 w4", "w3 w4", false), "Done"},
+		{"on volumes of the first release", Complete, 0, all(logs(0, "w1 w2 w3 w4", "w3 w4", false), noRecord), "Done"},
+		{"more writes", Complete, 0, logs(0, "w1 w2 w3 w4", "w2 w3", false), "Done"},
+		{"and a torn end", Log, 0, logs(0, "w1 w2 w3 w4", "w2 w3", true), "Done"},
+		{"fewer writes", Complete, 0, logs(0, "w1 w2 w3", "w3 w4", false), "Promote 0b"},
+		{"and no record on either", Complete, 0, all(logs(0, "w1 w2 w3", "w3 w4", false), noRecord), "Promote 0b"},
+		{"no writes", Complete, 0, logs(0, "", "w3 w4", false), "Promote 0b"},
+		{"a rewrite after the replica's end", Complete, 0, logs(1500, "w8 w9", "w3 w4", true), "Done"},
+		{"one in that second", Complete, 0, logs(1000, "w8 w9", "w3 w4", false), "Done"},
+		{"one among its last writes", Complete, 0, logs(900, "w4 w5", "w3 w4", false), "Done"},
+		{"writes that repeat, and a torn end", Complete, 0, logs(0, "w1 w1 w1 w1", "w1 w1", true), "Promote 0b"},
+		{"or fewer of them in a longer time", Complete, 0, all(logs(0, "w1 w1 w1", "w1 w1", false), counts(3, 4)), "Promote 0b"},
+		{"but not in a shorter one", Complete, 0, all(logs(600, "w1 w1 w1", "w1 w1", false), counts(3, 4)), "Done"},
+		{"a replica with only a base file", Complete, 0, logs(0, "w1 w2", "", false), "Done"},
+		{"against a torn end", Complete, 0, logs(0, "w1 w2", "", true), "Promote 0b"},
+		{"against an older base file", Complete, 0, logs(0, "", "", false), "Promote 0b"},
+		{"a replica that is still loading", Complete, time.Hour, all(logs(0, "w1", "", false), loading), "Wait PrimaryDown"},
+		{"offsets that differ by a ping", Log, 0, all(logs(0, "w1 w2", "w1 w2", false), behindBy(28)), "Done"},
+		{"or by a short write", Log, 0, all(logs(0, "w1", "w1 w2", false), behindBy(28)), "Promote 0b"},
 	})
 }
 

@@ -87,6 +87,8 @@ type Pod struct {
 
 	// Copy says how recent its data is.
 	Copy Copy
+	// Log is the end of a replica's log, if it found no primary at its start and has not synced since.
+	Log AOF
 	// Damaged is set while it has files that it cannot start with, which may be all that is left of some data.
 	Damaged bool
 	// Full is set when its volume has no room to speak of.

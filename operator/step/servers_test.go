@@ -27,6 +27,8 @@ type server struct {
 	epoch int64
 	data  content
 	copy  Copy
+	// writes are the fingerprints of those in its log.
+	writes []byte
 	// leading is set once it has taken writes as a primary, since its start or its promotion.
 	leading bool
 }
@@ -156,7 +158,7 @@ func (w *world) replicate() {
 			s.Synced = false
 		} else if s.Synced || w.chance(70) {
 			s.data, s.Synced, s.Linked = source.server.data, true, true
-			s.Offset, s.copy, s.leading = w.ticks, source.server.copy, false
+			s.Offset, s.copy, s.writes, s.leading = w.ticks, source.server.copy, slices.Clip(source.server.writes), false
 		}
 	}
 }

@@ -136,6 +136,8 @@ func (w *world) strike() {
 		{"stop the shard in order, and cut the log", func() { each(inShard, stop); w.harmFiles(p, Short) }},
 		{"stop the shard in order, and delete a file", func() { each(inShard, stop); w.harmFiles(p, Unloadable) }},
 		{"turn the log off, and stop the shard in order", func() { each(inShard, stop); w.harmFiles(p, Log) }},
+		{"stop the shard in order, cut the log and lose its record", func() { each(inShard, stop); w.harmFiles(p, Log); p.noRecord = true }},
+		{"stop every pod, and lose every record", func() { each(all, func(q *simPod) { stop(q); q.noRecord = true }) }},
 		{"damage the table", func() { w.loseTable(p, spareKept+w.IntN(3)) }},
 		{"damage the replicas' tables", func() {
 			each(func(q *simPod) bool { return q.server != nil && q.server.PrimaryID != "" }, func(q *simPod) { w.loseTable(q, spareKept+w.IntN(3)) })

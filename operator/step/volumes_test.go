@@ -3,6 +3,7 @@
 package step
 
 import (
+	"encoding/binary"
 	"maps"
 	"strconv"
 	"time"
@@ -24,6 +25,8 @@ type damage struct {
 	files Files
 	table int
 	full  bool
+	// noRecord is set if nothing ties the log to an offset, as on a volume of the first release.
+	noRecord bool
 	// lacks is what the files lack without showing it, as when the log was turned off.
 	lacks content
 	// unread is what damaged files hold. It does not count as a copy until a server has loaded it.
@@ -41,6 +44,7 @@ func (w *world) harmFiles(p *simPod, files Files) {
 		}
 		p.unread, s.data = content{s.data[0].Plus(p.unread[0])}, content{}
 		s.copy.Offset, s.copy.At = s.copy.Offset-1e9, time.Time{}
+		s.writes = nil
 	}
 }
 
@@ -61,6 +65,17 @@ func (w *world) advanceCopy(s *server) {
 		s.leading, s.copy.History = true, "h"+strconv.Itoa(w.ids)
 	}
 	s.copy.Offset, s.copy.At = w.ticks*10*pingBytes, time.Unix(0, 0).Add(time.Duration(w.ticks)*tick)
+	w.ids++
+	s.writes = binary.BigEndian.AppendUint16(s.writes, uint16(w.ids))
+}
+
+// readLog returns a log that has never been rewritten, with all its writes or only the last.
+func (s *server) readLog(all bool) AOF {
+	log := AOF{Began: time.Unix(0, 0), Ended: time.Unix(60, 0), Writes: s.writes}
+	if !all {
+		log.Writes = s.writes[max(0, len(s.writes)-4*PrintSize):]
+	}
+	return log
 }
 
 // inspect is what the pod's agent knows before it starts its server.
@@ -98,7 +113,7 @@ func (w *world) inspect(p *simPod) Start {
 	default:
 		me.Files, me.Copy = Log, s.copy
 	}
-	if p.table == nothingKept {
+	if p.table == nothingKept || p.noRecord {
 		me.Copy = Copy{}
 	}
 	return me
@@ -148,10 +163,10 @@ func (w *world) setAside(p *simPod, keptID string) {
 	if len(unserved) > 0 && p.table == tableKept {
 		w.failf("%s sets aside slots %s, which nobody serves", p.name, unserved)
 	}
-	if s.data, s.copy = (content{}), (Copy{}); keptID == "" {
+	if s.data, s.copy, s.writes = (content{}), (Copy{}), nil; keptID == "" {
 		p.server = nil
 	}
-	p.damage, p.complete, p.emptied = damage{}, false, p.server != nil
+	p.damage, p.complete, p.emptied, p.shown = damage{}, false, p.server != nil, AOF{}
 }
 
 // mend does what the status asks of a person about a volume.

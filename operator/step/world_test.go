@@ -41,6 +41,8 @@ type simPod struct {
 	// emptied is set if the volume has a table and no data. fault is why the agent holds the start.
 	emptied bool
 	fault   *Fault
+	// shown is what the agent reports of the log.
+	shown AOF
 }
 
 func (p *simPod) wipe() { p.server, p.complete, p.emptied, p.damage = nil, false, false, damage{} }
@@ -158,7 +160,7 @@ func (w *world) kill(p *simPod) {
 			s.data = content{}
 		}
 	}
-	p.phase, p.fault = Stopped, nil
+	p.phase, p.fault, p.shown = Stopped, nil, AOF{}
 }
 
 func (w *world) deletePod(p *simPod, orderly bool) {
@@ -228,7 +230,11 @@ func (w *world) showGate(p *simPod) {
 
 func (w *world) gate(p *simPod) {
 	me, peers := w.inspect(p), w.peersOf(p)
+	if me.NeedsLog(peers) {
+		me.Log = p.server.readLog(len(me.Slots) > 0)
+	}
 	s := Gate(me, peers)
+	p.shown = me.Shown()
 	if p.fault = nil; s.Kind == Hold {
 		p.fault = &Fault{s.Reason, s.Message}
 	}
@@ -296,6 +302,9 @@ func (w *world) describe(p *simPod) *Pod {
 	}
 	if p.phase >= Starting {
 		out.Full, out.Fault = p.full, p.fault
+	}
+	if p.phase >= Starting && p.server != nil && !p.server.Linked {
+		out.Log = p.shown
 	}
 	if p.phase == Running {
 		out.Node = new(p.server.Node)
