@@ -55,12 +55,12 @@ test-alerts: $(PROMTOOL) ## Fire each Prometheus alert with promtool; needs Debi
 test-kube: image $(STORE) ## Test on a throwaway Kubernetes (needs root); KUBE_TEST_FLAGS go to go test
 	BITSPAN_E2E_IMAGE=$(IMAGE) e2e/kube/run $(KUBE_TEST_FLAGS)
 
-# The slow tests upgrade a cluster from this commit's agent.
+# The slow tests upgrade from this commit, the last release.
 dist/released/dist/bitspan-image.tar:
 	mkdir -p dist/released && git archive 8dc7bb1 | tar -x -C dist/released
 	$(MAKE) -C dist/released image IMAGE=bitspan:released VERSION=released
 
-test-kube-slow: image $(STORE) dist/released/dist/bitspan-image.tar ## The operator's longer tests: power cuts, drains, legacy migration, Valkey, certificates, backups
+test-kube-slow: image $(STORE) dist/released/dist/bitspan-image.tar ## The operator's longer tests: an upgrade, power cuts, drains, legacy migration, Valkey, certificates, backups
 	BITSPAN_E2E_IMAGE=$(IMAGE) BITSPAN_E2E_SLOW=1 e2e/kube/run -tags kube,slow -run TestSlow -timeout 90m $(KUBE_TEST_FLAGS)
 
 generate: generate-api generate-grpc generate-manifests ## Write every generated file

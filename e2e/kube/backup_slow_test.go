@@ -20,9 +20,6 @@ import (
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
 )
 
-// releasedImage is the last release, whose agent cannot back up.
-const releasedImage = "bitspan:released"
-
 func TestSlowBackupOfValkeysDatabases(t *testing.T) {
 	t.Parallel()
 	outlivesNamespace(t, []string{"cluster.image=valkey/valkey:9.1.0", "cluster.config.cluster-databases=4"}, 3, 5)

@@ -80,7 +80,11 @@ func (r rig) awaitNoNodePods() {
 	})
 }
 
-func cutLogYieldsToCompleteReplica(r rig) {
+func cutLogYieldsToCompleteReplica(keepRecord bool) func(rig) {
+	return func(r rig) { cutLog(r, keepRecord) }
+}
+
+func cutLog(r rig, keepRecord bool) {
 	r.planned(func() {})
 	primary, replica := r.shard(0)
 	volumes := map[string]string{primary.Name: r.volumeOf(primary), replica.Name: r.volumeOf(replica)}
@@ -96,11 +100,17 @@ func cutLogYieldsToCompleteReplica(r rig) {
 			log, err := os.Stat(logs[len(logs)-1])
 			r.Check(err)
 			r.Check(os.Truncate(logs[len(logs)-1], log.Size()/2))
-			cut = name
+			if cut = name; !keepRecord {
+				r.Check(os.Truncate(filepath.Join(volume, "bitspan-record"), 0))
+			}
 		}
 	}
 	r.StartOperator(store)
-	r.awaitEvent(cut + ": the log has lost")
+	if keepRecord {
+		r.awaitEvent(cut + ": the log has lost")
+	} else {
+		r.awaitEvent(cut + ": the log in /data/appendonlydir lacks the last writes")
+	}
 	r.settle()
 	r.outage(func() {})
 }

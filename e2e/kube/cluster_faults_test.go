@@ -34,6 +34,8 @@ func killedPrimaryWithoutPersistenceSparesReplica(r rig) {
 	r.patch(`{"config":{"appendonly":"no","save":""}}`)
 	r.settle()
 	r.killsPrimary(0, "rm -f /data/dump.rdb; test ! -e /data/appendonlydir; kill -KILL $pid")
+	r.patch(`{"config":null}`)
+	r.settle()
 }
 
 func killedPrimaryWithStaleFilesSparesReplica(r rig) {

@@ -51,7 +51,23 @@ func TestSlowValkey(t *testing.T) {
 	r.run("ScalesOutAndIn", scalesOutAndIn("Atomic"))
 	heals(r)
 	survivesDamage(r)
+	healsSlowly(r)
+}
+
+func TestSlowRedis(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	healsSlowly(r)
+	r.run("HoldsScaleInThatWouldNotFit", holdsScaleInThatWouldNotFit)
+}
+
+func healsSlowly(r rig) {
+	r.run("LogCutAndItsRecordLost", cutLogYieldsToCompleteReplica(false))
 	r.run("ThreeQuickFailovers", threeQuickFailoversEndHealthy)
+	r.run("KilledPrimaryWithStaleFiles", killedPrimaryWithStaleFilesSparesReplica)
+	r.run("PrimaryWithEmptiedVolume", primaryWithEmptiedVolumeRejoins)
+	r.run("EveryPodAtNewAddress", everyPodReturnsAtNewAddress)
+	r.run("LostShardWaitsForUser", lostShardWaitsForUser)
 }
 
 func TestSlowLegacyMigration(t *testing.T) {

@@ -14,11 +14,9 @@ func TestClusterTakesPlannedChanges(t *testing.T) {
 	r.run("DeletedPrimaryFailsOverFirst", deletedPrimaryFailsOverFirst)
 	r.run("RefusesMaxMemoryAboveTheLimit", refusesMaxMemoryAboveLimit)
 	r.run("SizeThatTookNoEffectIsTakenBack", sizeThatTookNoEffectIsTakenBack)
-	r.run("ThreeQuickFailovers", threeQuickFailoversEndHealthy)
 	r.run("SettingThatAClientChangesIsPutBack", changedSettingIsPutBack)
 	r.run("RollsToNewImage", rollsToNewImage)
 	r.run("ScalesOutAndIn", scalesOutAndIn("Atomic"))
-	r.run("HoldsScaleInThatWouldNotFit", holdsScaleInThatWouldNotFit)
 }
 
 func TestClusterHeals(t *testing.T) {
@@ -32,16 +30,12 @@ func TestClusterHeals(t *testing.T) {
 
 func heals(r rig) {
 	r.run("KilledPrimaryWithoutPersistence", killedPrimaryWithoutPersistenceSparesReplica)
-	r.run("KilledPrimaryWithStaleFiles", killedPrimaryWithStaleFilesSparesReplica)
-	r.run("PrimaryWithEmptiedVolume", primaryWithEmptiedVolumeRejoins)
 	r.run("LostVolumes", lostVolumesRejoinAsReplicas)
-	r.run("EveryPodAtNewAddress", everyPodReturnsAtNewAddress)
-	r.run("LostShardWaitsForUser", lostShardWaitsForUser)
 }
 
 func survivesDamage(r rig) {
 	r.run("StaleReplicasWithEmptiedTables", staleReplicasWithEmptiedTablesClaimNothing)
-	r.run("LogCutWhileEveryPodIsStopped", cutLogYieldsToCompleteReplica)
+	r.run("LogCutWhileEveryPodIsStopped", cutLogYieldsToCompleteReplica(true))
 	r.run("CorruptFilesWhereAPeerHasTheData", corruptFilesAreSetAside)
 }
 

@@ -24,9 +24,10 @@ const (
 )
 
 // TestRelease takes one default release through its life, since each install is slow.
+// It runs beside no other test, because it checks times that the docs promise.
 func TestRelease(t *testing.T) {
 	n := NewNamespace(t)
-	installDemo(n, "cluster.image=redis:8.8.0")
+	installDemo(n, readyWithin, "cluster.image=redis:8.8.0")
 	for _, step := range []struct {
 		name string
 		run  func(*Namespace)
@@ -49,15 +50,17 @@ func TestRelease(t *testing.T) {
 }
 
 func TestReleaseOnValkey(t *testing.T) {
+	t.Parallel()
 	n := NewNamespace(t)
-	installDemo(n, "cluster.image=valkey/valkey:9.1.0")
+	installDemo(n, settleTime, "cluster.image=valkey/valkey:9.1.0")
 	servesOnlyWithPassword(n)
 	passesHelmTest(n)
 }
 
 func TestReleaseWithTLSThroughout(t *testing.T) {
+	t.Parallel()
 	n := NewNamespace(t)
-	installDemo(n, "tls.enabled=true", "operator.clusterDomain=corp.example")
+	installDemo(n, settleTime, "tls.enabled=true", "operator.clusterDomain=corp.example")
 	servesOnlyWithPassword(n)
 	passesHelmTest(n)
 	bindingSecretIsEnoughToConnect(n)
@@ -88,7 +91,7 @@ func TestReleaseWithTLSThroughout(t *testing.T) {
 			Usages:   []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 		})
 		n.Upgrade("demo", "tls.enabled=true", "proxy.tls.secretName=own", "proxy.tls.requireClientCertificate=true")
-		awaitRoll(n)
+		awaitRoll(n, "demo")
 		passesHelmTest(n)
 		without, with := n.RedisOptions("demo"), n.RedisOptions("demo")
 		with.TLSConfig.Certificates = own.Certificates
@@ -130,18 +133,18 @@ func issueCertificate(n *Namespace, name string, want pki.Request) *tls.Config {
 	return config
 }
 
-func installDemo(n *Namespace, values ...string) {
+func installDemo(n *Namespace, limit time.Duration, values ...string) {
 	n.T.Helper()
 	start := time.Now()
 	n.Install("demo", values...)
-	n.AwaitReady("demo", readyWithin-time.Since(start))
+	n.AwaitReady("demo", limit-time.Since(start))
 	n.T.Logf("Ready %s after the start of helm install", time.Since(start).Round(time.Second))
 }
 
 // awaitRoll also waits for the old proxies to end. Ready does not, and the Service may still lead to them.
-func awaitRoll(n *Namespace) {
+func awaitRoll(n *Namespace, release string) {
 	n.T.Helper()
-	n.AwaitReady("demo", Patience)
+	n.AwaitReady(release, Patience)
 	n.Eventually(Patience, func() error {
 		if ending := n.Kubectl("get", "pods", "--selector="+v1alpha1.LabelProxy, "--output=jsonpath={..deletionTimestamp}"); ending != "" {
 			return fmt.Errorf("old proxies are still ending, by %s", ending)
@@ -188,7 +191,7 @@ func upgradeKeepsPassword(n *Namespace) {
 	options, nodes := n.RedisOptions("demo"), incarnations(n, v1alpha1.LabelCluster)
 	n.Upgrade("demo", "operator.logLevel=debug", "proxy.maxClients=500")
 	n.Kubectl("rollout", "status", "deployment/demo-operator")
-	awaitRoll(n)
+	awaitRoll(n, "demo")
 
 	if n.RedisOptions("demo").Password != options.Password {
 		n.T.Error("the password has changed")
@@ -226,7 +229,7 @@ func reinstallFindsData(n *Namespace) {
 		n.T.Errorf("that is over %s", uninstallWithin)
 	}
 
-	installDemo(n)
+	installDemo(n, readyWithin)
 	after := n.Redis("demo")
 	if after.Options().Password != before.Options().Password {
 		n.T.Error("the password has changed")
