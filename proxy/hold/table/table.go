@@ -83,6 +83,8 @@ type Table struct {
 	slots    []slotQueues
 	keyspace queue
 	spare    []*queue
+	// openCommit is the latest entry with a Commit claim that has taken a time of its own, while it waits.
+	openCommit *Entry
 }
 
 // Entries lists the entries in no order. The list is valid until the table changes.
@@ -95,8 +97,9 @@ func (t *Table) Clock() uint64 { return t.clock }
 func (t *Table) Witness(time uint64) { t.clock = max(t.clock, time) }
 
 // Enqueue gives an entry of this proxy its time, and inserts it. If an entry of its mode already waits on one of its
-// keys, it shares that one's time. Otherwise modes that alternate on a hot key would run one entry at a time. Since no
-// place is ever made ahead of a waiter, and a place closes when its first entry is granted, nobody waits for ever.
+// keys, it shares that one's time. Otherwise modes that alternate on a hot key would run one entry at a time. Commits
+// share a time whatever their keys, or those of two proxies would wait for each other in long chains. Since no place is
+// ever made ahead of a waiter, and a place closes when its first entry is granted, nobody waits for ever.
 func (t *Table) Enqueue(e *Entry) {
 	t.link(e)
 	shared := t.share(e)
@@ -105,9 +108,13 @@ func (t *Table) Enqueue(e *Entry) {
 		e.Stamp.Time = t.clock
 	}
 	t.count(e)
-	for i := range e.nodes {
-		if n := &e.nodes[i]; !shared && e.Stamp.Rank == Ordinary && n.queue.open[n.Mode] == nil {
+	for i := 0; i < len(e.nodes) && !shared && e.Stamp.Rank == Ordinary; i++ {
+		n := &e.nodes[i]
+		if n.queue.open[n.Mode] == nil {
 			n.queue.open[n.Mode] = e
+		}
+		if n.Mode == Commit {
+			t.openCommit = e
 		}
 	}
 }
@@ -121,6 +128,9 @@ func (t *Table) Insert(e *Entry) {
 
 func (t *Table) share(e *Entry) bool {
 	var first *Entry
+	if len(e.nodes) > 0 && e.nodes[0].Mode == Commit {
+		first = t.openCommit
+	}
 	for i := 0; i < len(e.nodes) && first == nil; i++ {
 		first = e.nodes[i].queue.open[e.nodes[i].Mode]
 	}
@@ -239,23 +249,34 @@ func waits(n, rival *node) bool {
 
 // rivals visits the claims of other entries that conflict with a claim.
 func (t *Table) rivals(n *node, visit func(*node)) {
+	if n.Scope == Keyspace {
+		// There are usually far fewer claims than slots.
+		for _, e := range t.entries {
+			for i := range e.nodes {
+				if rival := &e.nodes[i]; rival.queue != nil && conflicts[n.class]>>rival.class&1 != 0 && n.entry.opposes(e) {
+					visit(rival)
+				}
+			}
+		}
+		return
+	}
 	t.keyspace.rivals(n, visit)
-	slots := t.slots
-	if n.Scope != Keyspace {
-		slots = slots[n.queue.slot:][:1]
+	slot := t.slots[n.queue.slot]
+	if slot.whole != nil {
+		slot.whole.rivals(n, visit)
 	}
-	for _, slot := range slots {
-		if slot.whole != nil {
-			slot.whole.rivals(n, visit)
-		}
-		if n.Scope == OneKey {
-			n.queue.rivals(n, visit)
-			return
-		}
-		for q := slot.keys; q != nil; q = q.next {
-			q.rivals(n, visit)
-		}
+	if n.Scope == OneKey {
+		n.queue.rivals(n, visit)
+		return
 	}
+	for q := slot.keys; q != nil; q = q.next {
+		q.rivals(n, visit)
+	}
+}
+
+// opposes reports whether two entries wait for each other where their claims conflict.
+func (e *Entry) opposes(other *Entry) bool {
+	return other != e && (e.Group == 0 || other.Group != e.Group)
 }
 
 func (q *queue) rivals(n *node, visit func(*node)) {
@@ -264,7 +285,7 @@ func (q *queue) rivals(n *node, visit func(*node)) {
 	}
 	for rest := conflicts[n.class]; rest != 0; rest &= rest - 1 {
 		for rival := q.heads[bits.TrailingZeros16(rest)]; rival != nil; rival = rival.next {
-			if rival.entry != n.entry && (n.entry.Group == 0 || rival.entry.Group != n.entry.Group) {
+			if n.entry.opposes(rival.entry) {
 				visit(rival)
 			}
 		}
@@ -307,7 +328,9 @@ func (t *Table) Unblock(e *Entry) {
 	if e.blockers--; e.blockers > 0 || e.granted || e.index == 0 {
 		return
 	}
-	e.granted = true
+	if e.granted = true; t.openCommit == e {
+		t.openCommit = nil
+	}
 	for i := range e.nodes {
 		e.nodes[i].close()
 	}
@@ -351,6 +374,9 @@ func (t *Table) Remove(e *Entry) {
 		if e.nodes[i].queue != nil {
 			t.unlink(&e.nodes[i])
 		}
+	}
+	if t.openCommit == e {
+		t.openCommit = nil
 	}
 	last := len(t.entries) - 1
 	moved := t.entries[last]
