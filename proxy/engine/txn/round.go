@@ -5,6 +5,7 @@ import (
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/hold"
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 // round is the effects of a stage, with one part for each slot.
@@ -16,7 +17,11 @@ type round struct {
 }
 
 func newRound(effects []Effect) *round {
-	r := &round{effects: effects}
+	pieces := 0
+	for _, effect := range effects {
+		pieces += len(effect.Parts)
+	}
+	r := &round{effects: effects, parts: make([]hold.Part, 0, min(pieces, slotmap.Slots))}
 	for _, effect := range effects {
 		for _, piece := range effect.Parts {
 			part := r.part(piece.Slot)

@@ -19,26 +19,34 @@ const (
 	soloFor = 5 * time.Second
 )
 
-// nodesOf stands for the set of a transaction's nodes. It is zero unless there are several: a primary's crash can bring
+// setOf stands for the set of a transaction's nodes. It is zero unless there are several: a primary's crash can bring
 // back a record that was removed, and that alone must not decide anything.
-func (m *Machine) nodesOf(t *Txn) (set uint64) {
-	seen := make([]*node, 0, 8)
+func setOf(nodes []*node) (set uint64) {
+	for _, n := range nodes {
+		scrambled := n.session * 0x9e3779b97f4a7c15
+		set += scrambled ^ scrambled>>29
+	}
+	return set * number(len(nodes) > 1)
+}
+
+// appendOwners appends each of a transaction's nodes once, and nil for a slot that has none.
+func (m *Machine) appendOwners(owners []*node, t *Txn) []*node {
 	for i := range t.Parts {
-		if n := m.owner(t.Parts[i].Slot); n != nil && !slices.Contains(seen, n) {
-			scrambled := n.session * 0x9e3779b97f4a7c15
-			seen, set = append(seen, n), set+(scrambled^scrambled>>29)
+		addr := m.world.Owner(t.Parts[i].Slot)
+		if !slices.ContainsFunc(owners, func(n *node) bool { return n != nil && n.addr == addr || n == nil && addr == "" }) {
+			owners = append(owners, m.owner(t.Parts[i].Slot))
 		}
 	}
-	return set * number(len(seen) > 1)
+	return owners
 }
 
 // enrol makes a transaction a member of a batch, or has it wait for the next. It reports false if it has to run by itself.
-func (m *Machine) enrol(t *Txn) bool {
+func (m *Machine) enrol(t *Txn, owners []*node) bool {
 	if !t.Repeatable || t.Rest != nil || t.hold.stage != nil || m.now < m.soloUntil || m.now-t.since > batchPatience ||
 		slices.ContainsFunc(t.Parts, func(p Part) bool { return !p.Write }) {
 		return false
 	}
-	nodes, size := m.nodesOf(t), 0
+	nodes, size := setOf(owners), 0
 	if nodes == 0 {
 		return false
 	}
@@ -59,7 +67,7 @@ func (m *Machine) enrol(t *Txn) bool {
 			return false
 		}
 		waits = true
-		return !other.Repeatable || other.batch != nil && other.batch.nodes != nodes
+		return !other.Repeatable
 	})
 	switch {
 	case alone:

@@ -137,22 +137,19 @@ func (m *Machine) commit() {
 
 func (m *Machine) begin(t *Txn) {
 	h := t.hold
-	m.serial++
-	t.record = record{name: recordName(m.id, m.serial), kind: pending, proxy: m.id, hold: h.owner(), db: t.DB, rest: t.Rest, grows: t.Grows}
+	t.record = record{kind: pending, proxy: m.id, hold: h.owner(), db: t.DB, rest: t.Rest, grows: t.Grows}
 	if h.stage != nil || t.Rest != nil {
 		t.cover()
 	}
-	stalled := h.ended || h.orphan != nil || m.behindOrphan(t)
 	for i := range t.Parts {
 		p := &t.Parts[i]
 		p.txn, p.recorded = t, p.recorded || p.Write
-		if n := m.owner(p.Slot); h.stage == nil && (m.stalled(n) || !m.usable(h, n)) {
-			stalled = true
-		}
 	}
-	if stalled {
+	owners := m.appendOwners(make([]*node, 0, 8), t)
+	unusable := func(n *node) bool { return m.stalled(n) || !m.usable(h, n) }
+	if h.ended || h.orphan != nil || m.behindOrphan(t) || h.stage == nil && slices.ContainsFunc(owners, unusable) {
 		m.abort(t, ErrStalled)
-	} else if !m.enrol(t) {
+	} else if !m.enrol(t, owners) {
 		m.prepare(t)
 	}
 }
@@ -163,7 +160,8 @@ func (m *Machine) prepare(t *Txn) {
 			t.record.slots = append(t.record.slots, p.Slot)
 		}
 	}
-	t.phase = preparing
+	m.serial++
+	t.record.name, t.phase = recordName(m.id, m.serial), preparing
 	for i := range t.Parts {
 		if p := &t.Parts[i]; p.recorded || (!t.repeats || p.manyKeys) && len(t.record.slots) > 0 {
 			m.gather(Prepare, p)

@@ -12,27 +12,27 @@ type Part struct {
 	// Wire is so many commands, encoded.
 	Wire     []byte
 	Commands int
-	Write    bool
 	// Replies is set by the time the transaction is reported.
 	Replies []resp.Value
+	Write   bool
 
-	txn *Txn
-	// behind is the next part in the slot's lane.
-	behind *Part
 	// recorded says that the slot gets a record, and stored that it may have one now.
 	recorded, stored bool
 	// applied says that recovery found the record done.
 	applied bool
+	// out says that a request for the part has yet to be answered, and at is the node that has it.
+	out bool
+	// manyKeys says that a batch's part has more keys than key, which a migration could separate.
+	manyKeys bool
+	key      uint64
+	at       *node
+	txn      *Txn
+	// behind is the next part in the slot's lane.
+	behind *Part
 	// next is another part that a batch's record has. In a member, it is the batch's part that has this one's commands, from
 	// firstReply on.
 	next       *Part
 	firstReply int
-	// manyKeys says that a batch's part has more keys than key, which a migration could separate.
-	key      uint64
-	manyKeys bool
-	// out says that a request for the part has yet to be answered, and at is the node that has it.
-	out bool
-	at  *node
 	// doubt is an Apply whose link was lost. It may still run, until that link is known to be dead.
 	doubt *Request
 }
