@@ -60,7 +60,7 @@ func (p *Proxy) wireCommands(sessions *session.Config) {
 		})
 	}
 	p.holds = hold.New(hold.Config{
-		Cluster: p.nodes, Budget: p.budget, Table: p.catalog.Table, Wrote: p.router.Wrote, Logger: p.config.Logger, Resume: resume,
+		Cluster: p.nodes, Table: p.catalog.Table, Wrote: p.router.Wrote, Logger: p.config.Logger, Resume: resume,
 	})
 	sessions.Holds, p.background = p.holds, append(p.background, p.holds.Run)
 

@@ -65,7 +65,7 @@ func (s *session) subscribe(wanted uint32) {
 	})
 }
 
-// push takes what the node sends unasked, on the control link's goroutine.
+// push takes what the node sends unasked.
 func (s *session) push(message resp.Value) {
 	d, elems := s.d, message.Elems()
 	if len(elems) != 3 {
@@ -73,15 +73,11 @@ func (s *session) push(message resp.Value) {
 	}
 	switch string(elems[0].Bytes()) {
 	case "smessage":
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		d.machine.Receive(s.addr, elems[2].Bytes())
+		d.event(func(m *protocol.Machine) { m.Receive(s.addr, elems[2].Bytes()) })
 	case "sunsubscribe": // also when the slot has moved
 		if i := slices.Index(channels(), elems[1].Text()); i >= 0 {
-			d.gate.loop.Post(func() {
-				s.channels &^= 1 << i
-				d.config.Cluster.Suspect()
-			})
+			s.channels &^= 1 << i
+			d.config.Cluster.Suspect()
 		}
 	}
 }

@@ -22,7 +22,6 @@ const (
 type driver struct {
 	*Manager
 	gate *Gate
-	ctx  context.Context
 	// losses counts the sessions that have ended.
 	losses atomic.Uint64
 
@@ -51,7 +50,7 @@ func (m *Manager) Run(ctx context.Context) {
 	d, cluster := &m.driver, m.config.Cluster
 	loop := d.gate.loop
 	loop.Post(func() {
-		d.ctx, d.pool = ctx, link.NewPool(ctx, loop, 1, cluster.Dialer, link.Events{Ended: d.linkEnded})
+		d.pool = link.NewPool(ctx, loop, 1, cluster.Dialer, link.Events{Ended: d.linkEnded})
 		d.Work()
 	})
 	checks := time.NewTicker(checkEvery)

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/bitspan/bitspan/internal/memory"
 	"github.com/bitspan/bitspan/internal/reactor"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/hold/protocol"
@@ -19,7 +18,6 @@ import (
 // Config is what a Manager needs of the rest of the proxy.
 type Config struct {
 	Cluster *nodes.Cluster
-	Budget  *memory.Budget
 	// Table gives the nodes' commands, or nil until they are known.
 	Table func() *planner.Table
 	// Wrote is [replicas.Router.Wrote].

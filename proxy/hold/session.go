@@ -33,12 +33,12 @@ type session struct {
 	d    *driver
 	addr string
 	// control takes messages, and lists and kills links. It never writes, so a pause of writes does not stop it.
-	control *link.Push
+	control *link.Link
 	// commit takes the machine's requests. proto is the protocol that it is in.
 	commit *link.Link
 	proto  resp.Proto
 	// connected needs the manager's lock to change.
-	connected, pinged, lost bool
+	connected, pinged, listening, lost bool
 
 	// channels has a bit for each channel that control has been asked to subscribe to. subscribing says that it is at it.
 	channels    uint32
@@ -60,25 +60,14 @@ func (d *driver) Dial(addr string, number uint64) {
 	d.effects = append(d.effects, func() {
 		s.commit = d.pool.Group(login).To(addr)
 		s.commit.Send(link.Sending{Waiter: s}, ping)
-		go s.listen(login)
+		login.Proto = resp.RESP3
+		s.control = d.pool.Group(login).To(addr)
+		s.control.Listen(s.push)
+		s.do(nil, func([]resp.Value) {
+			s.listening = true
+			s.connect()
+		})
 	})
-}
-
-func (s *session) listen(login link.Login) {
-	d, loop := s.d, s.d.gate.loop
-	defer loop.Post(s.lose)
-	control, err := d.config.Cluster.OpenPushAs(d.ctx, s.addr, login)
-	if err != nil {
-		return
-	}
-	defer context.AfterFunc(d.ctx, control.Close)()
-	loop.Post(func() {
-		if s.control = control; s.lost {
-			control.Close()
-		}
-		s.connect()
-	})
-	_ = control.Listen(d.config.Budget, s.push)
 }
 
 // Receive takes the answer to a PING on the commit link.
@@ -91,7 +80,7 @@ func (s *session) Receive([]byte, bool, resp.Error) {
 func (s *session) Lost(error) {}
 
 func (s *session) connect() {
-	if s.connected || s.lost || !s.pinged || s.control == nil {
+	if s.connected || s.lost || !s.pinged || !s.listening {
 		return
 	}
 	s.d.event(func(m *protocol.Machine) {
@@ -102,7 +91,7 @@ func (s *session) connect() {
 }
 
 func (d *driver) linkEnded(l *link.Link, _ bool) {
-	if s := d.sessions[l.Addr()]; s != nil && s.commit == l {
+	if s := d.sessions[l.Addr()]; s != nil && (s.commit == l || s.control == l) {
 		s.lose()
 	}
 }
@@ -120,24 +109,18 @@ func (s *session) lose() {
 		}
 		m.Lost(s.addr)
 	})
-	if s.commit.Failed(errRejoined); s.control != nil {
-		s.control.Close()
-	}
+	s.commit.Failed(errRejoined)
+	s.control.Failed(errRejoined)
 	d.subscribe()
 }
 
-// do sends commands on the control link. then is called on the loop, unless the session is lost first.
+// do sends commands on the control link. then is called unless the session is lost first.
 func (s *session) do(commands []resp.Args, then func([]resp.Value)) {
-	go func() {
-		replies, err := s.control.Do(commands...)
-		s.d.gate.loop.Post(func() {
-			if err != nil {
-				s.lose()
-			} else if !s.lost {
-				then(replies)
-			}
-		})
-	}()
+	s.control.Do(commands, func(replies []resp.Value, err error) {
+		if err == nil {
+			then(replies)
+		}
+	})
 }
 
 // List kills links, and lists those that are left.
@@ -205,8 +188,7 @@ func (d *driver) Admit(ctx context.Context, addr string) error {
 		open, s, opened := d.machine.Join(addr), d.sessions[addr], d.opened
 		d.mu.Unlock()
 		if open {
-			_, err := s.control.Do()
-			return err
+			return s.confirm(ctx)
 		}
 		select {
 		case <-opened:
@@ -215,6 +197,24 @@ func (d *driver) Admit(ctx context.Context, addr string) error {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
+	}
+}
+
+// confirm waits until the node has answered on the session. It is for a goroutine that is no event loop.
+func (s *session) confirm(ctx context.Context) error {
+	answer := make(chan error, 1)
+	s.d.gate.loop.Post(func() {
+		if s.lost {
+			answer <- errRejoined
+		} else {
+			s.control.Do(nil, func(_ []resp.Value, err error) { answer <- err })
+		}
+	})
+	select {
+	case err := <-answer:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
 	}
 }
 

@@ -85,6 +85,8 @@ type Link struct {
 	partial []byte // an unfinished length line
 	early   []byte // the first error among the replies that are skipped
 	inEarly bool
+	// listener is nil unless the link takes messages.
+	listener *listener
 }
 
 // Addr is the node's address.
@@ -169,25 +171,26 @@ func (l *Link) Received(data []byte) {
 	if len(l.partial) > 0 {
 		data, l.partial = append(l.partial, data...), nil
 	}
-	for len(data) > 0 && !l.closed {
-		if !l.Busy() {
-			l.Failed(errUnasked)
-			return
-		}
-		oldest, starts := &l.pending[l.first], l.scanner.Idle()
+	for len(data) > 0 {
+		starts := l.scanner.Idle()
 		n, last, err := l.scanner.Scan(data)
-		if last && oldest.skipReplies == 0 && oldest.end > l.socket.Taken {
-			err = fmt.Errorf("it rejected a request half way: %q", data[:min(n, maxEarly)])
-		}
-		if err != nil {
+		switch {
+		case err != nil:
 			l.Failed(err)
-			return
-		}
-		if oldest.skipReplies > 0 {
+		case l.listener != nil:
+			l.hear(data[:n], last)
+		case !l.Busy():
+			l.Failed(errUnasked)
+		case l.pending[l.first].skipReplies > 0:
 			l.inEarly = l.inEarly || starts && l.early == nil && resp.Kind(data[0]) == resp.SimpleError
-			l.skipReply(oldest, data[:n], last)
-		} else if n > 0 {
-			l.deliver(oldest, data[:n], last)
+			l.skipReply(&l.pending[l.first], data[:n], last)
+		case last && l.pending[l.first].end > l.socket.Taken:
+			l.Failed(fmt.Errorf("it rejected a request half way: %q", data[:min(n, maxEarly)]))
+		case n > 0:
+			l.deliver(&l.pending[l.first], data[:n], last)
+		}
+		if l.closed {
+			return
 		}
 		if data = data[n:]; !last {
 			l.partial = append(l.partial, data...)
