@@ -51,6 +51,8 @@ var (
 var scenarios = []scenario{
 	{"setbit", "SETBIT", usual, setbit, 50, 1, ""},
 	{"setbit-16", "SETBIT, depth 16", usual, setbit, 50, 16, ""},
+	{"outside", "SETBIT from redis-benchmark", usual, outside, 50, 1, ""},
+	{"outside-16", "SETBIT from redis-benchmark, depth 16", usual, outside, 50, 16, ""},
 	{"get-16", "GET 16 B, depth 16", usual, get16B, 50, 16, ""},
 	{"get-1kb", "GET 1 KB", usual, get1KB, 50, 1, ""},
 	{"set-1kb", "SET 1 KB", usual, set1KB, 50, 1, ""},
@@ -128,15 +130,16 @@ func (s *scope) end() {
 
 // measure lets the contenders take turns, with another one first in each round.
 func measure(t testing.TB, s scenario, cluster *harness.Cluster, contenders []contender) []result {
-	loads, results := make([]*load, len(contenders)), make([]result, len(contenders))
+	if s.workload == outside {
+		contenders = slices.DeleteFunc(slices.Clone(contenders), func(c contender) bool { return c.name == direct })
+	}
+	loads, results := make([]load, len(contenders)), make([]result, len(contenders))
 	for _, c := range contenders {
 		must(t, c.store(t, s.workload))
 	}
 	awaitReplication(t, cluster)
 	for i, c := range contenders {
-		var err error
-		loads[i], err = newLoad(t.Context(), s, c.target)
-		must(t, err)
+		loads[i] = newLoad(t, s, c.target)
 		defer loads[i].close()
 		results[i] = result{scenario: s, contender: c.name}
 		c.warmUp(t, loads[i])

@@ -166,7 +166,7 @@ func (c contender) store(t testing.TB, w workload) error {
 }
 
 // warmUp also makes sure that a scenario of replica reads measures those.
-func (c contender) warmUp(t testing.TB, l *load) {
+func (c contender) warmUp(t testing.TB, l load) {
 	hits := func() (sum int64) {
 		for _, replica := range c.replicas {
 			sum += harness.InfoInt(t, replica, "keyspace_hits")
@@ -180,16 +180,12 @@ func (c contender) warmUp(t testing.TB, l *load) {
 	})
 }
 
-func (c contender) run(t testing.TB, l *load, d time.Duration) run {
-	cpuBefore, start := groupCPU(t, c.pid), time.Now()
-	latencies, err := l.run(t.Context(), d)
+func (c contender) run(t testing.TB, l load, d time.Duration) run {
+	cpuBefore := groupCPU(t, c.pid)
+	r, err := l.run(t.Context(), d)
 	if err != nil {
 		t.Fatalf("%s: %v", c.name, err)
 	}
-	elapsed, cpu := time.Since(start), groupCPU(t, c.pid)-cpuBefore
-	slices.Sort(latencies)
-	return run{
-		commands: len(latencies) * l.depth, elapsed: elapsed, cpu: cpu,
-		p50: latencies[len(latencies)/2], p99: latencies[len(latencies)*99/100],
-	}
+	r.cpu = groupCPU(t, c.pid) - cpuBefore
+	return r
 }

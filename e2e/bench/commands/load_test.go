@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"slices"
+	"testing"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -103,39 +104,45 @@ func (c *client) send(b batch) error {
 	return nil
 }
 
-// load is a closed loop: each client sends a batch, and waits for all its replies.
-type load struct {
+// load is clients of one contender.
+type load interface {
+	// run keeps the load up for about d, and gives all but the CPU.
+	run(ctx context.Context, d time.Duration) (run, error)
+	close()
+}
+
+// ownLoad is a closed loop: each client sends a batch, and waits for all its replies.
+type ownLoad struct {
 	clients []*client
 	batches []batch
 	depth   int
 }
 
-func newLoad(ctx context.Context, s scenario, to target) (*load, error) {
-	l := &load{depth: s.depth}
+func newLoad(t testing.TB, s scenario, to target) load {
+	if s.workload == outside {
+		return newOutsideLoad(t, s, to)
+	}
+	l := &ownLoad{depth: s.depth}
 	random := rand.New(rand.NewPCG(1, 2))
 	for range min(mostBatches, mostBatchedBytes/(s.workload.size*s.depth)) {
 		l.batches = append(l.batches, s.workload.batch(random, s.depth, to))
 	}
 	for range s.clients {
-		c, err := to.dial(ctx)
-		if err != nil {
-			l.close()
-			return nil, err
-		}
+		c, err := to.dial(t.Context())
+		must(t, err)
 		c.next = random.IntN(len(l.batches))
 		l.clients = append(l.clients, c)
 	}
-	return l, nil
+	return l
 }
 
-func (l *load) close() {
+func (l *ownLoad) close() {
 	for _, c := range l.clients {
 		c.close()
 	}
 }
 
-// run keeps the load up for d, and returns the time that each batch took.
-func (l *load) run(ctx context.Context, d time.Duration) ([]time.Duration, error) {
+func (l *ownLoad) run(ctx context.Context, d time.Duration) (run, error) {
 	group, ctx := errgroup.WithContext(ctx)
 	start := time.Now()
 	for _, c := range l.clients {
@@ -157,11 +164,13 @@ func (l *load) run(ctx context.Context, d time.Duration) ([]time.Duration, error
 		})
 	}
 	if err := group.Wait(); err != nil {
-		return nil, err
+		return run{}, err
 	}
+	elapsed := time.Since(start)
 	var all []time.Duration
 	for _, c := range l.clients {
 		all = append(all, c.latencies...)
 	}
-	return all, nil
+	slices.Sort(all)
+	return run{commands: len(all) * l.depth, elapsed: elapsed, p50: all[len(all)/2], p99: all[len(all)*99/100]}, nil
 }

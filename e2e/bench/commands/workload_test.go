@@ -29,6 +29,8 @@ var (
 	get1KB = workload{command: "GET", keys: 1000, size: 1000}
 	set1MB = workload{command: "SET", keys: 12, size: 1000000}
 	get1MB = workload{command: "GET", keys: 12, size: 1000000}
+	// outside stands for redis-benchmark's, which needs no keys to be there.
+	outside = workload{command: "SETBIT", size: 1}
 )
 
 func (w workload) key(i int) string { return fmt.Sprintf("bench:%d:%04d", w.size, i) }
