@@ -36,7 +36,16 @@ func Get(n int) *Chunk {
 	if chunk, ok := pool.Get().(*Chunk); ok {
 		return chunk
 	}
-	return &Chunk{B: make([]byte, 0, 1<<shift), pool: pool}
+	if shift > minShift {
+		return &Chunk{B: make([]byte, 0, 1<<shift), pool: pool}
+	}
+	// Most hold a few bytes. Apart they would take two lines of the processor's cache, and all compete for the same few.
+	small := new(struct {
+		Chunk
+		room [1 << minShift]byte
+	})
+	small.B, small.pool = small.room[:0], pool
+	return &small.Chunk
 }
 
 // Free ends the use of a chunk and of every slice of it. It may be called on nil.

@@ -34,6 +34,8 @@ type Manager struct {
 	id     uint64
 	// touched counts, by slot, the claims that keep plain commands back. The last count is for the whole keyspace.
 	touched [slotmap.Slots + 1]atomic.Int32
+	// anyTouched is their sum, which spares most commands the look-up.
+	anyTouched atomic.Int32
 
 	mu sync.Mutex
 	// caller is the gate whose loop has the lock, if a loop has it.
@@ -74,7 +76,7 @@ func (m *Manager) unlock() {
 }
 
 func (m *Manager) touches(slot int) bool {
-	return m.touched[slot].Load()|m.touched[slotmap.Slots].Load() != 0
+	return m.anyTouched.Load() != 0 && m.touched[slot].Load()|m.touched[slotmap.Slots].Load() != 0
 }
 
 // Touched marks the slots on which Enter fails.
@@ -84,7 +86,7 @@ func (d *driver) Touched(c table.Claim, delta int32) {
 	if c.Scope == Keyspace {
 		slot = slotmap.Slots
 	}
-	if m.touched[slot].Add(delta) != 0 || len(m.draining) == 0 {
+	if m.anyTouched.Add(delta); m.touched[slot].Add(delta) != 0 || len(m.draining) == 0 {
 		return
 	}
 	// Leave no longer reports on these slots, and the entries that waited for them have gone.

@@ -64,6 +64,9 @@ type Host struct {
 	// helpers are the goroutines that work for sessions.
 	helpers sync.WaitGroup
 
+	// spare is a list of the requests that have ended since the last check.
+	spare *request
+
 	// Scratch space for one command at a time.
 	keys     [][]byte
 	reframer resp.Framer
@@ -101,6 +104,7 @@ func (h *Host) checkSessions() {
 	for s := range h.sessions {
 		s.closeIfStuck(tight)
 	}
+	h.spare = nil
 	// They point into the last command, which may be huge.
 	h.keys = nil
 	h.reframer.Release()

@@ -1,7 +1,6 @@
 package session
 
 import (
-	"sync"
 	"time"
 
 	"github.com/bitspan/bitspan/internal/buffer"
@@ -89,8 +88,6 @@ type reading struct {
 	since time.Time
 }
 
-var requests = sync.Pool{New: func() any { return new(request) }}
-
 // queue is a session's requests, in the order of their replies.
 type queue struct {
 	head, tail *request
@@ -103,7 +100,12 @@ type queue struct {
 
 // enqueue adds a request that is waiting.
 func (s *Session) enqueue(command *planner.Command) *request {
-	r := requests.Get().(*request)
+	r := s.host.spare
+	if r == nil {
+		r = new(request)
+	} else {
+		s.host.spare, r.next = r.next, nil
+	}
 	r.session, r.command, r.arrived, r.silent = s, command, s.host.loop.Now, s.silent
 	if s.tail == nil {
 		s.head = r
@@ -145,7 +147,7 @@ func (s *Session) pop() {
 	}
 	*r = request{}
 	r.chunk, r.reply, r.hashes = chunk, reply, hashes
-	requests.Put(r)
+	s.host.spare, r.next = r, s.host.spare
 }
 
 // space is an empty slice with room for size bytes, for setWire.
