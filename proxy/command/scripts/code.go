@@ -31,8 +31,9 @@ type Code struct {
 	// publishes says that it may send a message.
 	publishes bool
 
-	// compiled is large, so a script keeps it only once it has run in the proxy.
-	compiled atomic.Pointer[lua.Script]
+	// compiled is large, so a script has it, and compressed, only once it has run in the proxy.
+	compiled   atomic.Pointer[lua.Script]
+	compressed atomic.Pointer[script.Source]
 	// strayedUntil is the time, in Unix nanoseconds, up to which it runs in the proxy because it has left its tag's slot.
 	strayedUntil atomic.Int64
 	logged       atomic.Bool

@@ -126,20 +126,28 @@ func (k *Keeper) Plan(run *engine.Run, call *client.Call, earlier []*client.Call
 		return txn.Plan{}, err
 	case code.failure != nil:
 		return refuse(run, call, code)
-	case code.compiled.Load() == nil:
-		err := run.Work(func(ctx context.Context) error {
-			compiled, err := k.compileCall(ctx, call, code.source)
-			code.compiled.Store(compiled)
-			return err
-		})
-		if err != nil {
+	case code.compressed.Load() == nil:
+		if err := run.Work(func(ctx context.Context) error { return k.prepare(ctx, call, code) }); err != nil {
 			return txn.Plan{}, err
 		}
 	}
 	if !run.Explaining() {
 		k.report(code, code.place(call.Args, call.Route, run.Now()), run.Now())
 	}
-	return k.runner.Plan(run, call, code.compiled.Load(), code.source, func() { code.strayedUntil.Store(math.MaxInt64) })
+	return k.runner.Plan(run, call, code.compiled.Load(), *code.compressed.Load(), func() { code.strayedUntil.Store(math.MaxInt64) })
+}
+
+// prepare makes what a script needs to run in the proxy.
+func (k *Keeper) prepare(ctx context.Context, call *client.Call, code *Code) error {
+	if code.compiled.Load() == nil {
+		compiled, err := k.compileCall(ctx, call, code.source)
+		if err != nil {
+			return err
+		}
+		code.compiled.Store(compiled)
+	}
+	code.compressed.Store(new(script.Compress(code.source)))
+	return nil
 }
 
 // current is Read, but does not go by what another proxy may have flushed or replaced since.

@@ -52,7 +52,7 @@ type Runner struct {
 
 // Plan gives the plan of a call. script has been compiled from source. strayed is called if the call's keys
 // share a tag's slot, and the script uses another.
-func (r *Runner) Plan(run *engine.Run, call *client.Call, script *lua.Script, source []byte, strayed func()) (txn.Plan, error) {
+func (r *Runner) Plan(run *engine.Run, call *client.Call, script *lua.Script, source Source, strayed func()) (txn.Plan, error) {
 	if _, _, err := split(call); err != nil {
 		return txn.Refuse(err), nil
 	}
@@ -96,8 +96,11 @@ func (r *Runner) Revive(call *client.Call, stored resp.Args) txn.Plan {
 		var script *lua.Script
 		err := e.journal.resume()
 		if err == nil {
-			err = a.Work(func(ctx context.Context) (err error) {
-				script, err = r.Compile(ctx, call, s.source)
+			err = a.Work(func(ctx context.Context) error {
+				text, err := s.source.text()
+				if err == nil {
+					script, err = r.Compile(ctx, call, text)
+				}
 				return err
 			})
 		}

@@ -1,10 +1,14 @@
 package script
 
 import (
+	"bytes"
+	"compress/flate"
 	"encoding/binary"
+	"io"
 	"slices"
 
 	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/engine/lua/syntax"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -16,8 +20,7 @@ type state struct {
 	// id names its journal.
 	id   string
 	seed int32
-	// source is the script's, or its library's.
-	source []byte
+	source Source
 	// user is the caller. Unless it is restricted, the ACL is not asked.
 	user       string
 	restricted bool
@@ -25,6 +28,23 @@ type state struct {
 	oneSlot bool
 	// entries are the first ones of its journal, encoded. There are none before the first write.
 	entries [][]byte
+}
+
+// Source is that of a script or its library, compressed. Each run that writes stores it twice, and so sends it to the nodes'
+// logs and replicas, and a library's scripts have tens of kilobytes.
+type Source []byte
+
+// Compress takes a millisecond for some 20 kB.
+func Compress(text []byte) Source {
+	var out bytes.Buffer
+	w, _ := flate.NewWriter(&out, flate.DefaultCompression) // the level is valid, and a buffer takes every write
+	_, _ = w.Write(text)
+	_ = w.Close()
+	return out.Bytes()
+}
+
+func (s Source) text() ([]byte, error) {
+	return io.ReadAll(io.LimitReader(flate.NewReader(bytes.NewReader(s)), syntax.MaxSource+1))
 }
 
 func (s *state) begun() bool { return len(s.entries) > 0 }
@@ -42,7 +62,7 @@ func integer(word []byte) int {
 }
 
 func (s *state) encode() resp.Args {
-	return resp.Command(stateVersion, s.id, int(s.seed), s.source, s.user, number(s.restricted), number(s.oneSlot), s.entries)
+	return resp.Command(stateVersion, s.id, int(s.seed), []byte(s.source), s.user, number(s.restricted), number(s.oneSlot), s.entries)
 }
 
 func decodeState(words resp.Args) (_ *state, whole bool) {
