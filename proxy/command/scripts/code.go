@@ -12,6 +12,7 @@ import (
 	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/engine/lua"
 	"github.com/bitspan/bitspan/proxy/engine/lua/reading"
+	"github.com/bitspan/bitspan/proxy/engine/script"
 )
 
 const (

@@ -15,6 +15,7 @@ import (
 	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/engine/lua"
 	"github.com/bitspan/bitspan/proxy/engine/lua/reading"
+	"github.com/bitspan/bitspan/proxy/engine/script"
 	"github.com/bitspan/bitspan/proxy/engine/txn"
 	"github.com/bitspan/bitspan/proxy/metrics"
 	"github.com/bitspan/bitspan/proxy/nodes"
