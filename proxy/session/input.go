@@ -149,7 +149,8 @@ func (in *input) lend(wire []byte) *buffer.Chunk {
 
 // own gives the arguments of the command being interpreted, in memory that the garbage collector looks after.
 func (in *input) own(frame resp.Request) resp.Args {
-	if in.lend(frame.Wire) != nil {
+	// A transaction keeps its commands, and is charged for their bytes alone.
+	if size := len(frame.Wire); in.front != nil && cap(in.front.B) <= size+size/16+slack && in.lend(frame.Wire) != nil {
 		return slices.Clone(frame.Args)
 	}
 	args, all := make(resp.Args, len(frame.Args)), make([]byte, 0, len(frame.Wire))

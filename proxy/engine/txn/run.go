@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/hold"
 	"github.com/bitspan/bitspan/proxy/nodes"
 )
@@ -14,6 +15,9 @@ import (
 // firstPatience is how long a transaction waits for a node while it holds keys. It doubles with each attempt, since
 // the node may only be slow.
 const firstPatience = 500 * time.Millisecond
+
+// commitCopies is how often the hold copies the commands that it commits: for itself, as records, and to apply them.
+const commitCopies = 3
 
 // errTripped ends a transaction whose WATCH has seen a change, or can no longer tell.
 var errTripped = errors.New("a watched key has changed or moved")
@@ -73,7 +77,7 @@ func (t *transaction) execute() error {
 		case !stalled(err) && (t.queued || !errors.Is(err, errTripped)):
 			return err
 		case t.Late():
-			return nodes.TimedOut(t.slot, err)
+			return nodes.TimedOut(planner.NoSlot, err) // a stall does not say whose it is
 		case stalled(err):
 			if errors.Is(err, nodes.ErrStalled) {
 				patience *= 2
@@ -266,6 +270,16 @@ func (t *transaction) commit(r *round, stage int) (err error) {
 	if len(commit.Parts) == 0 && commit.Rest == nil && !t.wrote {
 		return nil
 	}
+	size := len(commit.Rest)
+	for _, part := range commit.Parts {
+		size += resp.CommandsSize(part.Commands)
+	}
+	if t.wrote {
+		t.Memory.ForceGrow(commitCopies * size)
+	} else if err := t.Memory.Grow(commitCopies * size); err != nil {
+		return err
+	}
+	defer t.Memory.Shrink(commitCopies * size)
 	if r.replies, err = t.Commit(commit); err == nil || nodes.MayHaveRun(err) {
 		t.markWritten()
 	}

@@ -112,7 +112,7 @@ func TestAStalledTransactionWaitsWithNothingHeld(t *testing.T) {
 
 	cluster = &enginetest.Nodes{Fail: failing("commit", -1, hold.ErrStalled)}
 	got = play(t, cluster, "MSET a 1 b 2", policy.Atomic)
-	if took := cluster.Now().Sub(time.Time{}); !strings.HasPrefix(got, "-ERR timed out") || took != cluster.Timeout() {
+	if took := cluster.Now().Sub(time.Time{}); !strings.HasPrefix(got, "-ERR timed out waiting for the cluster") || took != cluster.Timeout() {
 		t.Errorf("got %q after %v", got, took)
 	}
 }
