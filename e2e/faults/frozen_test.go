@@ -37,9 +37,10 @@ func TestFrozenShardFailsItsOwnRequestsAndNoOthers(t *testing.T) {
 		"a cached read": reads[:2],
 		"a watch":       {{"WATCH", key(1)}},
 	}
-	clients := map[string]*harness.Client{}
-	for name := range batches {
-		clients[name] = p.Dial(t)
+	// Encoding 64 MiB takes seconds on a busy machine, which must not count as the proxy's.
+	clients, wires := map[string]*harness.Client{}, map[string][]byte{}
+	for name, batch := range batches {
+		clients[name], wires[name] = p.Dial(t), harness.Encode(batch...)
 		clients[name].Expect(harness.Bulk("0"), "GET", key(0))
 	}
 	setup.Must("ACL", "SETUSER", "narrow", "on", ">secret", "~{*", "+@all")
@@ -52,7 +53,7 @@ func TestFrozenShardFailsItsOwnRequestsAndNoOthers(t *testing.T) {
 	var victims sync.WaitGroup
 	for name, batch := range batches {
 		victims.Go(func() {
-			replies, err := clients[name].TryPipeline(batch...)
+			replies, err := clients[name].TryExchange(wires[name], len(batch))
 			expectWithin(t, "failing "+name, time.Since(began), 10*time.Second)
 			if err != nil || slices.ContainsFunc(replies, func(r harness.Reply) bool { return !r.HasError("ERR timed out") && !outcomeUnknown(r) }) {
 				t.Errorf("%s: got %v (%v)", name, replies, err)

@@ -122,14 +122,19 @@ func (c *Client) TryDo(command ...any) (Reply, error) {
 
 // TryPipeline writes all commands, and then reads a reply for each.
 func (c *Client) TryPipeline(commands ...Command) ([]Reply, error) {
-	if err := c.TrySendRaw(Encode(commands...)); err != nil {
+	return c.TryExchange(Encode(commands...), len(commands))
+}
+
+// TryExchange is TryPipeline for so many commands that are encoded already.
+func (c *Client) TryExchange(wire []byte, commands int) ([]Reply, error) {
+	if err := c.TrySendRaw(wire); err != nil {
 		return nil, err
 	}
-	replies := make([]Reply, 0, len(commands))
+	replies := make([]Reply, 0, commands)
 	for range commands {
 		reply, err := c.TryReceive()
 		if err != nil {
-			return replies, fmt.Errorf("reply %d of %d: %w", len(replies)+1, len(commands), err)
+			return replies, fmt.Errorf("reply %d of %d: %w", len(replies)+1, commands, err)
 		}
 		replies = append(replies, reply)
 	}
