@@ -23,4 +23,7 @@ func TestInfoCountsTheReplicasThatWaitCanReach(t *testing.T) {
 	cluster.AddNode(t, cluster.Nodes[1])
 	harness.Until(t, "INFO counts the second replicas", func() bool { return infoField(c, "replication", "connected_slaves") == "2" })
 	c.Expect(harness.Int(2), "WAIT", 2, 0)
+	if role := c.Must("ROLE").Elems(); len(role[2].Elems()) != 2 || len(role[2].Elems()[0].Texts()) != 3 {
+		t.Errorf("ROLE gave %v", role)
+	}
 }

@@ -107,6 +107,22 @@ func TestTheSlowLogAndCommandStatsHaveWhatClientsSentAndNoSteps(t *testing.T) {
 	})
 }
 
+func TestErrorstatsCountWhatClientsGot(t *testing.T) {
+	s := shared(t, harness.Redis88)
+	app, oracle := s.app(t, "app"), harness.Dial(t, harness.SharedOracle(t).Addr())
+	s.admin.Must("CONFIG", "RESETSTAT")
+	oracle.Must("CONFIG", "RESETSTAT")
+	for _, c := range []*harness.Client{app, oracle} {
+		c.Pipeline([]harness.Command{
+			{"SET", "a", "text"}, {"LPUSH", "a", 1}, {"SUNION", "a", "b"}, {"NOTHING"}, {"SELECT", -1}, {"EVALSHA", strings.Repeat("0", 40), 0},
+			{"MULTI"}, {"GET"}, {"EXEC"}, {"EVAL", "return {err = 'OWN code'}", 0},
+		}...)
+	}
+	s.admin.Same(oracle, "INFO", "errorstats")
+	expectMatch(t, s.admin.Must("INFO", "stats").Text(), `\ntotal_error_replies:8\r`)
+	expectMatch(t, app.Must("INFO").Text(), `\nerrorstat_WRONGTYPE:count=2\r`)
+}
+
 func TestACommandThatOnlyWaitedIsNotSlow(t *testing.T) {
 	s := shared(t, harness.Redis88)
 	app := s.app(t, "app")

@@ -144,6 +144,8 @@ func (s *Session) deliver() {
 			if r.failed() || !s.host.activity.TryAnswered(r.command, took) {
 				s.recordAnswer(r, took)
 			}
+		} else if r.failed() {
+			s.host.Activity.CountError(r.reply.Front())
 		}
 		if r.scatter != nil {
 			s.merge(r.scatter)

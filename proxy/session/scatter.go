@@ -68,7 +68,11 @@ func (s *Session) merge(whole *scatter) {
 	for _, r := range whole.parts {
 		s.heldBytes -= r.reply.Len()
 	}
-	switch failed := slices.IndexFunc(whole.parts, func(r *request) bool { return resp.Kind(r.reply.Front()[0]) == resp.SimpleError }); {
+	failed := slices.IndexFunc(whole.parts, (*request).failed)
+	if failed > 0 { // the first part has been recorded
+		s.host.activity.Failed(whole.parts[failed].command, whole.parts[failed].reply.Front())
+	}
+	switch {
 	case whole.parts[0].silent:
 	case failed >= 0:
 		s.socket.Out.Take(&whole.parts[failed].reply)

@@ -1,17 +1,13 @@
 // Package observe answers the commands that show what clients do, over all proxies of the cluster: SLOWLOG, INFO's
-// commandstats, MONITOR, BITSPAN.TOP and CLIENT LIST, with CLIENT KILL and UNBLOCK. It also merges the nodes' LATENCY.
+// statistics, MONITOR, BITSPAN.TOP and CLIENT LIST, with CLIENT KILL and UNBLOCK. It also merges the nodes' LATENCY.
 package observe
 
 import (
 	"context"
 	"fmt"
 	"maps"
-	"slices"
-	"strings"
 	"sync"
 
-	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/metrics/activity"
 	"github.com/bitspan/bitspan/proxy/nodes"
@@ -64,56 +60,4 @@ func onlySome(err error) error {
 		return nil
 	}
 	return fmt.Errorf("the command may have run on only some proxies: %v", err)
-}
-
-func extendStats(handlers map[string]engine.Handler, config Config) {
-	counts := peers.NewTopic(config.Network, "commandstats", func(_ context.Context, reset bool) (map[string]activity.Counts, error) {
-		if reset {
-			config.Log.ResetCounts()
-		}
-		return config.Log.Counts(), nil
-	})
-	info, resetNodes := handlers["info"], handlers["config|resetstat"]
-	handlers["config|resetstat"] = func(run *engine.Run, call *client.Call) ([]byte, error) {
-		reply, err := resetNodes(run, call)
-		if err != nil {
-			return nil, err
-		}
-		_, err = askAll(run, counts, true)
-		return reply, onlySome(err)
-	}
-	handlers["info"] = func(run *engine.Run, call *client.Call) ([]byte, error) {
-		const heading = "# Commandstats\r\n"
-		reply, err := info(run, call)
-		if err != nil || len(call.Args) == 1 {
-			return reply, err
-		}
-		before, rest, found := strings.Cut(resp.Value(reply).Text(), heading)
-		if !found {
-			return reply, nil
-		}
-		for strings.HasPrefix(rest, "cmdstat_") {
-			_, rest, _ = strings.Cut(rest, "\n")
-		}
-		answers, err := askAll(run, counts, false)
-		return call.Login.Proto.AppendVerbatim(nil, before+heading+commandStats(answers)+rest), err
-	}
-}
-
-func commandStats(answers map[uint64]map[string]activity.Counts) string {
-	sums := map[string]activity.Counts{}
-	for _, answer := range answers {
-		for name, counts := range answer {
-			sums[name] = sums[name].Plus(counts)
-		}
-	}
-	var text strings.Builder
-	for _, name := range slices.Sorted(maps.Keys(sums)) {
-		// A command that was under way at a reset has an end and no start.
-		if sum, usec := sums[name], sums[name].Nanoseconds/1000; sum.Calls > 0 || sum.Rejected+sum.Failed > 0 {
-			fmt.Fprintf(&text, "cmdstat_%s:calls=%d,usec=%.0f,usec_per_call=%.2f,rejected_calls=%d,failed_calls=%d\r\n",
-				name, max(sum.Calls, 0), usec, usec/float64(max(sum.Calls, 1)), sum.Rejected, sum.Failed)
-		}
-	}
-	return text.String()
 }

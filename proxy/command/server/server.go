@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"crypto/rand"
 	"encoding/hex"
+	"net"
 	"slices"
 	"time"
 
@@ -30,7 +31,7 @@ func Handlers(c *nodes.Cluster, clients *client.Registry, maxClients int) map[st
 	_, _ = rand.Read(id[:]) // it never fails
 	s := &server{cluster: c, clients: clients, maxClients: maxClients, started: time.Now(), runID: hex.EncodeToString(id[:])}
 	return map[string]engine.Handler{
-		"info": s.info, "role": role, "lastsave": s.lastSave,
+		"info": s.info, "role": s.role, "lastsave": s.lastSave,
 		"save": s.onPrimaries, "bgsave": s.onPrimaries, "bgrewriteaof": s.onPrimaries,
 		"memory|stats": s.memoryStats, "memory|purge": s.onNodes,
 		"config|get": s.configGet, "config|set": s.configSet, "config|resetstat": s.onNodes, "config|rewrite": s.onNodes,
@@ -41,8 +42,11 @@ func Handlers(c *nodes.Cluster, clients *client.Registry, maxClients int) map[st
 	}
 }
 
-func role(*engine.Run, *client.Call) ([]byte, error) {
-	return resp.AppendArray(resp.AppendInt(resp.AppendBulkString(resp.AppendArray(nil, 3), "master"), 0), 0), nil
+// role lists as many replicas as INFO counts. Each has the proxy's own address, since no client may go to a node.
+func (s *server) role(_ *engine.Run, call *client.Call) ([]byte, error) {
+	host, port, _ := net.SplitHostPort(call.Client.LocalAddr)
+	replicas := slices.Repeat([]resp.Value{array([]resp.Value{bulk(host), bulk(port), bulk("0")})}, fewestReplicas(s.cluster.Map()))
+	return array([]resp.Value{bulk("master"), resp.AppendInt(nil, 0), array(replicas)}), nil
 }
 
 func (s *server) onNodes(run *engine.Run, call *client.Call) ([]byte, error) {

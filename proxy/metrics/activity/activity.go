@@ -1,4 +1,4 @@
-// Package activity records what clients send to one proxy, for INFO commandstats, SLOWLOG, MONITOR and BITSPAN.TOP. It
+// Package activity records what clients send to one proxy, for INFO's statistics, SLOWLOG, MONITOR and BITSPAN.TOP. It
 // does no I/O. While nobody monitors, recording a forwarded command allocates nothing and takes no lock.
 package activity
 
@@ -23,14 +23,15 @@ type Log struct {
 
 	recorders []*Recorder
 
-	mu    sync.Mutex
-	slow  slowLog
-	feeds map[uint64]*feed
+	mu     sync.Mutex
+	slow   slowLog
+	feeds  map[uint64]*feed
+	errors map[string]int64
 }
 
 // New makes a Log with Redis's default settings.
 func New() *Log {
-	l := &Log{feeds: map[uint64]*feed{}}
+	l := &Log{feeds: map[uint64]*feed{}, errors: map[string]int64{}}
 	l.Configure(10*time.Millisecond, 128)
 	return l
 }
@@ -151,6 +152,7 @@ func (r *Recorder) Answered(command *planner.Command, took time.Duration) (late 
 
 // Failed records the error reply of a command that was received. Its start is enough.
 func (r *Recorder) Failed(command *planner.Command, reply []byte) {
+	r.log.CountError(reply)
 	counts := r.countsOf(command)
 	for _, code := range []string{"-NOPERM ", "-OOM "} {
 		if len(reply) >= len(code) && string(reply[:len(code)]) == code {
@@ -176,10 +178,13 @@ func (l *Log) Counts() map[string]Counts {
 	return sums
 }
 
-// ResetCounts starts them from zero.
+// ResetCounts starts them, and those of errors, from zero.
 func (l *Log) ResetCounts() {
 	l.each(func(r *Recorder) {
 		clear(r.counts[:])
 		clear(r.earlier)
 	})
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	clear(l.errors)
 }
