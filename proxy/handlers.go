@@ -41,7 +41,6 @@ func (p *Proxy) wireCommands(sessions *session.Config) {
 	commands.Handle(map[string]engine.Handler{"bitspan.status": engine.OnGoroutine(p.status)})
 	commands.Handle(session.Handlers())
 	commands.Handle(p.catalog.Handlers())
-	commands.Handle(keeper.Handlers())
 	commands.Handle(server.Handlers(p.nodes, &p.clients, p.config.MaxClients))
 	commands.Handle(connection.Handlers(&p.clients))
 	commands.Handle(keyspace.Handlers(p.nodes))
@@ -65,6 +64,7 @@ func (p *Proxy) wireCommands(sessions *session.Config) {
 	sessions.Holds, p.background = p.holds, append(p.background, p.holds.Run)
 
 	network := peers.New(p.nodes, p.budget, p.holds)
+	commands.Handle(keeper.Handlers(network))
 	commands.Handle(tracking.Handlers(p.nodes, hub, &p.clients, network))
 	sessions.Activity, p.background = activity.New(), append(p.background, network.Run)
 	p.whenReady(observe.Extend(commands.Handlers, observe.Config{

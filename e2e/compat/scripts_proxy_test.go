@@ -1,11 +1,13 @@
 package compat
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/bitspan/bitspan/e2e/harness"
@@ -68,7 +70,7 @@ func TestAScriptThatLeavesItsTagRunsInTheProxyFromThenOn(t *testing.T) {
 	c.Expect(harness.Int(1), "EVAL", several, 1, "{a}")
 }
 
-func TestAScriptThatCatchesErrorsLosesNoWrite(t *testing.T) {
+func TestAScriptThatCatchesErrorsMissesNoKey(t *testing.T) {
 	c := harness.Shared(t, harness.Redis88).Proxy.Dial(t)
 	for i, script := range []string{
 		"redis.pcall('INCR', ARGV[1])", "pcall(redis.call, 'INCR', ARGV[1])", "pcall(function() redis.call('INCR', ARGV[1]) end)",
@@ -76,6 +78,39 @@ func TestAScriptThatCatchesErrorsLosesNoWrite(t *testing.T) {
 	} {
 		c.Must("EVAL", script, 1, "{a}", "b")
 		c.Expect(harness.Bulk(strconv.Itoa(i+1)), "GET", "b")
+	}
+	for _, read := range []string{"redis.pcall('GET', ARGV[1])", "select(2, pcall(redis.call, 'GET', ARGV[1]))"} {
+		c.Expect(harness.Bulk("4"), "EVAL", "local got = "+read+" return type(got) == 'string' and got or 'none'", 1, "{a}", "b")
+	}
+}
+
+func TestAReplacedFunctionRunsWhereItsNewCodeBelongsInEveryProxy(t *testing.T) {
+	s := harness.Shared(t, harness.Redis88)
+	second := harness.StartProxy(t, s.Cluster)
+	one, other, busy := s.Proxy.Dial(t), second.Dial(t), second.Dial(t)
+	defer one.Must("FUNCTION", "FLUSH")
+	load := func(result string) {
+		one.Must("FUNCTION", "LOAD", "REPLACE", "#!lua name=l\nredis.register_function('f', function() return "+result+" end)")
+	}
+	other.Must("MSET", "a", 1, "b", 1, "c", 1)
+	load("-1")
+	var calling sync.WaitGroup
+	defer calling.Wait()
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	calling.Go(func() {
+		for ctx.Err() == nil {
+			if got, err := busy.TryDo("FCALL", "f", 1, "a"); got != harness.Int(-1) && got != harness.Int(3) {
+				t.Errorf("a call during the change gave %v (%v)", got, err)
+				return
+			}
+		}
+	})
+	for range 10 {
+		load("-1")
+		other.Expect(harness.Int(-1), "FCALL", "f", 1, "a")
+		load("#redis.call('KEYS', '*')")
+		other.Expect(harness.Int(3), "FCALL", "f", 1, "a")
 	}
 }
 

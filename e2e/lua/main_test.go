@@ -12,7 +12,6 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/engine/lua"
-	"github.com/bitspan/bitspan/proxy/engine/lua/reading"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
@@ -43,7 +42,7 @@ func newRig(t *testing.T, engine harness.Engine) *rig {
 		t.Fatal(err)
 	}
 	server := lua.Server{RedisVersion: harness.Info(t, r.node, "redis_version"), ValkeyVersion: harness.Info(t, r.node, "valkey_version")}
-	r.runtime = lua.NewRuntime(server, reading.TableCommands{Table: r.table})
+	r.runtime = lua.NewRuntime(server, func() *planner.Table { return r.table })
 	return r
 }
 

@@ -17,6 +17,7 @@ import (
 func TestReadingGivesScopeAndReason(t *testing.T) {
 	r := newRig(t, harness.Redis88)
 	const own, built = "it uses only its KEYS", " with a key that may not be one of its KEYS"
+	const tried, caught = "local k = ARGV[1] local r = redis.pcall('lpos', k, 1) ", ", and may catch its error"
 	for _, c := range []struct {
 		source string
 		scope  reading.Scope
@@ -36,6 +37,12 @@ func TestReadingGivesScopeAndReason(t *testing.T) {
 		{"\nreturn redis.call('get', KEYS[1] .. ':x')", reading.NamedKeys, "line 2 calls GET" + built},
 		{"redis.call((ARGV[1] == 'x' and 'R' or 'L') .. 'PUSH', ARGV[3], 1)", reading.NamedKeys, "line 1 calls RPUSH" + built},
 		{"redis.call('zunion', ARGV[3], KEYS[1], KEYS[2])", reading.NamedKeys, "line 1 calls ZUNION with arguments that decide which of them are keys"},
+		{"return redis.pcall('get', ARGV[1])", reading.CaughtKeys, "line 1 calls GET" + built + caught},
+		{tried + "if type(r) == 'table' and r.err then r = #redis.call('lrange', k, 0, -1) end", reading.NamedKeys, "line 1 calls LPOS" + built},
+		{tried + "if type(r) == 'table' and r.err then r = redis.call('llen', KEYS[1]) end", reading.CaughtKeys, "line 1 calls LPOS" + built + caught},
+		{tried + "if type(r) == 'table' and r.err then r = redis.pcall('llen', k) end", reading.CaughtKeys, "line 1 calls LPOS" + built + caught},
+		{tried + "if r.err and ARGV[2] then redis.call('llen', k) end", reading.CaughtKeys, "line 1 calls LPOS" + built + caught},
+		{tried + "if r == 0 then redis.call('lpop', k) end", reading.CaughtKeys, "line 1 calls LPOS" + built + caught},
 		{"return redis.call('scan', 0)", reading.Keyspace, "line 1 calls SCAN, which can need every shard"},
 		{"return redis.call(ARGV[1])", reading.Keyspace, "line 1 calls DBSIZE, which can need every shard"},
 		{"return redis.call(ARGV[1]:upper())", reading.Keyspace, "line 1 computes the name of its command"},

@@ -73,19 +73,9 @@ func (c *compiler) runtime() *lua.Runtime {
 	c.switching.Lock()
 	defer c.switching.Unlock()
 	if server != c.server || c.current == nil {
-		c.server, c.current = server, lua.NewRuntime(server, c)
+		c.server, c.current = server, lua.NewRuntime(server, c.catalog.Table)
 	}
 	return c.current
-}
-
-// Keys serves [reading.Commands] from the latest table.
-func (c *compiler) Keys(args [][]byte) ([]int, reading.Scope) {
-	return reading.TableCommands{Table: c.catalog.Table()}.Keys(args)
-}
-
-// Writes serves [reading.Commands] too.
-func (c *compiler) Writes(name []byte) bool {
-	return reading.TableCommands{Table: c.catalog.Table()}.Writes(name)
 }
 
 // codeOf reads a script, once.

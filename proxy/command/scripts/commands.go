@@ -8,10 +8,12 @@ import (
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/peers"
 )
 
 // Handlers gives the package's handlers, by command.
-func (k *Keeper) Handlers() map[string]engine.Handler {
+func (k *Keeper) Handlers(network *peers.Network) map[string]engine.Handler {
+	k.functions.notices = peers.NewTopic(network, "functions", k.functions.notice)
 	change := engine.OnGoroutine(k.changeFunctions)
 	return map[string]engine.Handler{
 		"script|load": engine.OnGoroutine(k.load), "script|exists": engine.OnGoroutine(k.exists), "script|flush": engine.OnGoroutine(k.flush),
@@ -100,7 +102,8 @@ func (k *Keeper) flush(ctx context.Context, call *client.Call) ([]byte, error) {
 func (k *Keeper) changeFunctions(ctx context.Context, call *client.Call) ([]byte, error) {
 	k.spreading.Lock()
 	defer k.spreading.Unlock()
-	defer k.functions.expire()
+	k.functions.announce(ctx, true)
+	defer k.functions.announce(ctx, false)
 	return nodes.Agreed(k.cluster.Broadcast(ctx, call.Change(nodes.AllPrimaries)))
 }
 

@@ -11,18 +11,22 @@ import (
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/nodes"
+	"github.com/bitspan/bitspan/proxy/nodes/peers"
 )
 
-// listLife is how long a list of the functions decides which of them stay on their node. Another proxy may have replaced
-// one meanwhile. Keeper.Run renews the list sooner while it is in use.
+// listLife is how long a list of the functions decides which of them stay on their node. One may have been replaced
+// meanwhile without a notice. Keeper.Run renews the list sooner while it is in use.
 const listLife = 2 * checkInterval
 
 // functions is what the proxy knows of the cluster's functions.
 type functions struct {
 	list atomic.Pointer[functionList]
-	// changes counts this proxy's changes to them.
+	// notices tell every proxy that a change begins (true) or has ended, and changes counts them.
+	notices *peers.Topic[bool, bool]
 	changes atomic.Uint64
-	used    atomic.Bool
+	// changingUntil is the time, in Unix nanoseconds, up to which no list is made because a change is under way.
+	changingUntil atomic.Int64
+	used          atomic.Bool
 	// reading is held while a list is made, so that a library is read once.
 	reading sync.Mutex
 }
@@ -51,13 +55,46 @@ func (f *functions) find(name []byte, now time.Time) *Code {
 	return list.byName[strings.ToLower(string(name))]
 }
 
-func (f *functions) expire() { f.changes.Add(1) }
+// announce gives every proxy a notice. Unless all take that of a change's end, it waits until their lists are too old.
+func (f *functions) announce(ctx context.Context, begins bool) {
+	ctx, cancel := context.WithTimeout(ctx, listLife)
+	defer cancel()
+	if _, err := f.notices.AskAll(ctx, begins); err != nil && !begins {
+		<-ctx.Done()
+	}
+}
+
+func (f *functions) notice(_ context.Context, begins bool) (taken bool, err error) {
+	var until int64
+	if begins {
+		until = time.Now().Add(listLife).UnixNano()
+	}
+	f.changingUntil.Store(until)
+	f.changes.Add(1)
+	return true, nil
+}
+
+// newList waits for a change to end, since the nodes may differ until then.
+func (f *functions) newList(ctx context.Context) (*functionList, error) {
+	for {
+		// The count is read first, so that a change which begins just now voids the list.
+		if changes, now := f.changes.Load(), time.Now(); now.UnixNano() >= f.changingUntil.Load() {
+			return &functionList{asked: now, changes: changes, byName: map[string]*Code{}}, nil
+		}
+		if err := nodes.Pause(ctx); err != nil {
+			return nil, err
+		}
+	}
+}
 
 // inUse reports whether find has been called since the last time.
 func (f *functions) inUse() bool { return f.used.Swap(false) }
 
 func (k *Keeper) readFunction(ctx context.Context, name []byte) (*Code, error) {
 	list, err := k.listFunctions(ctx)
+	if err == nil && list.changes != k.functions.changes.Load() {
+		list, err = k.listFunctions(ctx) // once more only, so that a run of changes starves no call
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +106,10 @@ func (k *Keeper) readFunction(ctx context.Context, name []byte) (*Code, error) {
 
 func (k *Keeper) listFunctions(ctx context.Context) (*functionList, error) {
 	f := &k.functions
-	list := &functionList{asked: time.Now(), changes: f.changes.Load(), byName: map[string]*Code{}}
+	list, err := f.newList(ctx)
+	if err != nil {
+		return nil, err
+	}
 	replies, err := k.cluster.Ask(ctx, nodes.To(nodes.AnyNode), resp.Command("FUNCTION", "LIST", "WITHCODE"))
 	if err != nil {
 		return nil, err

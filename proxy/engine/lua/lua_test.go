@@ -15,7 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/proxy/engine/lua/reading"
+	"github.com/bitspan/bitspan/proxy/engine/enginetest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -28,12 +28,7 @@ func (hostFunc) Allowed([][]byte) (bool, error)                                 
 
 var answerOne = hostFunc(func([][]byte) (resp.Value, error) { return resp.Value(":1\r\n"), nil })
 
-type keyless struct{}
-
-func (keyless) Keys([][]byte) ([]int, reading.Scope) { return nil, reading.OwnKeys }
-func (keyless) Writes([]byte) bool                   { return false }
-
-var shared = NewRuntime(Server{RedisVersion: "8.8.0"}, keyless{})
+var shared = NewRuntime(Server{RedisVersion: "8.8.0"}, enginetest.Table)
 
 func compile(t testing.TB, source string) *Script {
 	t.Helper()

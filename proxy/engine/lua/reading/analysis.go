@@ -27,8 +27,9 @@ type analysis struct {
 	// catches is set if an error of redis.call may be caught.
 	catches bool
 
-	running     *function
-	line, spent int
+	running *function
+	at      site
+	spent   int
 	// nested counts the builtins that are calling one another.
 	nested  int
 	changed bool
@@ -75,7 +76,7 @@ func (a *analysis) spend(steps int) bool {
 
 func (a *analysis) lose(reason string) {
 	if a.lost == "" {
-		a.lost = fmt.Sprintf("line %d %s", a.line, reason)
+		a.lost = fmt.Sprintf("line %d %s", a.at.line, reason)
 	}
 }
 
@@ -134,9 +135,9 @@ func (a *analysis) enter(f *function, args tuple) {
 }
 
 func (a *analysis) block(body []ast.Stmt) {
-	for _, s := range body {
+	for i, s := range body {
 		if a.spend(4) {
-			a.line = s.Line()
+			a.at = site{line: s.Line(), statement: s, fallback: a.fallback(body[i:])}
 			a.statement(s)
 		}
 	}
@@ -234,7 +235,10 @@ func (a *analysis) multiple(e ast.Expr) tuple {
 		receiver := a.expression(call.Receiver)
 		callees, args.fixed = a.read(receiver, key{name: &call.Method}), slices.Insert(args.fixed, 0, receiver)
 	}
-	a.line = call.Line()
+	a.at.line, a.at.key = call.Line(), nil
+	if len(call.Args) > 1 {
+		a.at.key = a.local(call.Args[1])
+	}
 	return a.call(callees, args)
 }
 

@@ -64,7 +64,7 @@ func (a *analysis) callOne(callee value, args tuple) tuple {
 	numeric := key{isNumber: true}
 	switch callee.text {
 	case "redis.call", "redis.pcall":
-		a.running.commands = append(a.running.commands, commandUse{a.line, args, callee.text == "redis.pcall"})
+		a.running.commands = append(a.running.commands, commandUse{a.at, args, callee.text == "redis.pcall"})
 	case "redis.register_function":
 		a.register(args)
 	case "assert":

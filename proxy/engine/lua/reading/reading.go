@@ -21,20 +21,11 @@ const (
 	OwnKeys Scope = iota
 	// NamedKeys means further keys, but each by its name.
 	NamedKeys
-	// CaughtKeys is NamedKeys for a write whose error the script may catch, so that nobody learns of a node's refusal.
+	// CaughtKeys is NamedKeys for a command whose error the script may catch, so that nobody learns of a node's refusal.
 	CaughtKeys
 	// Keyspace means that one node's answer may be wrong, even if that node has all keys that are named.
 	Keyspace
 )
-
-// Commands tells which arguments of a command are keys.
-type Commands interface {
-	// Keys looks at a command with a known name, in which a nil argument may be anything. With OwnKeys, no other
-	// positions can be keys. A command that always fails has OwnKeys and no keys.
-	Keys(args [][]byte) (positions []int, scope Scope)
-	// Writes reports whether the command with a name may write.
-	Writes(name []byte) bool
-}
 
 // Verdict is how far a call can reach.
 type Verdict struct {
@@ -123,7 +114,7 @@ func (a *analysis) reading(functions []*function, commands Commands) *Reading {
 	for _, f := range functions {
 		for _, use := range f.commands {
 			if a.spend(len(use.args.fixed) * len(use.args.fixed) * len(use.args.at(0))) {
-				use.caught = use.caught || a.catches
+				use.caught = a.catches || use.caught && (use.fallback == nil || !a.spend(len(f.commands)) || !use.fallsBack(f.commands))
 				r.add(use, a.argumentsMoved)
 			}
 		}
@@ -194,13 +185,13 @@ func (c call) judge(name []byte, commands Commands) (verdict Verdict) {
 		words = append(words, arg.text)
 	}
 	because := func(scope Scope, reason string) {
-		if scope == NamedKeys && c.caught && commands.Writes(name) {
+		if scope == NamedKeys && c.caught {
 			scope, reason = CaughtKeys, reason+", and may catch its error"
 		}
 		verdict.widen(Verdict{scope, fmt.Sprintf("line %d calls %s%s", c.line, strings.ToUpper(string(name)), reason)})
 	}
 	for count := shortest; count <= len(args); count++ {
-		switch positions, scope := commands.Keys(words[:1+count]); {
+		switch positions, scope := commands.keys(words[:1+count]); {
 		case scope == Keyspace:
 			because(Keyspace, ", which can need every shard")
 			return verdict

@@ -6,14 +6,16 @@ import (
 	"github.com/bitspan/bitspan/planner"
 )
 
-// TableCommands serves [Commands] from a server's table.
-type TableCommands struct{ *planner.Table }
+// Commands gives the server's latest table.
+type Commands func() *planner.Table
 
 // probes stand in for unknown arguments: the counts and the keywords that can move a command's keys.
 var probes = [][]byte{[]byte("0"), []byte("1"), []byte("store"), []byte("streams")}
 
-// Keys implements [Commands].
-func (t TableCommands) Keys(args [][]byte) (positions []int, scope Scope) {
+// keys looks at a command with a known name, in which a nil argument may be anything. With OwnKeys, no other positions
+// can be keys. A command that always fails has OwnKeys and no keys.
+func (c Commands) keys(args [][]byte) (positions []int, scope Scope) {
+	t := c()
 	if parent, _ := t.Lookup(args[:1]); parent == nil {
 		return nil, OwnKeys
 	} else if parent.IsContainer() && len(args) > 1 && args[1] == nil {
@@ -46,12 +48,6 @@ func (t TableCommands) Keys(args [][]byte) (positions []int, scope Scope) {
 		positions = append(positions, key.Position)
 	}
 	return positions, OwnKeys
-}
-
-// Writes implements [Commands].
-func (t TableCommands) Writes(name []byte) bool {
-	cmd, _ := t.Lookup([][]byte{name})
-	return cmd != nil && (cmd.Write || cmd.IsContainer())
 }
 
 func needsEveryShard(cmd *planner.Command, args [][]byte) bool {

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/yuin/gopher-lua/ast"
+
 	"github.com/bitspan/bitspan/proxy/engine/lua/syntax"
 )
 
@@ -101,8 +103,17 @@ type function struct {
 	keys, argv set
 }
 
-type commandUse struct {
+// site is a place in the source.
+type site struct {
 	line int
+	// fallback, if not nil, runs next when the statement gets an error reply.
+	statement, fallback ast.Stmt
+	// key is the variable that a call there has as its second argument, if any.
+	key *syntax.Local
+}
+
+type commandUse struct {
+	site
 	args tuple
 	// caught is set for redis.pcall.
 	caught bool
