@@ -57,35 +57,55 @@ func (r *run) follow(ctx context.Context, changed *changes) error {
 	}
 }
 
-// finish copies all that was written before it began. It ends even if the source is still being written.
+// finish copies the last changes, and fails unless the source then stays quiet. A proxy as the source can announce a write
+// after it has answered a later PING, so a first round that is not quiet proves nothing.
 func (r *run) finish(ctx context.Context, source layout, changed *changes) error {
 	r.show(func() string { return "finishing: " + r.totals() })
-	if err := r.catchUp(ctx, changed); err != nil {
+	written, err := r.lastRound(ctx, source, changed)
+	if err != nil || written == "" {
 		return err
+	}
+	r.out.Printf("%s changed while finishing: listening again", written)
+	if written, err = r.lastRound(ctx, source, changed); err != nil || written == "" {
+		return err
+	}
+	return fmt.Errorf("the source is still being written (%s changed while finishing). Stop its clients first", written)
+}
+
+// lastRound copies all that was written before it began, and listens for quietTime. It describes the keys that it heard
+// were written meanwhile, if there are any.
+func (r *run) lastRound(ctx context.Context, source layout, changed *changes) (written string, err error) {
+	start, err := r.observe(ctx, r.source)
+	if err != nil {
+		return "", err
+	}
+	if err := r.catchUp(ctx, changed); err != nil {
+		return "", err
 	}
 	quietFrom := time.Now()
 	// Key tracking is silent about consumer groups: XREADGROUP, XACK, XCLAIM and XGROUP change a stream unannounced.
 	for _, db := range r.databases {
 		if err := r.scan(ctx, r.source, source, db.from, "stream", func(keys []string) error { return r.sync(ctx, db, keys) }); err != nil {
-			return err
+			return "", err
 		}
 	}
 	if err := r.copyFunctions(ctx); err != nil {
-		return err
+		return "", err
 	}
 	if err := sleep(ctx, quietTime-time.Since(quietFrom)); err != nil {
-		return err
+		return "", err
 	}
-	// Keys go on expiring when the clients have stopped, so only those that exist are a sign of writes.
 	before := r.copied.Load()
 	if err := r.catchUp(ctx, changed); err != nil {
-		return err
+		return "", err
 	}
-	if late := r.copied.Load() - before; late > 0 {
-		r.out.Printf("warning: the source is still being written (%s while finishing, such as %.200q), and later writes will not be on the target",
-			keyCount(late), *r.lastCopied.Load())
+	end, err := r.observe(ctx, r.source)
+	// Keys and hash fields go on expiring when the clients have stopped. So only keys that exist are a sign of writes, and
+	// each field that has expired may account for one.
+	if late := r.copied.Load() - before; err == nil && late > max(end.expiredFields-start.expiredFields, 0) {
+		written = fmt.Sprintf("%s, such as %.200q,", keyCount(late), *r.lastCopied.Load())
 	}
-	return nil
+	return written, err
 }
 
 // catchUp copies every change that the source made before the call.
@@ -107,7 +127,7 @@ func (r *run) relieve(ctx context.Context, changed *changes) error {
 
 // syncChanged looks in every database, since key tracking does not say which one a key is in.
 func (r *run) syncChanged(ctx context.Context, changed *changes) error {
-	keys := changed.take()
+	keys := r.source.withoutReserved(changed.take())
 	for _, db := range r.databases {
 		if err := r.sync(ctx, db, keys); err != nil {
 			return err

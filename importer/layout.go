@@ -31,6 +31,8 @@ type layout struct {
 	// swaps counts SWAPDB, on which key tracking is silent.
 	swaps   int64
 	evicted int64
+	// expiredFields counts the hash fields that have expired.
+	expiredFields int64
 	// histories holds the primaries' replication IDs, which their replicas share.
 	histories []string
 }
@@ -56,6 +58,7 @@ func (s *server) observe(ctx context.Context) (l layout, err error) {
 		}
 		l.swaps += firstNumber(fields["cmdstat_swapdb"])
 		l.evicted += firstNumber(fields["evicted_keys"])
+		l.expiredFields += firstNumber(fields["expired_subkeys"]) + firstNumber(fields["expired_fields"]) // Redis's name, and Valkey's
 		for name, value := range fields {
 			if db, err := strconv.Atoi(strings.TrimPrefix(name, "db")); err == nil && firstNumber(value) > 0 {
 				l.keys[db] += firstNumber(value)
@@ -197,8 +200,11 @@ func (r *run) addDatabases(ctx context.Context, l layout) error {
 		}
 	}
 	if len(lacking) > 0 {
-		return fmt.Errorf("the target lacks database %s. To copy one database alone, name it, as in --from redis://HOST/0",
-			strings.Join(lacking, ", database "))
+		cure := "To copy one database alone, name it, as in --from redis://HOST/0"
+		if r.From.DB != AllDatabases {
+			cure = "Name one that it has, as in --to redis://HOST/0"
+		}
+		return fmt.Errorf("the target lacks database %s. %s", strings.Join(lacking, ", database "), cure)
 	}
 	r.databases = append(r.databases, added...)
 	return nil

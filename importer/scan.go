@@ -7,6 +7,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 // scanCount keeps a SCAN to about a millisecond of the server's time.
@@ -36,7 +38,7 @@ func (r *run) scan(ctx context.Context, s *server, l layout, db int, kind string
 func (r *run) readPages(ctx context.Context, s *server, l layout, db int, kind string, pages chan<- []string) error {
 	var names []string
 	emit := func() error {
-		for page := range slices.Chunk(distinct(names), r.limits.step()) {
+		for page := range slices.Chunk(s.withoutReserved(distinct(names)), r.limits.step()) {
 			select {
 			case pages <- page:
 			case <-ctx.Done():
@@ -77,6 +79,14 @@ func distinct(names []string) []string {
 		seen[name] = true
 		return repeated
 	})
+}
+
+// withoutReserved leaves out the bookkeeping that bitspan's proxies keep in a cluster. Anywhere else such a key is a user's.
+func (s *server) withoutReserved(names []string) []string {
+	if !s.clustered {
+		return names
+	}
+	return slices.DeleteFunc(names, slotmap.Reserved)
 }
 
 // scanExtras gives visit the keys that the target has and the source lacks.

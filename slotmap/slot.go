@@ -70,6 +70,22 @@ var crcTables = func() (tables [4][256]uint16) {
 // the slot, so that any key starting with "{" + Tag(slot) + "}" lives there.
 func Tag(slot int) string { return tags()[slot] }
 
+// ReservedMarker follows a Tag, in braces, in the names of the proxies' own keys and channels.
+const ReservedMarker = "bitspan:tmp:"
+
+// Reserved reports whether a name is of the proxies' own. Clients can neither see nor use such names.
+func Reserved[K ~string | ~[]byte](name K) bool {
+	if len(name) <= len(ReservedMarker) || name[0] != '{' {
+		return false
+	}
+	for i := 1; i+len(ReservedMarker) < len(name); i++ {
+		if name[i] == '}' {
+			return string(name[i+1:i+1+len(ReservedMarker)]) == ReservedMarker && string(name[1:i]) == Tag(Slot(name))
+		}
+	}
+	return false
+}
+
 var tags = sync.OnceValue(func() *[Slots]string {
 	var table [Slots]string
 	var buf [8]byte

@@ -102,6 +102,18 @@ func TestAClusterIsATargetAndAProxyIsASource(t *testing.T) {
 	rig.Equal(t, 0, stack.Cluster.Nodes, nodes(back))
 }
 
+func TestTheProxiesBookkeepingOnASourcesNodesIsLeftOut(t *testing.T) {
+	source, target := harness.Shared(t, harness.Redis88), standalone(t)
+	const own = "{a}bitspan:tmp:x"
+	harness.On(t, source.Cluster.OwnerOf(t, own), "SET", own, 1)
+	run := rig.Start(t, source.Cluster.Nodes[0].Addr(), target.Addr(), "--follow", "--verify")
+	run.Await("caught up")
+	harness.On(t, source.Cluster.OwnerOf(t, own), "SET", own, 2)
+	source.Proxy.Dial(t).Must("MSET", "a", 1, "b", 2)
+	run.Finish()
+	harness.Dial(t, target.Addr()).Expect(harness.Int(2), "DBSIZE")
+}
+
 func TestAValkeyClustersDatabasesAreCopied(t *testing.T) {
 	t.Parallel()
 	source := harness.StartCluster(t, harness.Options{Engine: harness.Valkey91, Shards: 2, Config: []string{"cluster-databases 4"}})

@@ -29,7 +29,7 @@ func TestBothSidesEndEqualUnderAWriterAndCutLinks(t *testing.T) {
 	run.Finish()
 	run.Await("both sides are equal")
 	rig.Equal(t, 0, nodes(source), target.Cluster.Nodes)
-	if strings.Contains(run.Output(), "warning") {
+	if strings.Contains(run.Output(), "while finishing") {
 		t.Error("it warns of writes after the writer has stopped")
 	}
 }
@@ -103,16 +103,48 @@ func TestConsumerGroupsAreCurrentAtTheEnd(t *testing.T) {
 	to.Same(from, "XINFO", "STREAM", "jobs", "FULL")
 }
 
-func TestCtrlCEndsUnderAWriterAndSaysSo(t *testing.T) {
+func TestCtrlCUnderAWriterFails(t *testing.T) {
 	t.Parallel()
 	source, target := filled(t), standalone(t)
-	rig.StartWriter(t, source.Client(), keys)
+	writer := rig.StartWriter(t, source.Client(), keys)
 	run := rig.Start(t, source.Addr(), target.Addr(), "--follow")
 	run.Await("caught up")
 	harness.On(t, source, "SET", "before", 1)
 	run.Signal(syscall.SIGINT)
-	run.Succeeds("the source is still being written", `such as "key:`)
+	run.Fails("not complete", "the source is still being written", `such as "key:`)
 	harness.Dial(t, target.Addr()).Expect(harness.Bulk("1"), "GET", "before")
+
+	writer.Stop()
+	run = rig.Start(t, source.Addr(), target.Addr(), "--follow")
+	run.Await("caught up")
+	run.Finish()
+	rig.Equal(t, 0, nodes(source), nodes(target))
+}
+
+func TestAWriteThatIsAnnouncedLateIsCopiedAndFailsNothing(t *testing.T) {
+	t.Parallel()
+	source, target := standalone(t), standalone(t)
+	relay := harness.StartRelay(t, source.Addr())
+	run := rig.Start(t, relay.Addr, target.Addr(), "--follow")
+	run.Await("caught up")
+	scanning := relay.HoldReply("scan", 0) // for streams, once the changes up to Ctrl-C are copied
+	run.Signal(syscall.SIGINT)
+	harness.Await(t, "the import is finishing", scanning)
+	harness.On(t, source, "SET", "late", 1)
+	relay.Release()
+	run.Succeeds(`"late", changed while finishing`, "done in")
+	rig.Equal(t, 0, nodes(source), nodes(target))
+}
+
+func TestHashFieldsThatExpireAreNoWrites(t *testing.T) {
+	t.Parallel()
+	for _, engine := range []harness.Engine{harness.Redis88, harness.Valkey91} {
+		source, target := harness.StartStandalone(t, harness.Options{Engine: engine}), harness.StartStandalone(t, harness.Options{Engine: engine})
+		harness.On(t, source, "EVAL", "for i = 1, 600 do redis.call('HSETEX', 'h', 'PX', i * 100, 'FIELDS', 1, i, 1) end return 1", 0)
+		run := rig.Start(t, source.Addr(), target.Addr(), "--follow")
+		run.Await("caught up")
+		run.Finish()
+	}
 }
 
 func TestATargetThatLosesKeysFailsTheImport(t *testing.T) {

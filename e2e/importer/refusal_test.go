@@ -21,6 +21,7 @@ func TestADatabaseThatTheTargetLacksIsSaidFirst(t *testing.T) {
 		rig.Start(t, source.Addr(), target).Fails("nothing was copied: the target lacks database 7 (for 2 keys)")
 		harness.Dial(t, target).Expect(harness.Int(0), "DBSIZE")
 	}
+	rig.Start(t, "redis://"+source.Addr()+"/7", "redis://"+stack.Proxy.Addr+"/99").Fails("the target lacks database 99", "--to redis://HOST/0")
 	rig.Start(t, "redis://"+source.Addr()+"/7", stack.Proxy.Addr).Succeeds("copied 2 keys")
 }
 
