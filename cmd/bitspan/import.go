@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
 	"net"
 	"net/url"
 	"os"
@@ -15,8 +14,6 @@ import (
 	"strings"
 	"syscall"
 	"time"
-
-	"github.com/dustin/go-humanize"
 
 	"github.com/bitspan/bitspan/importer"
 	"github.com/bitspan/bitspan/proxy/config/certificates"
@@ -28,14 +25,14 @@ type importCommand struct {
 	To       string        `group:"The target:" required:"" placeholder:"URL" help:"A proxy, or any Redis, in the same form."`
 	ToSide   endpointFlags `group:"The target:" embed:"" prefix:"to-" set:"side=TO"`
 
-	Follow    bool           `help:"After the copy, keep up with the source's changes until Ctrl-C."`
-	Verify    bool           `help:"Only compare both sides. With --follow, compare them when that has finished."`
-	Replace   bool           `help:"Accept a target that has keys: overwrite them, and DELETE those that the source lacks."`
-	Rate      int            `placeholder:"KEYS" help:"The most keys to read in a second."`
-	Bandwidth bytesPerSecond `placeholder:"50MB" help:"The most bytes of values to read in a second, on average."`
-	Progress  time.Duration  `default:"5s" help:"How often progress is shown."`
-	Timeout   time.Duration  `default:"1m" help:"How long a connection may be silent before it is made anew."`
-	RetryFor  time.Duration  `default:"5m" help:"How long a server may keep failing before the import gives up."`
+	Follow    bool          `help:"After the copy, keep up with the source's changes until Ctrl-C."`
+	Verify    bool          `help:"Only compare both sides. With --follow, compare them when that has finished."`
+	Replace   bool          `help:"Accept a target that has keys: overwrite them, and DELETE those that the source lacks."`
+	Rate      int           `placeholder:"KEYS" help:"The most keys to read in a second."`
+	Bandwidth byteSize      `placeholder:"50MB" help:"The most bytes of values to read in a second, on average."`
+	Progress  time.Duration `default:"5s" help:"How often progress is shown."`
+	Timeout   time.Duration `default:"1m" help:"How long a connection may be silent before it is made anew."`
+	RetryFor  time.Duration `default:"5m" help:"How long a server may keep failing before the import gives up."`
 }
 
 // endpointFlags say how to log in to one side.
@@ -45,17 +42,6 @@ type endpointFlags struct {
 	CertFile     string `placeholder:"FILE" help:"Show this certificate."`
 	KeyFile      string `placeholder:"FILE" help:"The certificate's key."`
 	ServerName   string `placeholder:"NAME" help:"Verify certificates for this name, and not for the host."`
-}
-
-type bytesPerSecond int
-
-func (b *bytesPerSecond) UnmarshalText(text []byte) error {
-	n, err := humanize.ParseBytes(string(text))
-	if err != nil || n > math.MaxInt {
-		return fmt.Errorf("%q is not a size, such as 50MB", text)
-	}
-	*b = bytesPerSecond(n)
-	return nil
 }
 
 var errStopped = errors.New("stopped by a signal")

@@ -37,8 +37,8 @@ type byteSize int64
 
 func (b *byteSize) UnmarshalText(text []byte) error {
 	n, err := humanize.ParseBytes(string(text))
-	if err != nil || n < leastMemory || n > math.MaxInt64 {
-		return fmt.Errorf("%q is not a size of 64MiB or more, such as 512MiB or 2GiB", text)
+	if err != nil || n > math.MaxInt64 {
+		return fmt.Errorf("%q is not a size, such as 50MB or 2GiB", text)
 	}
 	*b = byteSize(n)
 	return nil
@@ -48,6 +48,9 @@ func (b *byteSize) UnmarshalText(text []byte) error {
 func (f serveFlags) config(logger *slog.Logger) (config proxy.Config, err error) {
 	if f.MaxClients < 1 || f.Threads < 0 {
 		return config, errors.New("--max-clients and --threads must be 1 or more")
+	}
+	if f.Memory != 0 && f.Memory < leastMemory {
+		return config, errors.New("--memory must be 64MiB or more")
 	}
 	config = proxy.Config{
 		PolicyFile: f.Policy, Memory: int64(f.Memory), MaxClients: f.MaxClients, Loops: f.Threads, Version: version, Logger: logger,
