@@ -10,6 +10,7 @@ import (
 
 	"github.com/bitspan/bitspan/e2e/harness"
 	"github.com/bitspan/bitspan/proxy/nodes/scratch"
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 // keepRenaming moves one key to and fro between two shards through each proxy, until the test's end or stop.
@@ -53,7 +54,7 @@ func TestTheBookkeepingIsInvisible(t *testing.T) {
 		for round := 0; (round < 100 || renames.Load() < 100) && !t.Failed(); round++ {
 			client.Expect(harness.Int(len(proxies)), "DBSIZE")
 			seen := slices.Concat(client.Must("KEYS", "*").Texts(), client.Must("SCAN", 0, "COUNT", 100).Elems()[1].Texts())
-			if seen = append(seen, client.Do("RANDOMKEY").Text()); slices.ContainsFunc(seen, scratch.IsKey[string]) {
+			if seen = append(seen, client.Do("RANDOMKEY").Text()); slices.ContainsFunc(seen, slotmap.Reserved[string]) {
 				t.Fatalf("a client sees %q", seen)
 			}
 		}
@@ -75,7 +76,10 @@ func TestTheBookkeepingIsInvisible(t *testing.T) {
 		client.Expect(harness.Array(), "PUBSUB", "SHARDCHANNELS")
 		client.Expect(harness.Array(harness.Bulk(channel), harness.Int(0)), "PUBSUB", "SHARDNUMSUB", channel)
 		pending := scratch.Pending(0)
-		for _, command := range []harness.Command{{"SPUBLISH", channel, "x"}, {"SSUBSCRIBE", channel}, {"HSET", pending, "f", "v"}, {"RENAME", "a", pending}} {
+		for _, command := range []harness.Command{
+			{"SPUBLISH", channel, "x"}, {"SSUBSCRIBE", channel}, {"HSET", pending, "f", "v"}, {"RENAME", "a", pending},
+			{"SET", "{a}bitspan:tmp:x", 1}, {"MSET", "b", 1, "{a}bitspan:tmp:x", 1}, {"EVAL", "return redis.call('SET', ARGV[1], 1)", 0, "{a}bitspan:tmp:x"},
+		} {
 			if reply := client.Do(command...); !reply.HasError("ERR") || !strings.Contains(reply.Text(), "reserved") {
 				t.Errorf("%v gave %v", command, reply)
 			}
@@ -132,7 +136,7 @@ func TestOthersOnTheNodesBreakNothing(t *testing.T) {
 	for round := 0; renames.Load() < 200 && !t.Failed(); round++ {
 		direct.Must("SPUBLISH", scratch.Channel(0), strings.Repeat("\x01", round%40))
 		release.Must("MSET", a, round, b, round)
-		if keys := release.Must("KEYS", "*").Texts(); slices.ContainsFunc(keys, scratch.IsKey[string]) {
+		if keys := release.Must("KEYS", "*").Texts(); slices.ContainsFunc(keys, slotmap.Reserved[string]) {
 			t.Fatalf("a client of the last release sees %q", keys)
 		}
 	}

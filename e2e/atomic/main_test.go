@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/bitspan/bitspan/e2e/harness"
-	"github.com/bitspan/bitspan/proxy/nodes/scratch"
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 // takeover is how long the clients of other proxies may wait for one that has died or frozen.
@@ -40,7 +40,7 @@ func keysOn(t *testing.T, c *harness.Cluster, prefix string) (a, b, third string
 
 func awaitNoPendingKey(t *testing.T, c *harness.Cluster) {
 	t.Helper()
-	harness.Until(t, "no pending key is left", func() bool { return !slices.ContainsFunc(c.Keys(t), scratch.IsKey[string]) })
+	harness.Until(t, "no pending key is left", func() bool { return !slices.ContainsFunc(c.Keys(t), slotmap.Reserved[string]) })
 }
 
 func awaitNoHold(t *testing.T, proxies ...*harness.Proxy) {

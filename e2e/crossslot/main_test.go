@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/bitspan/bitspan/e2e/harness"
-	"github.com/bitspan/bitspan/proxy/nodes/scratch"
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
@@ -82,5 +82,5 @@ func expectKeys(t *testing.T, c *harness.Cluster, want ...string) {
 
 func awaitNoLitter(t *testing.T, c *harness.Cluster) {
 	t.Helper()
-	harness.Until(t, "no temporary key is left", func() bool { return !slices.ContainsFunc(c.Keys(t), scratch.IsKey[string]) })
+	harness.Until(t, "no temporary key is left", func() bool { return !slices.ContainsFunc(c.Keys(t), slotmap.Reserved[string]) })
 }

@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/bitspan/bitspan/e2e/harness"
-	"github.com/bitspan/bitspan/proxy/nodes/scratch"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -123,7 +122,7 @@ func TestAValueThatTheLastReleaseLeftParkedIsNotStranded(t *testing.T) {
 			run(t, harness.Dial(t, r.Nodes[1].Addr()), fillIn(test.name, test.meanwhile))
 		}
 	}
-	if !slices.ContainsFunc(r.Keys(t), scratch.IsKey[string]) {
+	if !slices.ContainsFunc(r.Keys(t), slotmap.Reserved[string]) {
 		t.Fatal("no move was interrupted")
 	}
 

@@ -22,6 +22,9 @@ const (
 	ErrNotInteger = resp.Error("ERR value is not an integer or out of range")
 )
 
+// ErrReserved refuses a name that is [slotmap.Reserved].
+const ErrReserved = resp.Error("ERR names of the form {tag}bitspan:tmp:... are reserved for bitspan's own use")
+
 // Conn is a client's connection. Any goroutine may use it, also after it has closed, and no call blocks.
 type Conn interface {
 	// Push sends a message that no command asked for. It goes after the replies to forwarded commands that were

@@ -12,10 +12,8 @@ import (
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/metrics"
 	"github.com/bitspan/bitspan/proxy/nodes"
-	"github.com/bitspan/bitspan/proxy/nodes/scratch"
+	"github.com/bitspan/bitspan/slotmap"
 )
-
-const errReserved = resp.Error("ERR this name is reserved for bitspan's own use")
 
 // interpret acts on one command, whose bytes are valid only during the call. It reports false if the command has to be
 // offered again, once the task that it has begun is over.
@@ -99,8 +97,8 @@ func (s *Session) route(table *planner.Table, command *planner.Command, frame re
 		s.refuse(command, resp.Error(route.Refusal))
 		return true
 	}
-	if slices.ContainsFunc(route.Keys, scratch.Reserved) {
-		s.refuse(command, errReserved)
+	if slices.ContainsFunc(route.Keys, slotmap.Reserved) {
+		s.refuse(command, client.ErrReserved)
 		return true
 	}
 	if err := s.checkDatabase(command, route, frame.Args); err != nil {

@@ -10,7 +10,6 @@ import (
 	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/engine/txn"
 	"github.com/bitspan/bitspan/proxy/nodes"
-	"github.com/bitspan/bitspan/proxy/nodes/scratch"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -122,7 +121,7 @@ func (a answer) keep(account *memory.Account, wanted func(slot int) bool) ([][]b
 	size := len(a.keys)
 	keys := make([][]byte, 0, min(size/usualKey, keysPerStep))
 	for key, ok := a.keys.Next(); ok; key, ok = a.keys.Next() {
-		if wanted(slotmap.Slot(key)) && !scratch.IsKey(key) {
+		if wanted(slotmap.Slot(key)) && !slotmap.Reserved(key) {
 			keys = append(keys, key)
 		}
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/bitspan/bitspan/proxy/engine/txn"
 	"github.com/bitspan/bitspan/proxy/hold"
 	"github.com/bitspan/bitspan/proxy/nodes"
-	"github.com/bitspan/bitspan/proxy/nodes/scratch"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -91,7 +90,7 @@ func (k *keyspace) randomKey(run *engine.Run, call *client.Call) ([]byte, error)
 		)
 		for _, answer := range answers {
 			key, size := answer.Replies[0], max(answer.Replies[1].Int(), 1)
-			if scratch.IsKey(key.Bytes()) {
+			if slotmap.Reserved(key.Bytes()) {
 				temporary = true
 			} else if !key.IsNull() {
 				if total += size; rand.Int64N(total) < size {

@@ -15,7 +15,7 @@ import (
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/nodes"
-	"github.com/bitspan/bitspan/proxy/nodes/scratch"
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 type pubsub struct {
@@ -80,7 +80,7 @@ func (p *pubsub) shardChannels(run *engine.Run, call *client.Call) ([]byte, erro
 	names := map[string]bool{}
 	for _, answer := range answers {
 		for _, name := range answer.Replies[0].Elems() {
-			if !scratch.Reserved(name.Bytes()) {
+			if !slotmap.Reserved(name.Bytes()) {
 				names[name.Text()] = true
 			}
 		}
@@ -103,7 +103,7 @@ func (p *pubsub) shardSubscribers(run *engine.Run, call *client.Call) ([]byte, e
 	}
 	reply := resp.AppendArray(nil, 2*len(names))
 	for i, name := range names {
-		if scratch.Reserved(name) {
+		if slotmap.Reserved(name) {
 			counts[i] = 0
 		}
 		reply = resp.AppendInt(resp.AppendBulk(reply, name), counts[i])

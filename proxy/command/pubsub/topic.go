@@ -7,7 +7,6 @@ import (
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
-	"github.com/bitspan/bitspan/proxy/nodes/scratch"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -49,7 +48,7 @@ func (t topic) mayGetEvents() bool {
 // aboutTemporaryKey looks for the key in both places where an event may have it.
 func aboutTemporaryKey(name string, payload []byte) bool {
 	inName, inPayload := strings.IndexByte(name, '{'), bytes.IndexByte(payload, '{')
-	return inName >= 0 && scratch.IsKey(name[inName:]) || inPayload >= 0 && scratch.IsKey(payload[inPayload:])
+	return inName >= 0 && slotmap.Reserved(name[inName:]) || inPayload >= 0 && slotmap.Reserved(payload[inPayload:])
 }
 
 // slot is the one whose primary has the topic's messages, apart from keyspace events.

@@ -21,7 +21,6 @@ import (
 	"github.com/bitspan/bitspan/proxy/hold"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
-	"github.com/bitspan/bitspan/proxy/nodes/scratch"
 	"github.com/bitspan/bitspan/slotmap"
 	"github.com/bitspan/bitspan/slotmap/discovery"
 )
@@ -202,7 +201,7 @@ func show(commands ...resp.Args) string {
 		var words []string
 		for _, arg := range args {
 			switch {
-			case scratch.IsKey(arg):
+			case slotmap.Reserved(arg):
 				words = append(words, "tmp")
 			case bytes.HasPrefix(arg, []byte("#!lua")):
 				words = append(words, "script")

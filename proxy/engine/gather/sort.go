@@ -276,7 +276,7 @@ func lookUp(a *txn.Attempt, patterns, elements [][]byte) ([][][]byte, error) {
 			if len(field) > 0 {
 				command = resp.Command("HGET", slices.Concat(prefix, elements[i], keySuffix), field)
 			}
-			if key := command[1]; !scratch.IsKey(key) {
+			if key := command[1]; !slotmap.Reserved(key) {
 				commands, targets = append(commands, command), append(targets, &columns[n][i])
 				claims = append(claims, hold.Claim{Key: key, Slot: slotmap.Slot(key), Mode: hold.Read})
 			}

@@ -113,7 +113,7 @@ func (m *move) do(key []byte, words ...any) resp.Value {
 // takeOver finishes a move if that overwrites nothing, and otherwise undoes it: the destination may have been written since.
 func takeOver(run *engine.Run, parked, entry []byte) error {
 	words := resp.Value(entry).Strings()
-	if len(words) < 5 || !scratch.IsKey(parked) || !scratch.IsKey(words[0]) || !scratch.IsKey(words[1]) ||
+	if len(words) < 5 || !slotmap.Reserved(parked) || !slotmap.Reserved(words[0]) || !slotmap.Reserved(words[1]) ||
 		!slices.Contains([]string{"RENAME", "RENAMENX", "SMOVE", "LMOVE"}, string(words[2])) {
 		return errors.New("its entry in the journal is malformed")
 	}

@@ -147,8 +147,8 @@ func (e *execution) perform(call *client.Call, discarded bool) ([]byte, error) {
 		return nil, err
 	}
 	switch {
-	case slices.ContainsFunc(call.Route.Keys, scratch.Reserved):
-		return nil, resp.Error("ERR this name is reserved for bitspan's own use")
+	case slices.ContainsFunc(call.Route.Keys, slotmap.Reserved):
+		return nil, client.ErrReserved
 	case c.AsCaller && e.restricted:
 		return nil, resp.Error(fmt.Sprintf("ERR the ACL can judge %s only as a node runs it; give the script's keys one {tag}, "+
 			"or use a user with ~* &* +@all", c.Title()))

@@ -8,7 +8,7 @@ import (
 	"github.com/bitspan/bitspan/internal/panics"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
-	"github.com/bitspan/bitspan/proxy/nodes/scratch"
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 // prefixes tells of every change under a prefix. Its links ask for all keys, because a node can change a link's
@@ -106,7 +106,7 @@ func (p *prefixes) changed(keys []resp.Value) {
 	p.mu.Lock()
 	for _, value := range keys {
 		key := value.Text()
-		if scratch.IsKey(key) {
+		if slotmap.Reserved(key) {
 			continue
 		}
 		for length := range p.lengths {

@@ -8,12 +8,12 @@ import (
 
 func TestKeysAreNewAndInTheirSlot(t *testing.T) {
 	for slot := range slotmap.Slots {
-		if key := Key(slot); slotmap.Slot(key) != slot || !IsKey(key) || !IsKey([]byte(key)) || key == Key(slot) {
+		if key := Key(slot); slotmap.Slot(key) != slot || !slotmap.Reserved(key) || !slotmap.Reserved([]byte(key)) || key == Key(slot) {
 			t.Fatalf("Key(%d) = %q", slot, key)
 		}
 	}
 	for _, name := range []string{"", "{", "{}", "{a}", "bitspan:tmp:1", "{user:1}bitspan:tmp:1", "{0}bitspan:tm", "{}bitspan:tmp:1"} {
-		if IsKey(name) {
+		if slotmap.Reserved(name) {
 			t.Errorf("%q is a user's key", name)
 		}
 	}
