@@ -38,7 +38,7 @@ type byteSize int64
 func (b *byteSize) UnmarshalText(text []byte) error {
 	n, err := humanize.ParseBytes(string(text))
 	if err != nil || n > math.MaxInt64 {
-		return fmt.Errorf("%q is not a size, such as 50MB or 2GiB", text)
+		return fmt.Errorf("%q is not a size, such as 512MiB or 2GB", text)
 	}
 	*b = byteSize(n)
 	return nil
