@@ -144,7 +144,7 @@ func TestFileIsFollowedButNeverUndoesANewerSnapshot(t *testing.T) {
 	}
 	check(t, receiver.offer(limited(3, 30)))
 	write(2)
-	if err := file.read(); err != nil || limit(router) != 30 {
+	if err := file.Open(); err != nil || limit(router) != 30 {
 		t.Fatalf("after an older file the limit is %d, %v", limit(router), err)
 	}
 	inBackground(t, file.Run)

@@ -121,7 +121,7 @@ func TestPoliciesInTheManualLoad(t *testing.T) {
 
 func TestOversizedFileIsRefused(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "policy.yaml")
-	must(t, os.WriteFile(path, bytes.Repeat([]byte("#\n"), maxSize), 0o600))
+	must(t, os.WriteFile(path, bytes.Repeat([]byte("#\n"), 1<<20), 0o600))
 	if _, err := Open(path, nil, nil); err == nil || !strings.Contains(err.Error(), "1 MiB") {
 		t.Fatal(err)
 	}
