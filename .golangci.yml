@@ -115,7 +115,7 @@ linters:
         internal:
           list-mode: lax
           files: ["${base-path}/internal/**", "!$test"]
-          allow: [github.com/bitspan/bitspan/internal]
+          allow: [github.com/bitspan/bitspan/internal, github.com/bitspan/bitspan/slotmap$]
           deny:
             - {pkg: github.com/bitspan/bitspan, desc: internal packages are leaves}
 

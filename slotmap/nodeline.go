@@ -40,6 +40,11 @@ type NodeLine struct {
 // Has reports whether the node has a flag, such as "myself" or "fail?".
 func (l NodeLine) Has(flag string) bool { return slices.Contains(l.Flags, flag) }
 
+// Owns reports whether the slot is among the node's.
+func (l NodeLine) Owns(slot int) bool {
+	return slices.ContainsFunc(l.Ranges, func(r Range) bool { return r.First <= slot && slot <= r.Last })
+}
+
 // SameState reports whether both have the same node, role, epoch, slots and open migrations.
 func (l NodeLine) SameState(other NodeLine) bool {
 	return l.ID == other.ID && l.PrimaryID == other.PrimaryID && l.Epoch == other.Epoch && slices.Equal(l.Ranges, other.Ranges) &&

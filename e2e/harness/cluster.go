@@ -124,14 +124,14 @@ func (c *Cluster) AddNode(t testing.TB, primary *Node) *Node {
 }
 
 // where lists the nodes that are up and whose own entry matches.
-func (c *Cluster) where(t testing.TB, matches func(localcluster.Entry) bool) []*Node {
+func (c *Cluster) where(t testing.TB, matches func(slotmap.NodeLine) bool) []*Node {
 	t.Helper()
 	return slices.DeleteFunc(slices.Clone(c.Nodes), func(n *Node) bool {
 		return !n.Up() || !matches(entries(t, n)[n.ID])
 	})
 }
 
-func entries(t testing.TB, n *Node) map[string]localcluster.Entry {
+func entries(t testing.TB, n *Node) map[string]slotmap.NodeLine {
 	t.Helper()
 	all, err := n.Entries(context.Background())
 	must(t, err)
@@ -141,13 +141,13 @@ func entries(t testing.TB, n *Node) map[string]localcluster.Entry {
 // Primaries lists the nodes that are up and are primaries now.
 func (c *Cluster) Primaries(t testing.TB) []*Node {
 	t.Helper()
-	return c.where(t, func(e localcluster.Entry) bool { return e.PrimaryID == "" })
+	return c.where(t, func(e slotmap.NodeLine) bool { return e.PrimaryID == "" })
 }
 
 // Replicas lists the nodes that are up and follow primary now.
 func (c *Cluster) Replicas(t testing.TB, primary *Node) []*Node {
 	t.Helper()
-	return c.where(t, func(e localcluster.Entry) bool { return e.PrimaryID == primary.ID })
+	return c.where(t, func(e slotmap.NodeLine) bool { return e.PrimaryID == primary.ID })
 }
 
 // Owner waits until exactly one node that is up claims the slot, and returns it.
@@ -155,7 +155,7 @@ func (c *Cluster) Owner(t testing.TB, slot int) *Node {
 	t.Helper()
 	var owners []*Node
 	Until(t, fmt.Sprintf("slot %d has one owner", slot), func() bool {
-		owners = c.where(t, func(e localcluster.Entry) bool { return e.Owns(slot) })
+		owners = c.where(t, func(e slotmap.NodeLine) bool { return e.Owns(slot) })
 		return len(owners) == 1
 	})
 	return owners[0]

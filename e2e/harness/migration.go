@@ -98,7 +98,7 @@ func (m *Migration) Finish(t testing.TB) {
 func (c *Cluster) awaitEpochs(t testing.TB) {
 	t.Helper()
 	Until(t, "the primaries know each other's epochs", func() bool {
-		primaries, taken := c.Primaries(t), map[string]bool{}
+		primaries, taken := c.Primaries(t), map[int64]bool{}
 		for _, n := range primaries {
 			own := entries(t, n)[n.ID]
 			if len(own.Ranges) == 0 {

@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +16,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/bitspan/bitspan/internal/serverconf"
+
+	"github.com/bitspan/bitspan/slotmap"
 )
 
 // Options describe the servers. Only Server, and Shards for a cluster, are required.
@@ -192,6 +195,17 @@ func (c *Cluster) Settle(ctx context.Context) error {
 	})
 }
 
+// Entries returns what n knows of each node, by ID.
+func (n *Node) Entries(ctx context.Context) (map[string]slotmap.NodeLine, error) {
+	text, errAsking := n.client.ClusterNodes(ctx).Result()
+	lines, errParsing := slotmap.ParseNodes(text)
+	entries := map[string]slotmap.NodeLine{}
+	for _, line := range lines {
+		entries[line.ID] = line
+	}
+	return entries, errors.Join(errAsking, errParsing)
+}
+
 // settledLayout describes the given nodes as n sees them.
 func (n *Node) settledLayout(ctx context.Context, nodes []*Node) (string, error) {
 	state, errState := n.client.ClusterInfo(ctx).Result()
@@ -210,10 +224,10 @@ func (n *Node) settledLayout(ctx context.Context, nodes []*Node) (string, error)
 	var layout strings.Builder
 	for _, other := range nodes {
 		entry, known := entries[other.ID]
-		if !known || entry.Failing || entry.Addr != other.Addr() {
+		if !known || entry.Has("fail") || entry.Has("fail?") || net.JoinHostPort(entry.IP, entry.Port) != other.Addr() {
 			return "", fmt.Errorf("it is not in touch with %s", other.Addr())
 		}
-		fmt.Fprintln(&layout, entry.Addr, entry.PrimaryID, entry.Ranges)
+		fmt.Fprintln(&layout, other.Addr(), entry.PrimaryID, entry.Ranges)
 	}
 	return layout.String(), nil
 }
