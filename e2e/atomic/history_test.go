@@ -4,7 +4,6 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -208,21 +207,11 @@ func (c *chaos) round(number int, faults ...fault) {
 }
 
 func (c *chaos) check(histories []history, round string) {
-	var all []porcupine.Operation
-	for client, h := range histories {
-		for _, entry := range h.entries {
-			entry.ClientId = client
-			all = append(all, entry)
-		}
+	var all [][]porcupine.Operation
+	for _, h := range histories {
+		all = append(all, h.entries)
 		c.counts["operations"] += len(h.entries)
 		c.counts["unknown outcomes"] += h.unknown
 	}
-	if verdict := porcupine.CheckOperationsTimeout(oneRedis, all, harness.Patience); verdict != porcupine.Ok {
-		_, details := porcupine.CheckOperationsVerbose(oneRedis, all, harness.Patience)
-		picture, err := os.CreateTemp("", "history-*.html")
-		must(c.t, err)
-		defer picture.Close()
-		must(c.t, porcupine.Visualize(oneRedis, details, picture))
-		c.t.Fatalf("%s: the verdict is %s; see %s", round, verdict, picture.Name())
-	}
+	harness.CheckHistory(c.t, round, oneRedis, all)
 }

@@ -4,7 +4,6 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -144,24 +143,14 @@ func (c *chaos) round(number int, faults ...fault) {
 }
 
 func (c *chaos) check(histories []history, round string) {
-	var all []porcupine.Operation
-	for client, h := range histories {
-		for _, entry := range h.entries {
-			entry.ClientId = client
-			all = append(all, entry)
-		}
+	var all [][]porcupine.Operation
+	for _, h := range histories {
+		all = append(all, h.entries)
 		c.counts["operations"] += len(h.entries)
 		c.counts["unknown outcomes"] += h.unknown
 		c.counts["refused"] += h.failed
 	}
-	if verdict := porcupine.CheckOperationsTimeout(registers, all, harness.Patience); verdict != porcupine.Ok {
-		_, details := porcupine.CheckOperationsVerbose(registers, all, harness.Patience)
-		picture, err := os.CreateTemp("", "history-*.html")
-		must(c.t, err)
-		defer picture.Close()
-		must(c.t, porcupine.Visualize(registers, details, picture))
-		c.t.Fatalf("%s: the verdict is %s; see %s", round, verdict, picture.Name())
-	}
+	harness.CheckHistory(c.t, round, registers, all)
 }
 
 func TestChaosModelRejectsADoubledOrLostWrite(t *testing.T) {
