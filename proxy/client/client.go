@@ -4,6 +4,7 @@ package client
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,7 +21,22 @@ const (
 	ErrNoAuth     = resp.Error("NOAUTH Authentication required.")
 	ErrSyntax     = resp.Error("ERR syntax error")
 	ErrNotInteger = resp.Error("ERR value is not an integer or out of range")
+	ErrNoDatabase = resp.Error("ERR DB index is out of range")
 )
+
+// ParseDatabase reads SELECT's argument, for a server with so many databases. It gives the number with ErrNoDatabase too.
+func ParseDatabase(number []byte, databases int64) (int, error) {
+	switch n, valid := resp.ParseInt(number); {
+	case !valid:
+		return 0, ErrNotInteger
+	case n < math.MinInt32 || n > math.MaxInt32:
+		return 0, resp.Error("ERR value is out of range, value must between -2147483648 and 2147483647")
+	case n < 0 || n >= databases:
+		return int(n), ErrNoDatabase
+	default:
+		return int(n), nil
+	}
+}
 
 // ErrReserved refuses a name that is [slotmap.Reserved].
 const ErrReserved = resp.Error("ERR names of the form {tag}bitspan:tmp:... are reserved for bitspan's own use")

@@ -3,7 +3,6 @@ package session
 import (
 	"errors"
 	"fmt"
-	"math"
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
@@ -17,14 +16,14 @@ import (
 func (s *Session) checkDatabase(command *planner.Command, route planner.Route, args resp.Args) error {
 	selects := command.Verb == planner.VerbSelect
 	if selects {
-		switch n, refusal := parseDatabase(args[1]); {
-		case refusal != nil || n < 0: // one Redis refuses these too, and stays where it is
+		switch n, refusal := client.ParseDatabase(args[1], s.host.Nodes.Limits().Databases); {
+		case refusal != nil && n <= 0: // one Redis refuses these too, and stays where it is
 			return nil //nolint:nilerr // the handler answers with the refusal
 		case n > 0 && s.host.Nodes.Limits().Databases == 1:
 			s.refusedSelect = fmt.Sprintf("SELECT %d was refused: this cluster has only database 0; set the client to database 0, or send SELECT 0", n)
 			return resp.Error(fmt.Sprintf("ERR DB index is out of range: bitspan does not run SELECT %d, because this cluster has only database 0; "+
 				"use database 0, or Valkey 9 with cluster-databases", n))
-		case s.tx != nil && s.changesDatabase(args):
+		case s.tx != nil && refusal == nil && n != s.client.Login.DB:
 			s.refusedSelect = fmt.Sprintf("SELECT %d inside a transaction was refused; send SELECT", n)
 			return errors.New("bitspan does not change the database inside a transaction; send SELECT before MULTI")
 		case s.tx == nil: // a queued one may never run
@@ -42,34 +41,15 @@ func usesDatabase(command *planner.Command, route planner.Route) bool {
 	return command.Class != planner.ClassPubSub && len(route.Keys) > 0 || command.Script || command.AllKeys
 }
 
-func parseDatabase(number []byte) (int, error) {
-	switch n, valid := resp.ParseInt(number); {
-	case !valid:
-		return 0, client.ErrNotInteger
-	case n < math.MinInt32 || n > math.MaxInt32:
-		return 0, resp.Error("ERR value is out of range, value must between -2147483648 and 2147483647")
-	default:
-		return int(n), nil
-	}
-}
-
-// changesDatabase reports whether a SELECT names a database that exists, and is not the client's.
-func (s *Session) changesDatabase(args resp.Args) bool {
-	n, refusal := parseDatabase(args[1])
-	return refusal == nil && n != s.client.Login.DB && n >= 0 && int64(n) < s.host.Nodes.Limits().Databases
-}
-
 // selectDatabase is the handler of a SELECT that checkDatabase has let through.
 func selectDatabase(run *engine.Run, call *client.Call) ([]byte, error) {
 	c := call.Client
-	n, refusal := parseDatabase(call.Args[1])
+	n, refusal := client.ParseDatabase(call.Args[1], run.Limits().Databases)
 	switch {
 	case refusal != nil:
 		return nil, refusal
 	case n == c.Login.DB:
 		return resp.OK, nil
-	case n < 0 || int64(n) >= run.Limits().Databases:
-		return nil, resp.Error("ERR DB index is out of range")
 	}
 	if err := run.Check(call.Args); err != nil {
 		c.Quit = nodes.NotRun(err) // the commands behind it would run in the wrong database

@@ -33,7 +33,7 @@ func (s *Session) local(table *planner.Table, command *planner.Command, frame re
 	case planner.VerbPing, planner.VerbEcho:
 		s.replyWith(answer(&s.client, command, frame.Args))
 	case planner.VerbSelect:
-		if n, refusal := parseDatabase(frame.Args[1]); refusal == nil && n == s.client.Login.DB {
+		if n, refusal := client.ParseDatabase(frame.Args[1], s.host.Nodes.Limits().Databases); refusal == nil && n == s.client.Login.DB {
 			s.replyWith(resp.OK)
 		} else {
 			s.hand(s.newCall(table, command, frame), nil)

@@ -153,15 +153,12 @@ func (e *execution) perform(call *client.Call, discarded bool) ([]byte, error) {
 		return nil, resp.Error(fmt.Sprintf("ERR the ACL can judge %s only as a node runs it; give the script's keys one {tag}, "+
 			"or use a user with ~* &* +@all", c.Title()))
 	case c.Verb == planner.VerbSelect:
-		if db, valid := resp.ParseInt(call.Args[1]); !valid {
-			return nil, client.ErrNotInteger
-		} else if db > 0 && db < usualDatabases && e.Limits().Databases == 1 {
+		db, refusal := client.ParseDatabase(call.Args[1], e.Limits().Databases)
+		if db > 0 && db < usualDatabases && e.Limits().Databases == 1 {
 			// This is no reply, so the script cannot catch it and go on in database 0.
 			return nil, fmt.Errorf("DB index is out of range: the script stops at SELECT %d, because this cluster has only database 0", db)
-		} else if db < 0 || db >= e.Limits().Databases {
-			return nil, resp.Error("ERR DB index is out of range")
 		}
-		return resp.OK, nil
+		return resp.OK, refusal
 	case publishes(c) && discarded:
 		return resp.AppendInt(nil, 0), nil
 	case publishes(c):
