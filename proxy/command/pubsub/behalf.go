@@ -47,10 +47,10 @@ func (s *subscriber) open(ctx context.Context, id linkID) (*link.Push, error) {
 
 func (s *subscriber) permitted(ctx context.Context, caller link.Identity) error {
 	var commands []resp.Args
-	s.mu.Lock()
-	for t := range s.topics {
-		commands = append(commands, t.command("subscribe"))
-	}
-	s.mu.Unlock()
+	s.locked(func() {
+		for t := range s.topics {
+			commands = append(commands, t.command("subscribe"))
+		}
+	})
 	return acl.Check(ctx, s.cluster, caller, commands...)
 }

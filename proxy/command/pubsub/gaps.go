@@ -42,15 +42,15 @@ func (s *subscriber) lose(l *feed, t topic) {
 // that came before the new subscription, unless it has failed or is silent.
 func (s *subscriber) relieve(m *slotmap.Map) {
 	left := map[*feed][]topic{}
-	s.mu.Lock()
-	for _, l := range s.links {
-		for t := range l.relied {
-			if !t.nodes(m)[l.id.addr] || l.id.identity != s.identity {
-				left[l] = append(left[l], t)
+	s.locked(func() {
+		for _, l := range s.links {
+			for t := range l.relied {
+				if !t.nodes(m)[l.id.addr] || l.id.identity != s.identity {
+					left[l] = append(left[l], t)
+				}
 			}
 		}
-	}
-	s.mu.Unlock()
+	})
 	for l, topics := range left {
 		node, _ := findNode(m, l.id.addr)
 		well := !node.Failing
@@ -58,14 +58,14 @@ func (s *subscriber) relieve(m *slotmap.Map) {
 			_, err := l.Do()
 			well = err == nil
 		}
-		s.mu.Lock()
-		for _, t := range topics {
-			if !well {
-				s.lose(l, t)
+		s.locked(func() {
+			for _, t := range topics {
+				if !well {
+					s.lose(l, t)
+				}
+				delete(l.relied, t)
 			}
-			delete(l.relied, t)
-		}
-		s.mu.Unlock()
+		})
 	}
 }
 

@@ -61,13 +61,13 @@ func (s *subscriber) follow(ctx context.Context, changed <-chan struct{}, m *slo
 			leave, calm = nil, time.After(handover)
 			continue
 		case <-calm:
-			s.mu.Lock()
-			if s.doubtful(m) {
-				calm = time.After(handover)
-			} else {
-				s.overlap = nil
-			}
-			s.mu.Unlock()
+			s.locked(func() {
+				if s.doubtful(m) {
+					calm = time.After(handover)
+				} else {
+					s.overlap = nil
+				}
+			})
 			continue
 		case <-changed:
 		case <-s.wake:
@@ -77,15 +77,19 @@ func (s *subscriber) follow(ctx context.Context, changed <-chan struct{}, m *slo
 
 		before := m
 		m = s.cluster.Map()
-		s.mu.Lock()
-		if s.lateForEvents(before, m) {
-			s.client.Kill()
-		}
-		topics, moving, spreading := slices.Collect(maps.Keys(s.topics)), s.misplaced(m), s.spreading(m)
-		if (moving || spreading) && s.overlap == nil {
-			s.overlap = &overlap{messages: map[messageID]*copies{}}
-		}
-		s.mu.Unlock()
+		var (
+			topics            []topic
+			moving, spreading bool
+		)
+		s.locked(func() {
+			if s.lateForEvents(before, m) {
+				s.client.Kill()
+			}
+			topics, moving, spreading = slices.Collect(maps.Keys(s.topics)), s.misplaced(m), s.spreading(m)
+			if (moving || spreading) && s.overlap == nil {
+				s.overlap = &overlap{messages: map[messageID]*copies{}}
+			}
+		})
 		err := s.place(ctx, m, topics)
 		if err != nil && nodes.Next(&nodes.Attempt{}, "", err).Action == nodes.ResendLater {
 			retry = time.After(retryPause)
@@ -155,19 +159,19 @@ func (s *subscriber) place(ctx context.Context, m *slotmap.Map, topics []topic) 
 	s.working.Lock()
 	defer s.working.Unlock()
 	missing, owners := map[linkID][]topic{}, map[string]bool{}
-	s.mu.Lock()
-	if l := s.links[linkID{home(m), s.identity}]; l != nil {
-		l.home = true
-	}
-	for _, t := range topics {
-		for addr, owner := range t.nodes(m) {
-			id := linkID{addr, s.identity}
-			if l := s.links[id]; s.wanted(t) && (l == nil || !l.topics[t]) {
-				missing[id], owners[addr] = append(missing[id], t), owner
+	s.locked(func() {
+		if l := s.links[linkID{home(m), s.identity}]; l != nil {
+			l.home = true
+		}
+		for _, t := range topics {
+			for addr, owner := range t.nodes(m) {
+				id := linkID{addr, s.identity}
+				if l := s.links[id]; s.wanted(t) && (l == nil || !l.topics[t]) {
+					missing[id], owners[addr] = append(missing[id], t), owner
+				}
 			}
 		}
-	}
-	s.mu.Unlock()
+	})
 
 	var (
 		mu      sync.Mutex
@@ -198,12 +202,12 @@ func (s *subscriber) placeOn(ctx context.Context, id linkID, isHome bool, topics
 		return err
 	}
 	commands := make([]resp.Args, len(topics))
-	s.mu.Lock()
-	l.home, l.asked = l.home || isHome, time.Now()
-	for i, t := range topics {
-		l.topics[t], commands[i] = true, t.command("subscribe")
-	}
-	s.mu.Unlock()
+	s.locked(func() {
+		l.home, l.asked = l.home || isHome, time.Now()
+		for i, t := range topics {
+			l.topics[t], commands[i] = true, t.command("subscribe")
+		}
+	})
 	refusals, err := l.Do(commands...)
 	if len(refusals) == 0 {
 		return err
@@ -220,9 +224,8 @@ func (s *subscriber) placeOn(ctx context.Context, id linkID, isHome bool, topics
 }
 
 func (s *subscriber) linkTo(ctx context.Context, id linkID) (*feed, error) {
-	s.mu.Lock()
-	l := s.links[id]
-	s.mu.Unlock()
+	var l *feed
+	s.locked(func() { l = s.links[id] })
 	switch {
 	case l != nil:
 		return l, nil
@@ -291,16 +294,16 @@ func (s *subscriber) sweep(choose func(*feed) []topic) {
 	s.working.Lock()
 	defer s.working.Unlock()
 	var links sync.WaitGroup
-	s.mu.Lock()
-	for _, l := range s.links {
-		if topics := choose(l); len(topics) > 0 {
-			links.Go(func() {
-				defer panics.Contain(s.client.Kill)
-				s.leave(l, topics)
-			})
+	s.locked(func() {
+		for _, l := range s.links {
+			if topics := choose(l); len(topics) > 0 {
+				links.Go(func() {
+					defer panics.Contain(s.client.Kill)
+					s.leave(l, topics)
+				})
+			}
 		}
-	}
-	s.mu.Unlock()
+	})
 	links.Wait()
 }
 

@@ -58,6 +58,13 @@ func newSubscriber(p *pubsub, c *client.Client) *subscriber {
 	}
 }
 
+// locked calls f with mu held. After a panic in f it is free, so that the subscriber can still be closed.
+func (s *subscriber) locked(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f()
+}
+
 func (t topic) cost() int64 { return int64(len(t.name)) + topicOverhead }
 
 func (s *subscriber) subscribe(ctx context.Context, topics []topic) error {
@@ -65,22 +72,22 @@ func (s *subscriber) subscribe(ctx context.Context, topics []topic) error {
 		fresh []topic
 		err   error
 	)
-	s.mu.Lock()
-	if s.identity != s.client.Login.Identity && len(s.topics) > 0 {
-		s.alert() // its links belong to the user that it was before
-	}
-	s.identity = s.client.Login.Identity
-	for _, t := range topics {
-		if s.topics[t] != 0 {
-			continue
+	s.locked(func() {
+		if s.identity != s.client.Login.Identity && len(s.topics) > 0 {
+			s.alert() // its links belong to the user that it was before
 		}
-		if !s.budget.Charge(t.cost()) {
-			err = resp.Error("OOM the proxy has no memory for more subscriptions")
-			break
+		s.identity = s.client.Login.Identity
+		for _, t := range topics {
+			if s.topics[t] != 0 {
+				continue
+			}
+			if !s.budget.Charge(t.cost()) {
+				err = resp.Error("OOM the proxy has no memory for more subscriptions")
+				break
+			}
+			s.topics[t], fresh = joining, append(fresh, t)
 		}
-		s.topics[t], fresh = joining, append(fresh, t)
-	}
-	s.mu.Unlock()
+	})
 
 	if err == nil {
 		err = s.insist(ctx, fresh)
@@ -131,21 +138,21 @@ func (s *subscriber) insist(ctx context.Context, topics []topic) error {
 
 // unsubscribe leaves the topics, or all of the kind if there are none.
 func (s *subscriber) unsubscribe(k kind, topics []topic) {
-	s.mu.Lock()
-	if len(topics) == 0 {
-		for t := range s.topics {
-			if t.kind == k {
-				topics = append(topics, t)
+	s.locked(func() {
+		if len(topics) == 0 {
+			for t := range s.topics {
+				if t.kind == k {
+					topics = append(topics, t)
+				}
+			}
+			slices.SortFunc(topics, func(a, b topic) int { return strings.Compare(a.name, b.name) })
+		}
+		for _, t := range topics {
+			if s.topics[t] != 0 {
+				s.topics[t] = leaving
 			}
 		}
-		slices.SortFunc(topics, func(a, b topic) int { return strings.Compare(a.name, b.name) })
-	}
-	for _, t := range topics {
-		if s.topics[t] != 0 {
-			s.topics[t] = leaving
-		}
-	}
-	s.mu.Unlock()
+	})
 
 	s.withdraw(topics)
 
