@@ -150,15 +150,15 @@ func TestOneDeadlineCoversCommandsThatWaitForEachOther(t *testing.T) {
 
 func TestLargeTransactionsStayInsideTheMemoryLimit(t *testing.T) {
 	p := harness.StartPlainProxy(t, harness.StartCluster(t, harness.Options{}), "--memory", "128MiB")
-	client, value := p.Dial(t), strings.Repeat("x", 4*mib)
-	for _, size := range []int{2, 10} {
+	client, value := p.Dial(t), strings.Repeat("x", mib)
+	for _, size := range []int{8, 40} {
 		commands := []harness.Command{{"MULTI"}}
 		for n := range size {
 			commands = append(commands, harness.Command{"SET", fmt.Sprint(size, ":", n), value})
 		}
 		got := client.Pipeline(append(commands, harness.Command{"EXEC"})...)[size+1]
 		stored := client.Must("EXISTS", fmt.Sprint(size, ":0")).Int() == 1
-		if fits := size == 2; stored != fits || !fits && !strings.Contains(got.Text(), "--memory") {
+		if fits := size == 8; stored != fits || !fits && !strings.Contains(got.Text(), "--memory") {
 			t.Errorf("%d values gave %.200v", size, got)
 		}
 	}

@@ -18,7 +18,7 @@ func (s *Session) checkDatabase(command *planner.Command, route planner.Route, a
 	if selects {
 		switch n, refusal := client.ParseDatabase(args[1], s.host.Nodes.Limits().Databases); {
 		case refusal != nil && n <= 0: // one Redis refuses these too, and stays where it is
-			return nil //nolint:nilerr // the handler answers with the refusal
+			return nil // the handler answers with the refusal
 		case n > 0 && s.host.Nodes.Limits().Databases == 1:
 			s.refusedSelect = fmt.Sprintf("SELECT %d was refused: this cluster has only database 0; set the client to database 0, or send SELECT 0", n)
 			return resp.Error(fmt.Sprintf("ERR DB index is out of range: bitspan does not run SELECT %d, because this cluster has only database 0; "+
