@@ -18,6 +18,7 @@ import (
 
 var (
 	only     = flag.String("only", "", "measure only the cells whose names, such as sinter/small/50, match this regular expression")
+	chartTo  = flag.String("chart", "", "also draw the figures into this SVG file")
 	runs     = flag.Int("runs", 5, "runs of each side for each cell; 3 with -short")
 	duration = flag.Duration("duration", 400*time.Millisecond, "length of each run; 150ms with -short")
 )
@@ -30,7 +31,7 @@ type column struct {
 	clients int
 }
 
-var columns = []column{{small, 1}, {small, 50}, {large, 1}, {large, 50}}
+var columns = []column{{small, 50}, {small, 1}, {large, 50}, {large, 1}}
 
 const splitPolicy = `apiVersion: bitspan.dev/v1alpha1
 kind: RoutingPolicy
@@ -59,16 +60,24 @@ func BenchmarkClasses(t *testing.B) {
 	b := &bench{TB: t, cluster: harness.SharedCluster(t, harness.Redis88), redis: harness.SharedOracle(t)}
 	var table strings.Builder
 	var names []string
+	var results []measured
 	for _, r := range rows() {
 		names = append(names, r.name)
-		cells := make([]string, len(columns))
+		ratios, cells := make([]float64, len(columns)), make([]string, len(columns))
 		for i, c := range columns {
 			if name := fmt.Sprintf("%s/%s/%d", r.name, c.name, c.clients); wanted.MatchString(name) && (r.sized || c.size == small) {
-				cells[i] = fmt.Sprintf("%.2f", b.measure(name, r, c))
+				ratios[i] = b.measure(name, r, c)
+				cells[i] = fmt.Sprintf("%.2f", ratios[i])
 			}
 		}
-		if slices.Max(cells) != "" {
+		if slices.Max(ratios) > 0 {
+			results = append(results, measured{r, ratios})
 			fmt.Fprintf(&table, "| %s | %s | %s |\n", r.title, strings.Join(cells, " | "), r.least())
+		}
+	}
+	if *chartTo != "" {
+		if err := os.WriteFile(*chartTo, []byte(chart(results)), 0o644); err != nil {
+			t.Fatal(err)
 		}
 	}
 	if table.Len() == 0 {
@@ -76,7 +85,7 @@ func BenchmarkClasses(t *testing.B) {
 	}
 	fmt.Printf("\nRounds per second through bitspan over one standalone Redis's: the median of %d alternating runs of %v, on 3 shards.\n"+
 		"Small values are strings of %d bytes, bitmaps of %d and collections of %d members; large ones have %d, %d and %d.\n\n"+
-		"| One round | Small, 1 client | Small, 50 clients | Large, 1 client | Large, 50 clients | Goal for small, 50 |\n|---|--:|--:|--:|--:|--:|\n%s\n",
+		"| One round | Small, 50 clients | Small, 1 client | Large, 50 clients | Large, 1 client | Goal for small, 50 |\n|---|--:|--:|--:|--:|--:|\n%s\n",
 		*runs, *duration, small.text, small.bitmap, small.members, large.text, large.bitmap, large.members, &table)
 }
 
