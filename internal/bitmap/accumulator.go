@@ -25,6 +25,8 @@ type Accumulator struct {
 
 	mu                sync.Mutex
 	shortest, longest int
+	// finished says that every source has begun.
+	finished bool
 }
 
 type stripe struct {
@@ -36,7 +38,7 @@ type stripe struct {
 
 // Reset starts afresh in the buffers, whatever they hold. Each is as long as the longest source.
 func (a *Accumulator) Reset(op Op, planes [][]byte) {
-	a.op, a.planes, a.shortest, a.longest = op, planes, math.MaxInt, 0
+	a.op, a.planes, a.shortest, a.longest, a.finished = op, planes, math.MaxInt, 0, false
 	a.stripes = append(a.stripes[:0], make([]stripe, (len(planes[0])+Stripe-1)/Stripe)...)
 }
 
@@ -81,10 +83,15 @@ func (a *Accumulator) writeStripe(plane, at int, src []byte) {
 		}
 	}
 	s.filled = max(s.filled, len(src))
+	if a.finished && a.op == And && a.shortest < at+len(src) {
+		clear(a.planes[0][max(at, a.shortest) : at+len(src)])
+	}
 }
 
-// Finish returns the buffers, shortened to the longest source.
+// Finish returns the buffers, shortened to the longest source. It may be called once every source has begun, and while
+// none is being written: each stripe is then final as soon as all have been added to it.
 func (a *Accumulator) Finish() [][]byte {
+	a.finished = true
 	if a.op == And && a.shortest < a.longest {
 		clear(a.planes[0][a.shortest:a.longest])
 	}

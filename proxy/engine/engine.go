@@ -121,7 +121,7 @@ func (e *Engine) newTask() *task {
 	t.batch.Done, t.checked = t.sent, t.takeVerdict
 	t.resumeWith = func(err error) { t.resume(Outcome{Err: err}) }
 	t.Run.pendingKeys = func() []string { return t.hold.PendingKeys() }
-	t.Run.keyReleaser = t.keyReleaser
+	t.Run.NewKeyReleaser = t.keyReleaser
 	e.all[t] = struct{}{}
 	return t
 }
@@ -198,9 +198,6 @@ func (t *task) begin(step *Step) (waits bool) {
 		return !t.hold.Grow(step.Claims, t.Run.Deadline, t.resumeWith)
 	case Commit:
 		t.hold.Commit(*step.Transaction, t.Run.Deadline, t.committed)
-	case ReleaseKey:
-		t.hold.ReleaseKey(step.Key)
-		return false
 	case Work:
 		work := step.Work
 		e.workers.Go(func() {

@@ -74,7 +74,7 @@ func (e *explanation) intercept(step *Step) *Outcome {
 			e.lines = append(e.lines, planner.Step{Text: line, Slot: planner.NoSlot})
 		}
 		return &Outcome{}
-	case step.Kind == Release || step.Kind == ReleaseKey:
+	case step.Kind == Release:
 		return &Outcome{}
 	case step.Kind == Commit:
 		line := planner.Step{Text: "Commit", Slot: planner.NoSlot}

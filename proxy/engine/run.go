@@ -55,12 +55,13 @@ type Run struct {
 	Cancel context.Context
 	// Through, if not nil, is given each round in place of the nodes, to record or replay it. It may call Send.
 	Through func([]nodes.Request) []nodes.Result
+	// NewKeyReleaser, if not nil, is how whoever drives the plan makes a KeyReleaser.
+	NewKeyReleaser func() func(key []byte)
 
 	yield       func(*Step) *Outcome
 	step        Step
 	pendingKeys func() []string
 	holding     bool
-	keyReleaser func() func(key []byte)
 	explanation *explanation
 }
 
@@ -76,7 +77,6 @@ const (
 	Grow
 	Commit
 	Release
-	ReleaseKey
 	Work
 	Await
 	Sleep
@@ -92,7 +92,6 @@ type Step struct {
 	Commands    []resp.Args
 	Claims      []hold.Claim
 	Transaction *hold.Transaction
-	Key         []byte
 	Work        func(context.Context) error
 	Await       func(wake func())
 	Duration    time.Duration
@@ -231,19 +230,13 @@ func (r *Run) PendingKeys() []string {
 	return r.pendingKeys()
 }
 
-// ReleaseKey drops one key from the plan's hold.
-func (r *Run) ReleaseKey(key []byte) {
-	if r.holding {
-		r.take(Step{Kind: ReleaseKey, Key: key})
-	}
-}
-
-// KeyReleaser gives a ReleaseKey for the plan's present hold, which any goroutine may call while the plan waits for a step.
+// KeyReleaser gives a function that drops one key from the plan's present hold. Any goroutine may call it, and the loop
+// does the rest when the plan next waits.
 func (r *Run) KeyReleaser() func(key []byte) {
-	if !r.holding || r.keyReleaser == nil || r.Explaining() {
+	if !r.holding || r.NewKeyReleaser == nil || r.Explaining() {
 		return func([]byte) {}
 	}
-	return r.keyReleaser()
+	return r.NewKeyReleaser()
 }
 
 // Commit runs a transaction under the plan's hold. The replies are by part and command.

@@ -81,7 +81,7 @@ func BenchmarkKvrocksMonth(b *testing.B) {
 	table := fmt.Sprintf("\n| BITOP OR of %s | Kvrocks | bitspan |\n|---|--:|--:|\n", month)
 	for _, changed := range []int{1, month.sources} {
 		other, through := r.raceOr(changed, func() { r.or(r.proxy) })
-		table += fmt.Sprintf("| %d changed | %s | %s |\n", changed, milliseconds(other), ratio(other, through))
+		table += fmt.Sprintf("| %d changed | %s | %s |\n", changed, milliseconds(other), milliseconds(through))
 	}
 	fmt.Printf("%s| The days take | %s of disk | %s of memory |\n\n", table, size(onDisk), size(int64(month.sources*month.size)))
 }

@@ -26,17 +26,15 @@ func (r *rig) transfer(size int) func() {
 		owner.gets = append(owner.gets, harness.Command{"GET", key})
 	}
 	destination, set := shards[r.cluster.OwnerOf(r.b, "month")], harness.Encode(harness.Command{"SET", "month", make([]byte, size)})
-	replySize := len(fmt.Sprintf("$%d\r\n\r\n", size)) + size
 
 	return func() {
 		var reading errgroup.Group
 		for _, s := range shards {
 			reading.Go(func() error {
-				err := s.TrySendRaw(harness.Encode(s.gets...))
-				for left := len(s.gets) * replySize; left > 0 && err == nil; left -= len(s.buffer) {
-					_, err = io.ReadFull(s.Conn, s.buffer[:min(left, len(s.buffer))])
+				if err := s.TrySendRaw(harness.Encode(s.gets...)); err != nil {
+					return err
 				}
-				return err
+				return discard(s.Client, len(s.gets)*bulkSize(size), s.buffer)
 			})
 		}
 		err := reading.Wait()
@@ -47,4 +45,14 @@ func (r *rig) transfer(size int) func() {
 			r.b.Fatal("the transfer failed: ", err)
 		}
 	}
+}
+
+func bulkSize(length int) int { return len(fmt.Sprintf("$%d\r\n\r\n", length)) + length }
+
+// discard reads so many bytes of replies.
+func discard(c *harness.Client, left int, buffer []byte) (err error) {
+	for ; left > 0 && err == nil; left -= len(buffer) {
+		_, err = io.ReadFull(c.Conn, buffer[:min(left, len(buffer))])
+	}
+	return err
 }

@@ -21,6 +21,8 @@ type outcome struct {
 	// result is the value to store, and ready says that it needs no evaluation.
 	result []byte
 	ready  bool
+	// replacement, if not nil, takes the place of the write's SET.
+	replacement *replacement
 }
 
 func (e *evaluation) stores() (n int) {
@@ -36,43 +38,55 @@ func (e *evaluation) actOnce() (txn.Effect, error) { return e.act(false) }
 
 // act runs the query's actions. array says that the reply is an array of theirs.
 func (e *evaluation) act(array bool) (txn.Effect, error) {
+	actions := e.query.Actions
+	e.outcomes = append(e.outcomes, make([]outcome, len(actions))...)
 	if err := e.load(e.sources, e.folds); err != nil || e.Explaining() {
 		return txn.Effect{}, err
 	}
-	length, cost := 0, 0
-	for _, s := range e.sources {
-		length = max(length, s.size)
-	}
-	actions := e.query.Actions
-	e.outcomes = append(e.outcomes, make([]outcome, len(actions))...)
-	for i := range actions {
-		var err error
-		switch a, o := &actions[i], &e.outcomes[i]; a.Verb {
-		case query.Scan:
-			o.page, err = e.scanValue(a, length)
-			o.ready = true
-		case query.Store:
-			err = e.placeResult(a, o, length)
-		case query.Count:
-		}
-		if err != nil {
-			return txn.Effect{}, err
-		}
-		if !e.outcomes[i].ready {
-			cost += length * size(&actions[i].Expr)
-		}
-	}
-	if cost > 0 {
-		if err := e.compute(cost, func() error { return eachStripe(length, cost, e.evaluateStripe) }); err != nil {
+	if !e.followed {
+		if err := e.evaluateAll(); err != nil {
 			return txn.Effect{}, err
 		}
 	}
 	for i := range actions {
 		if a, o := &actions[i], &e.outcomes[i]; a.Verb == query.Store {
-			o.write = write{Stores: query.StoreResult(a.Destination, o.result), slot: slotmap.Slot(a.Destination), length: length}
+			o.write = write{Stores: query.StoreResult(a.Destination, o.result), slot: slotmap.Slot(a.Destination), length: e.length}
 		}
 	}
 	return e.effect(array)
+}
+
+// evaluateAll runs the actions on inputs that are whole.
+func (e *evaluation) evaluateAll() error {
+	err, cost := e.placeResults(), 0
+	for i := 0; i < len(e.outcomes) && err == nil; i++ {
+		switch a, o := &e.query.Actions[i], &e.outcomes[i]; {
+		case a.Verb == query.Scan:
+			o.page, err = e.scanValue(a, e.length)
+		case !o.ready || o.replacement != nil:
+			cost += e.length * size(&a.Expr)
+		}
+	}
+	if err != nil || cost == 0 {
+		return err
+	}
+	return e.compute(cost, func() error { return eachStripe(e.length, cost, e.evaluateStripe) })
+}
+
+// placeResults needs the inputs' places and lengths, but not yet their bytes.
+func (e *evaluation) placeResults() error {
+	for _, s := range e.sources {
+		e.length = max(e.length, s.size)
+	}
+	for i := range e.outcomes {
+		if a, o := &e.query.Actions[i], &e.outcomes[i]; a.Verb == query.Store {
+			if err := e.placeResult(a, o, e.length); err != nil {
+				return err
+			}
+			o.replacement = e.newReplacement(a.Destination, o.result)
+		}
+	}
+	return nil
 }
 
 // size counts the nodes of an expression.
@@ -123,6 +137,9 @@ func (e *evaluation) evaluateStripe(from, to int) {
 		if o := &e.outcomes[i]; actions[i].Verb == query.Store && !o.ready {
 			actions[i].Expr.Evaluate(e.inputs, from, to, func(at int, block []byte) { copy(o.result[at:], block) })
 		}
+		if r := e.outcomes[i].replacement; r != nil {
+			r.patch.compare(from, to)
+		}
 	}
 }
 
@@ -140,8 +157,10 @@ func (e *evaluation) effect(array bool) (txn.Effect, error) {
 		if err := e.upload(w); err != nil {
 			return txn.Effect{}, err
 		}
-		storedBytes.Add(float64(w.size()))
 		effect.Parts = append(effect.Parts, hold.Part{Slot: w.slot, Commands: w.Commands, Write: true})
+		if o := &e.outcomes[i]; o.replacement != nil && w.uploads == nil {
+			effect.Stream = o.replacement.send
+		}
 	}
 	return effect, nil
 }
@@ -156,6 +175,9 @@ func (e *evaluation) appendReplies(reply []byte, replies [][]resp.Value) []byte 
 	for i := range e.outcomes {
 		switch o := &e.outcomes[i]; {
 		case o.write.Commands != nil:
+			if o.replacement == nil || !o.replacement.sent {
+				storedBytes.Add(float64(o.write.size()))
+			}
 			o.write.uploads = nil // its commands have removed them
 			reply, replies = o.write.appendReply(reply, replies[0]), replies[1:]
 		case o.page != nil:

@@ -34,6 +34,9 @@ type evaluation struct {
 	outcomes []outcome
 	// room is the size of a large buffer, or 0 if the survey has brought all sources.
 	room int
+	// length is that of the actions' values, and followed says that a follower has run them.
+	length   int
+	followed bool
 	// excused says that its transfers do not count against the deadline.
 	excused bool
 
@@ -110,10 +113,16 @@ func (e *evaluation) load(sources []*source, folds []*fold) error {
 			return err
 		}
 	}
+	if !e.followed {
+		e.takeValues(folds)
+	}
+	return nil
+}
+
+func (e *evaluation) takeValues(folds []*fold) {
 	for _, f := range folds {
 		e.inputs = append(e.inputs, f.value())
 	}
-	return nil
 }
 
 // admit counts the little memory that small sources take. It counts as client traffic if it can, so that small commands
@@ -181,6 +190,7 @@ func (e *evaluation) release() {
 	}
 	for i := range e.outcomes {
 		e.discard(e.outcomes[i].write)
+		e.outcomes[i].replacement.release()
 	}
 	for _, f := range e.folds {
 		f.forget()
@@ -189,7 +199,7 @@ func (e *evaluation) release() {
 		e.Memory.Give(e.taken)
 	}
 	e.Memory.Shrink(e.grown)
-	e.statement, e.Attempt, e.room, e.grown, e.taken = nil, nil, 0, 0, 0
+	e.statement, e.Attempt, e.room, e.length, e.followed, e.grown, e.taken = nil, nil, 0, 0, false, 0, 0
 	e.cached, e.large, e.small, e.inputs, e.outcomes = emptied(e.cached), emptied(e.large), emptied(e.small), emptied(e.inputs), emptied(e.outcomes)
 	if cap(e.sources)+cap(e.folds) <= mostReused {
 		evaluations.Put(e)

@@ -31,7 +31,7 @@ type fold struct {
 	planes bitmap.Planes
 
 	// cached has the values that Reads of the way Cached stand for, by their terms.
-	cached map[int]*cache.Value
+	cached []*cache.Value
 	// whole, if not nil, is a cached value that stands for all the terms.
 	whole *cache.Value
 	// draft is room in the cache for the combination of the steady sources, which kept makes.
@@ -77,8 +77,8 @@ func (f *fold) hasLarge(e *evaluation) bool {
 // choose has the reads chosen, given what the cache holds.
 func (f *fold) choose(e *evaluation) {
 	facts := make([]query.Facts, len(f.Terms))
-	places := map[*cache.Version]int{}
-	var once, repeated []*cache.Version
+	places := make(map[*cache.Version]int, len(f.Terms))
+	once, repeated := make([]*cache.Version, 0, len(f.Terms)), []*cache.Version(nil)
 	for i, term := range f.Terms {
 		s := e.sources[term.Source]
 		facts[i] = query.Facts{Size: int64(s.size), Inline: !s.isLarge(), Steady: s.steady && !f.apart()}
@@ -91,7 +91,7 @@ func (f *fold) choose(e *evaluation) {
 			once = append(once, s.version)
 		}
 	}
-	f.cached = map[int]*cache.Value{}
+	f.cached = make([]*cache.Value, len(f.Terms))
 	for n, value := range append(e.cache.Find(f.Kind, once), e.cache.Find(cache.Copy, repeated)...) {
 		e.pin(value)
 		for _, member := range value.Members {
@@ -227,16 +227,19 @@ func (e *evaluation) gather(sources []*source, folds []*fold) error {
 		done = e.DoneFunc()
 		for _, s := range sources {
 			if s.transfer == nil {
-				e.Done(s.Key)
+				done(s.Key) // which the loop gets to while the transfers run
 			}
 		}
 	}
 
+	began := e.Now()
+	if e.mayFollow(transfers) {
+		return e.gathered(began, e.follow(transfers[0], cached, done))
+	}
 	var mergeErr error
 	if len(cached) > 0 {
 		e.merging.Go(func() { mergeErr = panics.Try(func() error { return merge(cached) }) })
 	}
-	began := e.Now()
 	transferErr := e.transfer(transfers, done)
 	if len(cached) == 0 && !slices.ContainsFunc(folds, func(f *fold) bool { return f.kept != nil }) {
 		return e.gathered(began, transferErr)
@@ -288,20 +291,27 @@ type delivery struct {
 // merge goes stripe by stripe, so that each stripe of a sink is brought from
 // memory once, however many values there are.
 func merge(all []delivery) error {
-	total, longest := 0, 0
+	total, longest := begin(all)
+	return eachStripe(longest, total, func(from, to int) { mergeStripe(all, from, to) })
+}
+
+// begin announces values to their sinks.
+func begin(all []delivery) (total, longest int) {
 	for _, d := range all {
 		d.to.Begin(len(d.planes[0]))
 		total, longest = total+len(d.planes)*len(d.planes[0]), max(longest, len(d.planes[0]))
 	}
-	return eachStripe(longest, total, func(from, to int) {
-		for _, d := range all {
-			for i, plane := range d.planes {
-				if from < len(plane) {
-					d.write(i, from, plane[from:min(to, len(plane))])
-				}
+	return total, longest
+}
+
+func mergeStripe(all []delivery, from, to int) {
+	for _, d := range all {
+		for i, plane := range d.planes {
+			if from < len(plane) {
+				d.write(i, from, plane[from:min(to, len(plane))])
 			}
 		}
-	})
+	}
 }
 
 // bytesPerWorker is the least work that is worth another goroutine.

@@ -138,9 +138,13 @@ func (r *runner) plan(call *client.Call, q *query.Query, description planner.Pla
 		if a.Page.IDs != nil {
 			plan.Consults = append(plan.Consults, a.Page.IDs)
 		}
-		if a.Verb == query.Store && slices.ContainsFunc(q.Keys, func(key []byte) bool { return bytes.Equal(key, a.Destination) }) {
+		if a.Verb == query.Store && isSource(q, a.Destination) {
 			plan.Guard = a.Destination
 		}
 	}
 	return plan
+}
+
+func isSource(q *query.Query, key []byte) bool {
+	return slices.ContainsFunc(q.Keys, func(source []byte) bool { return bytes.Equal(source, key) })
 }

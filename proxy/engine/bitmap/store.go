@@ -39,10 +39,12 @@ func (w write) appendReply(reply []byte, replies []resp.Value) []byte {
 }
 
 // size is the bytes of the values that the commands carry.
-func (w write) size() (size int) {
-	for _, args := range w.Commands {
-		if string(args[0]) == "SET" {
-			size += len(args[2])
+func (w write) size() int { return valueBytes(w.Commands) }
+
+func valueBytes(commands []resp.Args) (size int) {
+	for _, args := range commands {
+		if name := string(args[0]); name == "SET" || name == "SETRANGE" {
+			size += len(args[len(args)-1])
 		}
 	}
 	return size

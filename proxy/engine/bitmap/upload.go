@@ -27,13 +27,7 @@ var errUploadLost = resp.Error("ERR the destination is unchanged: the result was
 // upload changes a write into one that does the same, once its values have been sent ahead at the pace of the replicas.
 // It leaves one alone that is small, or whose slot is half migrated, where no command can have two keys.
 func (e *evaluation) upload(w *write) error {
-	if w.size() <= largestWrite {
-		return nil
-	}
-	m, replicas := e.Map(), 0
-	if owner := m.Owner(w.slot); owner >= 0 {
-		replicas = m.Shards()[owner].LiveReplicas()
-	}
+	replicas := e.replicasToPace(w.slot, w.size())
 	if replicas == 0 {
 		return nil
 	}
@@ -65,6 +59,18 @@ func (e *evaluation) upload(w *write) error {
 	*w = sent
 	e.excuse(began)
 	return nil
+}
+
+// replicasToPace is how many replicas a write of that size has to wait for on its way.
+func (r *runner) replicasToPace(slot, size int) int {
+	if size <= largestWrite {
+		return 0
+	}
+	m := r.Cluster.Map()
+	if owner := m.Owner(slot); owner >= 0 {
+		return m.Shards()[owner].LiveReplicas()
+	}
+	return 0
 }
 
 // uploadValue gives a temporary key that has the whole value, on each node on which it exists.

@@ -119,6 +119,9 @@ func (n *Nodes) Run(handler engine.Handler, call *client.Call) string {
 	var stepper engine.Stepper
 	defer stepper.Close()
 	stepper.Run.View, stepper.Run.Caller = n, call.Login
+	stepper.Run.NewKeyReleaser = func() func([]byte) {
+		return func(key []byte) { n.Steps = append(n.Steps, "release "+string(key)) }
+	}
 	stepper.Run.Renew()
 	step := stepper.Start(func(run *engine.Run) ([]byte, error) { return handler(run, call) })
 	for step != nil {
@@ -150,8 +153,6 @@ func (n *Nodes) take(step *engine.Step) (outcome engine.Outcome) {
 		}
 	case engine.Release:
 		line = "release"
-	case engine.ReleaseKey:
-		line = "release " + string(step.Key)
 	case engine.Work:
 		return engine.Outcome{Err: step.Work(context.Background())}
 	case engine.Await:

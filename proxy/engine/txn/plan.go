@@ -6,10 +6,13 @@
 package txn
 
 import (
+	"context"
+
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/hold"
+	"github.com/bitspan/bitspan/proxy/nodes"
 )
 
 // Planner gives the plan of a command that no node can run as it is.
@@ -53,6 +56,9 @@ type Effect struct {
 	// Parts run in order, and several may be for one slot. For a script's command, those that write run inside a script
 	// on their node, which can run an EVAL but no EVALSHA.
 	Parts []hold.Part
+	// Stream, if not nil, is a quicker way to do what the only part does, and gives its replies. A lone command may call it
+	// in place of sending that part, as a [nodes.Request]'s Stream.
+	Stream func(context.Context, nodes.Place) ([]resp.Value, error)
 	// Reply makes the statement's reply from those to the parts' commands.
 	Reply func(replies [][]resp.Value) []byte
 	// Release, if not nil, is called when the parts' bytes are no longer needed.
@@ -106,14 +112,8 @@ type Attempt struct {
 	uses map[string]int
 }
 
-// Done says that Prepare has read a key for the last time, so that others may write it if the attempt is Exclusive.
-func (a *Attempt) Done(key []byte) {
-	if a.releasable()[string(key)] == 1 {
-		a.ReleaseKey(key)
-	}
-}
-
-// DoneFunc gives a Done that any goroutine may call while Prepare waits for a step.
+// DoneFunc gives a function which says that Prepare has read a key for the last time, so that others may write it if the
+// attempt is Exclusive. Any goroutine may call it until Prepare returns.
 func (a *Attempt) DoneFunc() func(key []byte) {
 	uses, release := a.releasable(), a.KeyReleaser()
 	return func(key []byte) {

@@ -1,6 +1,7 @@
 package txn
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -202,6 +203,8 @@ func (t *transaction) runStage(n int) error {
 	case err != nil:
 	case t.committed && n <= t.lastWriting:
 		err = t.commit(r, n)
+	case !t.queued && !t.guarded && !t.Explaining() && effects[0].Stream != nil:
+		err = t.stream(r)
 	default:
 		err = t.send(r, stage)
 	}
@@ -323,6 +326,19 @@ func (t *transaction) send(r *round, stage []statement) error {
 	return nil
 }
 
+// stream runs a lone effect by its Stream.
+func (t *transaction) stream(r *round) error {
+	r.replies = make([][]resp.Value, 1)
+	_, err := t.Do(nodes.Request{Target: nodes.Slot(r.parts[0].Slot), Write: true, Stream: func(ctx context.Context, at nodes.Place) (err error) {
+		r.replies[0], err = r.effects[0].Stream(ctx, at)
+		return err
+	}})
+	if err == nil || nodes.MayHaveRun(err) {
+		t.markWritten()
+	}
+	return t.asReply(err)
+}
+
 func (t *transaction) request(part hold.Part, stage []statement) nodes.Request {
 	request := nodes.Request{Target: nodes.Slot(part.Slot), Login: t.Own(), Multi: part.Commands, Write: part.Write}
 	// It must not wait for a migration while it keeps others from their keys.
@@ -379,9 +395,9 @@ func (t *transaction) asReply(err error) error {
 
 // uses counts how often the transaction needs each key. One that it writes or watches is needed to the end.
 func (t *transaction) uses() map[string]int {
-	uses := map[string]int{}
+	uses := make(map[string]int, len(t.statements[0].Route.Keys))
 	for _, s := range t.statements {
-		own := map[string]bool{}
+		own := make(map[string]bool, len(s.Route.Keys))
 		for _, key := range s.Route.Keys {
 			if !own[string(key)] {
 				own[string(key)] = true

@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"net"
 	"slices"
 	"sync"
 	"time"
@@ -46,12 +47,25 @@ func (d *Dialer) Borrow(ctx context.Context, addr string, login Login) (*Stream,
 		}
 	}
 	conn.lent.Store(lent)
-	if err := askFence(ctx, addr); err != nil {
+	if err := conn.Bind(ctx); err != nil {
 		conn.Release()
 		return nil, err
 	}
-	conn.unbind = context.AfterFunc(ctx, conn.Close)
 	return conn, nil
+}
+
+// Bind makes a borrowed link that of a context, in place of any earlier one. It asks the context's fence, and closes the
+// link when the context ends. No reply may be outstanding.
+func (c *Stream) Bind(ctx context.Context) error {
+	if err := askFence(ctx, c.addr); err != nil {
+		return err
+	}
+	if c.unbind != nil && (!c.unbind() || !c.quiet()) {
+		c.Close()
+		return &Error{Addr: c.addr, Err: net.ErrClosed}
+	}
+	c.unbind = context.AfterFunc(ctx, c.Close)
+	return nil
 }
 
 func (p *streams) lentTo(addr string) *semaphore.Weighted {

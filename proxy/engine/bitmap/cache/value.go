@@ -41,7 +41,7 @@ func (c *Cache) Find(kind bitmap.Kind, versions []*Version) []*Value {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	matched := map[*Value]int{}
-	var candidates []*Value
+	candidates := make([]*Value, 0, len(versions))
 	for _, v := range versions {
 		if v == nil {
 			continue
@@ -50,14 +50,17 @@ func (c *Cache) Find(kind bitmap.Kind, versions []*Version) []*Value {
 			if !value.kept || value.kind != kind && value.kind != Copy {
 				continue
 			}
-			if matched[value]++; matched[value] == len(value.Members) {
+			if len(value.Members) > 1 {
+				matched[value]++
+			}
+			if len(value.Members) == 1 || matched[value] == len(value.Members) {
 				candidates = append(candidates, value)
 			}
 		}
 	}
 	slices.SortStableFunc(candidates, func(a, b *Value) int { return cmp.Compare(len(b.Members), len(a.Members)) })
 
-	covered := map[*Version]bool{}
+	covered := make(map[*Version]bool, len(versions))
 	found := candidates[:0]
 	for _, value := range candidates {
 		if slices.ContainsFunc(value.Members, func(v *Version) bool { return covered[v] }) {
@@ -75,17 +78,55 @@ func (c *Cache) Find(kind bitmap.Kind, versions []*Version) []*Value {
 	return found
 }
 
+// FindCopy returns a copy of a key on a node, or nil. Only Observe can tell whether its one member has ended.
+func (c *Cache) FindCopy(node Node, key []byte) *Value {
+	c.mu.Lock()
+	versions := slices.DeleteFunc(slices.Clone(c.byKey[string(key)]), func(v *Version) bool { return v.node != node })
+	c.mu.Unlock()
+	if copies := c.Find(Copy, versions); len(copies) > 0 {
+		return copies[0]
+	}
+	return nil
+}
+
 // DraftCopy returns room for a copy of the source, or nil if none is wanted. A
 // key that has changed before is copied only once it has stood still, lest
 // every command pay for a copy that the next write throws away.
 func (c *Cache) DraftCopy(v *Version, steady bool) *Value {
-	c.mu.Lock()
-	crowded := c.pinnedBytes+(1+roomForPlans)*memory.Footprint(v.size) > c.budget.Share()
-	c.mu.Unlock()
-	if crowded || v.restless && !steady {
+	if c.crowded(v) || v.restless && !steady {
 		return nil
 	}
 	return c.DraftCombination(Copy, []*Version{v})
+}
+
+// crowded reports whether a copy would leave plans too little room.
+func (c *Cache) crowded(v *Version) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.pinnedBytes+(1+roomForPlans)*memory.Footprint(v.size) > c.budget.Share()
+}
+
+// KeepCopy keeps a copy of what a Version is known to hold, if there is room.
+func (c *Cache) KeepCopy(v *Version, value []byte) {
+	if len(value) != v.size {
+		return
+	}
+	if draft := c.DraftCopy(v, true); draft != nil {
+		copy(draft.Planes[0], value)
+		draft.Keep()
+		draft.Release()
+	}
+}
+
+// Adopt is KeepCopy for a buffer from the budget's Alloc. If it reports true, the buffer is now the cache's.
+func (c *Cache) Adopt(v *Version, buffer []byte) bool {
+	value := &Value{Planes: [][]byte{buffer}, Members: []*Version{v}, cache: c, kind: Copy, users: 1, cost: int64(cap(buffer)) + recordCost}
+	if len(buffer) != v.size || c.crowded(v) || !c.admit(value) {
+		return false
+	}
+	value.Keep()
+	value.Release()
+	return true
 }
 
 // DraftCombination returns room for the combination of the members, each plane
