@@ -1,13 +1,11 @@
 package compat
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/bitspan/bitspan/e2e/harness"
@@ -86,32 +84,30 @@ func TestAScriptThatCatchesErrorsMissesNoKey(t *testing.T) {
 
 func TestAReplacedFunctionRunsWhereItsNewCodeBelongsInEveryProxy(t *testing.T) {
 	s := harness.Shared(t, harness.Redis88)
-	second := harness.StartProxy(t, s.Cluster)
-	one, other, busy := s.Proxy.Dial(t), second.Dial(t), second.Dial(t)
+	one, other := s.Proxy.Dial(t), harness.StartProxy(t, s.Cluster).Dial(t)
 	defer one.Must("FUNCTION", "FLUSH")
-	load := func(result string) {
-		one.Must("FUNCTION", "LOAD", "REPLACE", "#!lua name=l\nredis.register_function('f', function() return "+result+" end)")
+	const onNode, inProxy = "-1", "#redis.call('KEYS', '*')"
+	load := func(result string) harness.Command {
+		return harness.Command{"FUNCTION", "LOAD", "REPLACE", "#!lua name=l\nredis.register_function('f', function() return " + result + " end)"}
 	}
 	other.Must("MSET", "a", 1, "b", 1, "c", 1)
-	load("-1")
-	var calling sync.WaitGroup
-	defer calling.Wait()
-	ctx, stop := context.WithCancel(t.Context())
-	defer stop()
-	calling.Go(func() {
-		for ctx.Err() == nil {
-			if got, err := busy.TryDo("FCALL", "f", 1, "a"); got != harness.Int(-1) && got != harness.Int(3) {
-				t.Errorf("a call during the change gave %v (%v)", got, err)
-				return
-			}
-		}
-	})
-	for range 10 {
-		load("-1")
-		other.Expect(harness.Int(-1), "FCALL", "f", 1, "a")
-		load("#redis.call('KEYS', '*')")
-		other.Expect(harness.Int(3), "FCALL", "f", 1, "a")
-	}
+	one.Must(load(onNode)...)
+	other.Expect(harness.Int(-1), "FCALL", "f", 1, "a")
+	one.Must(load(inProxy)...)
+	other.Expect(harness.Int(3), "FCALL", "f", 1, "a")
+
+	// Now a call comes while only some nodes have the new code.
+	one.Must(load(onNode)...)
+	other.Expect(harness.Int(-1), "FCALL", "f", 1, "a")
+	owner := s.Cluster.OwnerOf(t, "a")
+	slow := s.Cluster.OtherPrimary(t, owner)
+	harness.On(t, slow, "CLIENT", "PAUSE", harness.Patience.Milliseconds(), "WRITE")
+	one.Send(load(inProxy)...)
+	harness.Until(t, "the key's node has the new code", func() bool { return harness.On(t, owner, "FCALL", "f", 1, "a") != int64(-1) })
+	other.Send("FCALL", "f", 1, "a")
+	harness.On(t, slow, "CLIENT", "UNPAUSE")
+	expect(t, one.Receive(), harness.Bulk("l"))
+	expect(t, other.Receive(), harness.Int(3))
 }
 
 func TestWhatOneProxyLoadsAnotherRuns(t *testing.T) {

@@ -1,6 +1,6 @@
 // Package memory keeps the whole process inside --memory. It counts what
 // client traffic, plans and the cache hold, and decides who waits or gives
-// way. It never frees anything that it has handed out.
+// way. It never takes memory back from whoever is using it.
 package memory
 
 import (

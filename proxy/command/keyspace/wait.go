@@ -131,19 +131,19 @@ func (w *waiting) ask(blocked context.Context, run *engine.Run) error {
 		if asked == nil {
 			return nil
 		}
-		var setback error
+		var cause error
 		for i, result := range run.SendUntil(blocked, requests...) {
 			again, err := asked[i].take(result)
 			if err != nil {
 				return cmp.Or(context.Cause(blocked), err)
 			}
-			setback = cmp.Or(setback, again)
+			cause = cmp.Or(cause, again)
 			asked[i].marked = asked[i].marked && !first
 		}
-		if setback == nil {
+		if cause == nil {
 			run.Renew()
 		} else if run.Late() {
-			return nodes.TimedOut(planner.NoSlot, setback)
+			return nodes.TimedOut(planner.NoSlot, cause)
 		}
 		if !first && slices.ContainsFunc(asked, func(p *primary) bool { return !p.marked }) {
 			if err := run.Sleep(nodes.RetryPause); err != nil {
@@ -172,8 +172,8 @@ func (p *primary) request(shard slotmap.Shard, ask resp.Args, first bool) nodes.
 	return request
 }
 
-// take reads the result of request. A setback is why the primary has to be marked anew.
-func (p *primary) take(result nodes.Result) (setback, err error) {
+// take reads the result of request. A cause is why the primary has to be marked anew.
+func (p *primary) take(result nodes.Result) (cause, err error) {
 	reply := result.Reply
 	switch {
 	case p.marked && nodes.TurnedDown(result.Err):

@@ -43,12 +43,12 @@ func (k *Keeper) exists(ctx context.Context, call *client.Call) ([]byte, error) 
 	for _, sha := range shas {
 		k.doubtful(parseDigest(sha))
 	}
-	if err := k.vet(ctx); err != nil {
+	if err := k.checkWanted(ctx); err != nil {
 		return nil, err
 	}
 	loaded := map[string]bool{}
 	for _, sha := range shas {
-		if body, vetted := k.doubtful(parseDigest(sha)); vetted && !loaded[string(sha)] {
+		if body, allowed := k.doubtful(parseDigest(sha)); allowed && !loaded[string(sha)] {
 			loaded[string(sha)] = true
 			request.Pipeline = append(request.Pipeline, resp.Command("SCRIPT", "LOAD", body))
 		}

@@ -28,7 +28,7 @@ const (
 	// maxSeen is twice what Redis keeps of the scripts that it has only seen in EVAL.
 	maxSeen = 1000
 	// A script that is forgotten for lack of room gives NOSCRIPT on a new node, as it would on a restarted Redis.
-	maxShelfBytes  = 8 << 20
+	maxCacheBytes  = 8 << 20
 	scriptOverhead = 160
 	// smallScript is the size up to which a script is read on the event loop, at once.
 	smallScript = 512
@@ -75,22 +75,22 @@ type origin struct {
 	command string
 }
 
-// shelf holds scripts by their SHA-1, within a bound.
-type shelf struct {
+// cache holds scripts by their SHA-1, within a bound.
+type cache struct {
 	scripts map[digest]*remembered
 	bytes   int
-	// index has the scripts of all shelves, for those who take no lock.
+	// index has the scripts of all caches, for those who take no lock.
 	index *sync.Map
 }
 
-func (s *shelf) put(sha digest, entry *remembered, most int) {
+func (s *cache) put(sha digest, entry *remembered, most int) {
 	s.take(sha)
 	size := len(entry.body) + scriptOverhead
-	if size > maxShelfBytes {
+	if size > maxCacheBytes {
 		return
 	}
 	for other := range s.scripts {
-		if len(s.scripts) < most && s.bytes+size <= maxShelfBytes {
+		if len(s.scripts) < most && s.bytes+size <= maxCacheBytes {
 			break
 		}
 		s.take(other)
@@ -102,13 +102,13 @@ func (s *shelf) put(sha digest, entry *remembered, most int) {
 	s.index.Store(sha, entry)
 }
 
-func (s *shelf) clear() {
+func (s *cache) clear() {
 	for sha := range s.scripts {
 		s.take(sha)
 	}
 }
 
-func (s *shelf) take(sha digest) {
+func (s *cache) take(sha digest) {
 	if entry := s.scripts[sha]; entry != nil {
 		delete(s.scripts, sha)
 		s.index.Delete(sha)
@@ -133,9 +133,9 @@ type Keeper struct {
 	mu sync.Mutex
 	// seen holds the scripts that only EVAL has brought. They are not loaded anywhere, because a node never evicts a
 	// loaded script, and some programs make a new one for each call. kept holds those that belong on every node.
-	seen, kept shelf
+	seen, kept cache
 	index      sync.Map
-	// wanted names the seen scripts that have been asked for by their SHA-1, and wait for vet.
+	// wanted names the seen scripts that have been asked for by their SHA-1, and wait for checkWanted.
 	wanted map[digest]bool
 	serial uint64
 }
@@ -188,7 +188,7 @@ func (k *Keeper) lookup(sha digest) *remembered {
 
 // see notes an EVAL. It gives nil for a script that is too large to remember.
 func (k *Keeper) see(sha digest, body []byte, from origin) *remembered {
-	if len(body) >= maxShelfBytes {
+	if len(body) >= maxCacheBytes {
 		return nil
 	}
 	k.mu.Lock()
@@ -217,9 +217,9 @@ func (k *Keeper) remember(body []byte) *remembered {
 	return entry
 }
 
-// doubtful gives the body of a script that some shard may lack, and has it loaded soon. Unless it is vetted, only an
+// doubtful gives the body of a script that some shard may lack, and has it loaded soon. Unless it is allowed, only an
 // EVAL as the caller may bring it to a node.
-func (k *Keeper) doubtful(sha digest) (body []byte, vetted bool) {
+func (k *Keeper) doubtful(sha digest) (body []byte, allowed bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if entry := k.kept.scripts[sha]; entry != nil && entry.doubtful.Load() {
@@ -236,9 +236,9 @@ func (k *Keeper) doubtful(sha digest) (body []byte, vetted bool) {
 	return nil, false
 }
 
-// vet keeps each wanted script whose EVAL the ACL allows, and forgets the others. A user who may only run what has been
+// checkWanted keeps each wanted script whose EVAL the ACL allows, and forgets the others. A user who may only run what has been
 // loaded could otherwise load any script, by an EVAL that is refused.
-func (k *Keeper) vet(ctx context.Context) error {
+func (k *Keeper) checkWanted(ctx context.Context) error {
 	byOrigin := map[origin][]digest{}
 	k.mu.Lock()
 	for sha := range k.wanted {
@@ -277,7 +277,7 @@ func (k *Keeper) keep(sha digest, entry *remembered) {
 	k.serial++
 	entry.serial, entry.queued = k.serial, true
 	k.seen.take(sha)
-	k.kept.put(sha, entry, maxShelfBytes)
+	k.kept.put(sha, entry, maxCacheBytes)
 	k.alert()
 }
 

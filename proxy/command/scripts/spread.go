@@ -27,7 +27,7 @@ func (k *Keeper) Run(ctx context.Context) {
 	loaded, hasFunctions := map[string]progress{}, map[string]bool{}
 	for {
 		changed := k.cluster.Changed()
-		_ = k.vet(ctx) // the next round tries again
+		_ = k.checkWanted(ctx) // the next round tries again
 		k.spreading.Lock()
 		loaded = k.spreadScripts(ctx, loaded)
 		hasFunctions = k.spreadFunctions(ctx, hasFunctions)

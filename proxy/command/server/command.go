@@ -2,12 +2,12 @@ package server
 
 import (
 	"cmp"
-	"path"
 	"slices"
 	"strings"
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/policy"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/engine"
 )
@@ -251,8 +251,7 @@ func (c ownCommand) passes(call *client.Call) bool {
 	if resp.Is(filter, "aclcat") {
 		return slices.Contains(c.categories(call), "@"+value)
 	}
-	matches, _ := path.Match(value, c.name) // a broken pattern matches nothing
-	return matches && resp.Is(filter, "pattern")
+	return resp.Is(filter, "pattern") && policy.Matcher(value)([]byte(c.name))
 }
 
 // commandKeys answers COMMAND GETKEYS and GETKEYSANDFLAGS.
