@@ -82,12 +82,12 @@ func (m *Migration) Finish(t testing.TB) {
 		m.drain(t, db[1])
 	}
 	m.cluster.awaitEpochs(t)
-	On(t, m.To, "CLUSTER", "SETSLOT", m.Slot, "NODE", m.To.ID)
-	On(t, m.From, "CLUSTER", "SETSLOT", m.Slot, "NODE", m.To.ID)
+	whenTidy(t, m.To, "CLUSTER", "SETSLOT", m.Slot, "NODE", m.To.ID)
+	whenTidy(t, m.From, "CLUSTER", "SETSLOT", m.Slot, "NODE", m.To.ID)
 	// As redis-cli does: gossip alone does not reach a primary that rates the former owner's claim higher.
 	for _, n := range m.cluster.Primaries(t) {
 		if n != m.To && n != m.From {
-			On(t, n, "CLUSTER", "SETSLOT", m.Slot, "NODE", m.To.ID)
+			whenTidy(t, n, "CLUSTER", "SETSLOT", m.Slot, "NODE", m.To.ID)
 		}
 	}
 	m.cluster.awaitOwner(t, m.Slot, m.To)
@@ -128,7 +128,7 @@ func (c *Cluster) MoveSlotAtomically(t testing.TB, slot int, to *Node) {
 	c.awaitOwner(t, slot, to)
 }
 
-// whenTidy starts a move, which a node refuses while it still tidies up after an atomic one.
+// whenTidy takes a step of a move, which a node refuses while it still tidies up after an atomic one.
 func whenTidy(t testing.TB, n *Node, command ...any) {
 	t.Helper()
 	Eventually(t, func() error { return n.Client().Do(context.Background(), command...).Err() })

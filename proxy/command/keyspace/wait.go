@@ -172,7 +172,7 @@ func (p *primary) request(shard slotmap.Shard, ask resp.Args, first bool) nodes.
 	return request
 }
 
-// take reads the result of request. A cause is why the primary has to be marked anew.
+// take reads the result of request. cause, if not nil, is why the primary has to be marked anew.
 func (p *primary) take(result nodes.Result) (cause, err error) {
 	reply := result.Reply
 	switch {
