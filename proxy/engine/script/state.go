@@ -18,8 +18,8 @@ const stateVersion = "1"
 // state is what a transaction's record has of a script, beside its command.
 type state struct {
 	// id names its journal.
-	id   string
-	seed int32
+	id     string
+	seed   int32
 	source Source
 	// user is the caller. Unless it is restricted, the ACL is not asked.
 	user       string
