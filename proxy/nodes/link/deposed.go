@@ -41,7 +41,9 @@ func (d *deposed) observe(m *slotmap.Map, now time.Time) {
 		}
 		heir := m.Shards()[owner].Primary
 		sameNode := heir.ID == before.Primary.ID // at a new address
-		if sameNode || slices.ContainsFunc(before.Replicas, func(n slotmap.Node) bool { return n.Addr == heir.Addr }) {
+		// Gossip can show the heir as a primary without slots first, so it need not have been a replica in the last map.
+		failing := slices.ContainsFunc(m.All(), func(s slotmap.Shard) bool { return s.Primary.Addr == before.Primary.Addr && s.Primary.Failing })
+		if sameNode || failing || slices.ContainsFunc(before.Replicas, func(n slotmap.Node) bool { return n.Addr == heir.Addr }) {
 			d.since[before.Primary.Addr] = now
 		}
 	}

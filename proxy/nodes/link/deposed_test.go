@@ -33,3 +33,23 @@ func TestOnlyAPrimaryThatWasReplacedAndSeemsDeadIsGivenUp(t *testing.T) {
 		}
 	}
 }
+
+func TestAPrimaryIsGivenUpWhenItsHeirIsFirstSeenWithoutSlots(t *testing.T) {
+	old, heir := slotmap.Node{ID: "a", Addr: "a:1", Failing: true}, slotmap.Node{ID: "b", Addr: "b:1"}
+	all := []slotmap.Range{{First: 0, Last: slotmap.Slots - 1}}
+	var d Dialer
+	changed := time.Now().Add(-2 * deposedGrace)
+	for _, shards := range [][]slotmap.Shard{
+		{{Primary: old, Replicas: []slotmap.Node{heir}, Ranges: all}},
+		{{Primary: old, Ranges: all}, {Primary: heir}},
+		{{Primary: old}, {Primary: heir, Ranges: all}},
+	} {
+		if d.Deposed(old.Addr, changed.Add(-time.Second)) {
+			t.Error("it is given up while it has its slots")
+		}
+		d.deposed.observe(slotmap.New(shards), changed)
+	}
+	if !d.Deposed(old.Addr, changed.Add(-time.Second)) {
+		t.Error("its commands would wait out the timeout")
+	}
+}
