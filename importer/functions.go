@@ -86,7 +86,10 @@ func (r *run) updateLibraries(ctx context.Context, addr string, libraries map[st
 		}
 	}
 	for name, code := range libraries {
-		if err := node.FunctionLoadReplace(ctx, code).Err(); err != nil {
+		if err := node.FunctionLoadReplace(ctx, code).Err(); replyHas(err, "already exists") {
+			return fmt.Errorf("the function library %q: %w in another library; find that with FUNCTION LIST, and remove it with FUNCTION DELETE",
+				name, r.target.wrap(err))
+		} else if err != nil {
 			return fmt.Errorf("the function library %q: %w", name, r.target.wrap(err))
 		}
 	}

@@ -109,6 +109,14 @@ func TestAValueThatIsTooLargeForTheTargetIsNamed(t *testing.T) {
 	}
 }
 
+func TestAFunctionThatAnotherLibraryHasIsNamedWithTheCure(t *testing.T) {
+	t.Parallel()
+	source, target := standalone(t), standalone(t)
+	harness.On(t, source, "FUNCTION", "LOAD", "#!lua name=new\nredis.register_function('f', function() end)")
+	harness.On(t, target, "FUNCTION", "LOAD", "#!lua name=old\nredis.register_function('f', function() end)")
+	rig.Start(t, source.Addr(), target.Addr()).Fails("Function f already exists", "FUNCTION DELETE")
+}
+
 func TestFollowingNeedsTrackingAndSaysSoFirst(t *testing.T) {
 	t.Parallel()
 	source, target := filled(t), standalone(t)
