@@ -145,7 +145,7 @@ func TestASmallResultOfALargeSourceMovesLittle(t *testing.T) {
 		t.Errorf("SDIFF gave %d members, want %d", len(got.Elems()), len(want.Elems()))
 	}
 	measure("SINTER set few twin none; SDIFF few set; SINTERCARD 2 set few; SINTERCARD 2 set twin LIMIT 5; ZINTER 2 zset few WEIGHTS 0.1 1 WITHSCORES; "+
-		"ZDIFF 2 few zset; ZINTERCARD 2 zset set LIMIT 5; ZUNION 2 few none; PFCOUNT h1 h2; LCS s1 s2; COPY set few", false)
+		"ZDIFF 2 few zset; ZINTERCARD 2 zset set LIMIT 5; ZUNION 2 few none; PFCOUNT h1 h2; LCS s1 s2; COPY set few; RENAMENX set few", false)
 	measure("SINTERSTORE d set few; SDIFFSTORE d few set; ZINTERSTORE d 3 zset few set; ZDIFFSTORE d 2 few zset; ZRANGESTORE d zset 0 2; "+
 		"GEOSEARCHSTORE d zset FROMMEMBER berlin BYRADIUS 1 km; GEORADIUS zset 13 52 1 km STOREDIST d; SORT set ALPHA LIMIT 0 3 STORE d; "+
 		"SUNIONSTORE twin twin few; SDIFFSTORE twin twin few", true)

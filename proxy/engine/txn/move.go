@@ -48,21 +48,27 @@ func move(from []byte, take []resp.Args, to []byte, put []resp.Args, reply []byt
 func rename(ifAbsent bool) Planner {
 	return func(call *client.Call) Plan {
 		from, to := call.Args[1], call.Args[2]
-		plan, reads, reply := Plan{Reads: call.Args[1:2]}, []resp.Args{resp.Command("DUMP", from), resp.Command("PEXPIRETIME", from)}, resp.OK
+		plan, reply := Plan{Reads: call.Args[1:2]}, resp.OK
 		if ifAbsent {
-			plan.Reads, reads, reply = call.Args[1:3], append(reads, resp.Command("EXISTS", to)), resp.AppendInt(nil, 1)
+			plan.Reads, reply = call.Args[1:3], resp.AppendInt(nil, 1)
 		}
 		plan.Prepare = func(a *Attempt) (Effect, error) {
-			replies, err := a.Read(reads...)
+			if ifAbsent {
+				exist, err := a.Read(resp.Command("EXISTS", from), resp.Command("EXISTS", to))
+				if failure := FirstError(exist); err != nil || failure != nil {
+					return Answer(failure), err
+				}
+				if exist[0].Int() == 1 && exist[1].Int() == 1 {
+					return Answer(resp.AppendInt(nil, 0)), nil
+				}
+			}
+			replies, err := a.Read(resp.Command("DUMP", from), resp.Command("PEXPIRETIME", from))
 			if failure := FirstError(replies); err != nil || failure != nil {
 				return Answer(failure), err
 			}
 			dump, expiry := replies[0].Bytes(), replies[1].Int()
-			switch {
-			case replies[0].IsNull() || expiry == -2:
+			if replies[0].IsNull() || expiry == -2 {
 				return Fail(resp.Error("ERR no such key")), nil
-			case ifAbsent && replies[2].Int() == 1:
-				return Answer(resp.AppendInt(nil, 0)), nil
 			}
 			if err := CheckImport(a, call.Command, len(dump)); err != nil {
 				return Fail(err), nil
