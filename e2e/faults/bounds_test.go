@@ -117,7 +117,10 @@ func TestOneDeadlineCoversCommandsThatWaitForEachOther(t *testing.T) {
 	frozen, healthy, to := c.KeyOn(t, c.Nodes[0], "frozen"), c.KeyOn(t, c.Nodes[1], "healthy"), c.KeyOn(t, c.Nodes[2], "to")
 	union := []harness.Command{{"SUNIONSTORE", to, frozen, healthy}}
 	bitop := []harness.Command{{"MULTI"}, {"BITOP", "OR", to, frozen, healthy}, {"EXPIRE", to, 60}, {"EXEC"}}
-	batches := [][]harness.Command{union, union, union, union, bitop, bitop, bitop, bitop, slices.Repeat(union, 4)}
+	script := func(command string) []harness.Command {
+		return slices.Repeat([]harness.Command{{"EVAL", "return redis.call(ARGV[1], ARGV[2])", 1, c.KeyOn(t, c.Nodes[2], "declared"), command, frozen}}, 4)
+	}
+	batches := [][]harness.Command{union, union, union, union, bitop, bitop, bitop, bitop, slices.Repeat(union, 4), script("GET"), script("INCR")}
 	clients := make([]*harness.Client, len(batches)+1)
 	for i := range clients {
 		clients[i] = p.Dial(t)
@@ -181,5 +184,19 @@ func TestAHugeMgetStaysInsideTheMemoryLimit(t *testing.T) {
 		}
 	}
 	client.Expect(harness.Array(harness.Reply("$-1\r\n"), harness.Reply("$-1\r\n")), "MGET", "a", "b")
+	expectPeakRSSBelow(t, p, 128*mib)
+}
+
+
+func TestAGreedyScriptStaysInsideTheMemoryLimit(t *testing.T) {
+	p := harness.StartPlainProxy(t, harness.StartCluster(t, harness.Options{}), "--memory", "128MiB")
+	client := p.Dial(t)
+	for _, size := range []int{mib, 8 * mib} {
+		client.Must("SET", "large", strings.Repeat("x", size))
+		got := client.Do("EVAL", "local t = {} for i = 1, 200 do t[i] = redis.call('GET', ARGV[1]) end return #t", 0, "large")
+		if !strings.Contains(got.Text(), "memory limit") {
+			t.Errorf("values of %d bytes gave %v", size, got)
+		}
+	}
 	expectPeakRSSBelow(t, p, 128*mib)
 }

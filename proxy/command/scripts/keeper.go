@@ -144,7 +144,9 @@ type Keeper struct {
 func New(c *nodes.Cluster, catalog Catalog, budget *memory.Budget, logger *slog.Logger) *Keeper {
 	k := &Keeper{cluster: c, logger: logger, wanted: map[digest]bool{}, wake: make(chan struct{}, 1)}
 	k.catalog, k.seen.index, k.kept.index = catalog, &k.index, &k.index
-	k.runner.Compile, k.runner.Memory, k.runner.Logger = k.compileCall, int(min(lua.DefaultMemory, budget.Share())), logger
+	// A script may have that much in its values, again in its replies, and then leaves garbage.
+	k.runner.Memory = int(min(lua.DefaultMemory, budget.Share()/4))
+	k.runner.Compile, k.runner.Logger = k.compileCall, logger
 	return k
 }
 

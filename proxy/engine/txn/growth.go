@@ -48,6 +48,14 @@ func (g *growth) note(claims []hold.Claim) {
 	}
 }
 
+// claimed gives the slots and scopes of the claims so far.
+func (g *growth) claimed() (claims []hold.Claim) {
+	for what := range g.held {
+		claims = append(claims, hold.Claim{Slot: what.slot, Scope: what.scope})
+	}
+	return claims
+}
+
 // startGrowing gives the claims that such a transaction starts with.
 func (t *transaction) startGrowing(claims []hold.Claim) []hold.Claim {
 	// Holds find each other by the key alone. Its slot only says which shard has to be up.

@@ -116,6 +116,10 @@ func (t *transaction) attempt(patience time.Duration) error {
 	t.guarded = t.watch != nil && t.mayGuard()
 	claims := t.claims(t.watch.keys(), t.guarded, t.Exclusive)
 	if t.grows {
+		// If the last attempt has stalled on a key that it claimed as it ran, this one would too.
+		if err := t.Reach(t.claimed()); err != nil {
+			return err
+		}
 		claims = t.startGrowing(claims)
 	}
 	if slices.ContainsFunc(claims, func(c hold.Claim) bool { return c.Mode != hold.Get && c.Mode != hold.Put }) {
