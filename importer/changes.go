@@ -151,7 +151,8 @@ func (c *changes) add(names []string) bool {
 		if _, known := c.names[name]; known || name == markerKey {
 			continue
 		}
-		if c.size += len(name) + nameOverhead; c.size > maxChanged {
+		c.size += len(name) + nameOverhead
+		if c.size > maxChanged {
 			return false
 		}
 		c.names[name] = struct{}{}

@@ -39,7 +39,8 @@ func (r *run) syncLarge(ctx context.Context, db database, key string) error {
 // stream passes a key's DUMP on to a RESTORE as it arrives, and gives its size, or -1 if there is no such key.
 func (r *run) stream(ctx context.Context, db database, key, as string, expiry int64) (size int64, err error) {
 	err = r.source.dump(ctx, db.from, key, func(length int64, dump io.Reader) error {
-		if size = length; size < 0 {
+		size = length
+		if size < 0 {
 			return nil
 		}
 		if err := r.checkSize(size); err != nil {

@@ -76,7 +76,8 @@ func bySize(keys []string, sizes []int64) (runs [][]string, large []string) {
 			large = append(large, key)
 			continue
 		}
-		if filled += sizes[i]; filled > maxBatchBytes || runs == nil {
+		filled += sizes[i]
+		if filled > maxBatchBytes || runs == nil {
 			runs, filled = append(runs, nil), sizes[i]
 		}
 		runs[len(runs)-1] = append(runs[len(runs)-1], key)

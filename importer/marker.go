@@ -35,7 +35,8 @@ func (r *run) checkEmpty(ctx context.Context, target layout) error {
 	for _, db := range r.databases {
 		keys += target.keys[db.to]
 	}
-	if r.mayHaveExtras = keys > 0; keys == 0 || r.Replace {
+	r.mayHaveExtras = keys > 0
+	if keys == 0 || r.Replace {
 		return nil
 	}
 	marker, err := r.readMarker(ctx)

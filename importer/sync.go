@@ -102,11 +102,13 @@ func (s *server) read(ctx context.Context, db int, keys []string, withDumps bool
 	entries := make([]entry, len(keys))
 	for i := range entries {
 		e := &entries[i]
-		if e.expiry = expiries[i].Val(); e.expiry >= 0 {
+		e.expiry = expiries[i].Val()
+		if e.expiry >= 0 {
 			e.expiry += now
 		}
 		if withDumps {
-			if e.dump = dumps[i].Val(); e.dump == "" || e.expiry == noKey {
+			e.dump = dumps[i].Val()
+			if e.dump == "" || e.expiry == noKey {
 				*e = entry{expiry: noKey}
 			}
 		}

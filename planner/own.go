@@ -135,7 +135,8 @@ func standIns(text string) (all []standIn) {
 func (s standIn) with(key []byte) resp.Args {
 	args := make(resp.Args, len(s))
 	for i, arg := range s {
-		if args[i] = arg; arg == nil {
+		args[i] = arg
+		if arg == nil {
 			args[i] = key
 		}
 	}

@@ -44,7 +44,8 @@ func appendLines(lines []string, plan Plan, m *slotmap.Map, indent string) []str
 		notes = append(notes, "slot="+strconv.Itoa(step.Slot), "shard="+shard)
 	}
 	line := indent + step.Text
-	if notes = append(notes, step.Notes...); len(notes) > 0 {
+	notes = append(notes, step.Notes...)
+	if len(notes) > 0 {
 		line += "  " + strings.Join(notes, " ")
 	}
 	lines = append(lines, line)

@@ -121,7 +121,8 @@ func (t *Table) Lookup(args resp.Args) (cmd *Command, refusal string) {
 	}
 	if cmd.subcommands != nil && len(args) > 1 {
 		parent := cmd
-		if cmd = parent.subcommands.find(args[1]); cmd == nil {
+		cmd = parent.subcommands.find(args[1])
+		if cmd == nil {
 			return nil, fmt.Sprintf("ERR unknown subcommand '%s'. Try %s HELP.",
 				excerpt(args[1], excerptLimit), strings.ToUpper(parent.Name))
 		}

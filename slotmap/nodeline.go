@@ -54,7 +54,8 @@ func (l NodeLine) SameState(other NodeLine) bool {
 // ParseNodes reads CLUSTER NODES or nodes.conf.
 func ParseNodes(text string) (lines []NodeLine, err error) {
 	for line := range strings.Lines(text) {
-		if line = strings.TrimSpace(line); line == "" || strings.HasPrefix(line, "vars ") {
+		line = strings.TrimSpace(line)
+		if line == "" || strings.HasPrefix(line, "vars ") {
 			continue
 		}
 		parsed, err := parseNodeLine(strings.Fields(line))

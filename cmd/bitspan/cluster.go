@@ -72,7 +72,8 @@ func (f clusterFlags) nodes(logger *slog.Logger) (seeds []string, config link.Co
 }
 
 func parseSeed(text string) (*url.URL, bool) {
-	if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
+	text = strings.TrimSpace(text)
+	if !strings.Contains(text, "://") {
 		text = "redis://" + text
 	}
 	seed, err := url.Parse(text)

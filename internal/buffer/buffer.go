@@ -145,7 +145,8 @@ func (q *Queue) Join() []byte {
 	if second != nil {
 		both := Get(len(first.B) - first.read + len(second.B) - second.read)
 		both.B, both.next = append(append(both.B, first.B[first.read:]...), second.B[second.read:]...), second.next
-		if q.head = both; q.tail == second {
+		q.head = both
+		if q.tail == second {
 			q.tail = both
 		}
 		first.Free()

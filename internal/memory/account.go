@@ -99,7 +99,8 @@ func (a *Account) Give(n int64) {
 	if a == nil {
 		return
 	}
-	if a.taken -= n; a.taken == 0 {
+	a.taken -= n
+	if a.taken == 0 {
 		a.reservation.Release()
 		a.reservation = nil
 	}

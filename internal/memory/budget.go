@@ -151,7 +151,8 @@ func (b *Budget) settle(plans, cache int64) (lacking int64) {
 	for len(b.queue) > 0 {
 		next := b.queue[0]
 		if !b.takeShare(&b.plans, next.n) {
-			if lacking = b.shortfall(next.n); lacking <= b.cache {
+			lacking = b.shortfall(next.n)
+			if lacking <= b.cache {
 				next.nudge()
 			}
 			return lacking

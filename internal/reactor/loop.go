@@ -193,7 +193,8 @@ func (l *Loop) callPosted(last bool) {
 func (l *Loop) finishTurn() {
 	if len(l.lingering) > 0 && !l.Now.Before(l.lingerUntil) {
 		drain(&l.lingering, func(s *Socket) {
-			if s.listed = false; s.lingers {
+			s.listed = false
+			if s.lingers {
 				s.Flush()
 			}
 		})

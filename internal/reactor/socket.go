@@ -50,7 +50,8 @@ func (s *Socket) Start(loop *Loop, handler Handler) {
 		loop.sockets = append(loop.sockets, make([]*Socket, s.fd+1-len(loop.sockets))...)
 	}
 	loop.sockets[s.fd] = s
-	if s.watch(); s.secure != nil && !s.closed {
+	s.watch()
+	if s.secure != nil && !s.closed {
 		s.decrypt(nil) // the handshake may have read past its own end
 	}
 }
@@ -142,7 +143,8 @@ func (s *Socket) watch() {
 }
 
 func (s *Socket) handle(ready interest) {
-	if ready &= s.watched; ready&readable != 0 {
+	ready &= s.watched
+	if ready&readable != 0 {
 		s.read()
 	}
 	if ready&writable != 0 {
@@ -172,7 +174,8 @@ func (s *Socket) read() {
 
 func (s *Socket) end() {
 	s.ended = true
-	if s.watch(); s.shut {
+	s.watch()
+	if s.shut {
 		s.fail(io.EOF)
 	} else if !s.closed && !s.finishing {
 		s.handler.Ended()
@@ -190,7 +193,8 @@ func (s *Socket) write() {
 		s.fail(err)
 		return
 	}
-	if s.blocked = !done; s.blocked != wasBlocked {
+	s.blocked = !done
+	if s.blocked != wasBlocked {
 		s.watch()
 	}
 	switch {
@@ -221,7 +225,8 @@ func (s *Socket) writeAll() (done bool, err error) {
 		if err != nil {
 			return false, err
 		}
-		if wire.Discard(n); s.secure == nil {
+		wire.Discard(n)
+		if s.secure == nil {
 			s.Taken += int64(n)
 		}
 		if all && wire.Len() > 0 {

@@ -23,7 +23,8 @@ func (f *Framer) inline(in []byte) (Request, int, error) {
 
 	line := bytes.TrimSuffix(in[:end], []byte("\r"))
 	for {
-		if line = bytes.TrimLeft(line, spaces); len(line) == 0 {
+		line = bytes.TrimLeft(line, spaces)
+		if len(line) == 0 {
 			break
 		}
 		arg, rest, err := word(line)

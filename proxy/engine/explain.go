@@ -111,7 +111,8 @@ func describeHold(claims []hold.Claim) string {
 			keys = append(keys, name+" for writing")
 		}
 	}
-	if keys = slices.Compact(keys); len(keys) > shownKeys {
+	keys = slices.Compact(keys)
+	if len(keys) > shownKeys {
 		keys = append(keys[:shownKeys], fmt.Sprintf("and %d more", len(keys)-shownKeys))
 	}
 	if keys == nil {

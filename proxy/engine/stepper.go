@@ -48,7 +48,8 @@ func (s *Stepper) Close() {
 func (s *Stepper) serve(yield func(*Step) bool) {
 	closed := false
 	s.Run.yield = func(step *Step) *Outcome {
-		if closed = closed || !yield(step); closed {
+		closed = closed || !yield(step)
+		if closed {
 			s.outcome = Outcome{Err: nodes.ErrStopping}
 		}
 		return &s.outcome

@@ -58,7 +58,8 @@ func (s *session) subscribe(wanted uint32) {
 	had := s.channels
 	s.channels, s.subscribing = wanted, true
 	s.do(commands, func(refusals []resp.Value) {
-		if s.subscribing = false; len(refusals) > 0 {
+		s.subscribing = false
+		if len(refusals) > 0 {
 			s.channels &= had
 			s.d.config.Cluster.Suspect()
 		}

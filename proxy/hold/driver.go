@@ -159,7 +159,8 @@ func (d *driver) Resume(inner *protocol.Hold, rest []byte, db int) {
 	inner.Owner = h
 	d.effects = append(d.effects, func() {
 		d.config.Resume(h, rest, db, func(err error) {
-			if h.Release(); err != nil {
+			h.Release()
+			if err != nil {
 				d.config.Logger.Warn("the rest of an interrupted transaction has failed, and will be tried again", "error", err)
 			}
 		})

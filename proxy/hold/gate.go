@@ -37,7 +37,8 @@ func (m *Manager) Gate(loop *reactor.Loop) *Gate {
 	g := &Gate{m: m, loop: loop}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.gates = append(m.gates, g); len(m.gates) == 1 {
+	m.gates = append(m.gates, g)
+	if len(m.gates) == 1 {
 		m.driver.gate = g
 	}
 	return g
@@ -84,7 +85,8 @@ func (g *Gate) lock() *Manager {
 
 // tell has the gate's loop tell a hold's caller that its wait has ended. It needs the manager's lock.
 func (g *Gate) tell(h *Hold) {
-	if g.ready = append(g.ready, h); len(g.ready) == 1 {
+	g.ready = append(g.ready, h)
+	if len(g.ready) == 1 {
 		g.m.schedule(g.loop, g)
 	}
 }
@@ -110,7 +112,8 @@ func (g *Gate) answer(h *Hold, err error) {
 	if !h.committing {
 		waits.Observe((g.loop.Now.Sub(h.since)).Seconds())
 	}
-	if g.forget(h); err != nil {
+	g.forget(h)
+	if err != nil {
 		h.Release()
 	}
 	if errors.Is(err, protocol.ErrUnknown) {
@@ -159,7 +162,8 @@ func (g *Gate) sweep() {
 			g.answer(h, ErrStalled)
 		}
 	}
-	if g.sweeping = len(g.waiting) > 0; g.sweeping {
+	g.sweeping = len(g.waiting) > 0
+	if g.sweeping {
 		g.loop.After(sweepEvery, g.sweep)
 	}
 }

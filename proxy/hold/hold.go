@@ -175,7 +175,8 @@ func (h *Hold) ask(deadline time.Time, done func(error), ask func(*protocol.Mach
 	m := h.gate.lock()
 	h.asking, h.answered = true, false
 	ask(m.machine)
-	if granted, h.asking = h.answered && h.err == nil, false; h.answered && !granted {
+	granted, h.asking = h.answered && h.err == nil, false
+	if h.answered && !granted {
 		h.gate.tell(h)
 	}
 	m.unlock()
@@ -241,7 +242,8 @@ func (h *Hold) Commit(t Transaction, deadline time.Time, done func(replies [][]r
 		done(replies, nil)
 	})
 	m := h.gate.lock()
-	if h.answered = false; err != nil {
+	h.answered = false
+	if err != nil {
 		m.driver.Done(h.inner, err)
 	} else {
 		m.machine.Commit(h.inner, txn)
@@ -266,7 +268,8 @@ func encode(t *Transaction, maxValue int64) (*protocol.Txn, error) {
 	total := 0
 	for _, p := range t.Parts {
 		size := resp.CommandsSize(p.Commands)
-		if total += size; int64(size+len(t.Rest)+recordOverhead) > maxValue && size > recordOverhead {
+		total += size
+		if int64(size+len(t.Rest)+recordOverhead) > maxValue && size > recordOverhead {
 			return nil, nodes.Failure(nodes.NothingRan, nil,
 				"the writes to slot %d are too large to be atomic with other slots: together they must fit in proto-max-bulk-len", p.Slot)
 		}

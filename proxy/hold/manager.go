@@ -86,7 +86,8 @@ func (d *driver) Touched(c table.Claim, delta int32) {
 	if c.Scope == Keyspace {
 		slot = slotmap.Slots
 	}
-	if m.anyTouched.Add(delta); m.touched[slot].Add(delta) != 0 || len(m.draining) == 0 {
+	m.anyTouched.Add(delta)
+	if m.touched[slot].Add(delta) != 0 || len(m.draining) == 0 {
 		return
 	}
 	// Leave no longer reports on these slots, and the entries that waited for them have gone.
@@ -100,7 +101,8 @@ func (d *driver) Touched(c table.Claim, delta int32) {
 // Done ends a hold's wait.
 func (d *driver) Done(inner *protocol.Hold, err error) {
 	if h, ok := inner.Owner.(*Hold); ok && !h.answered {
-		if h.answered, h.err = true, err; !h.asking {
+		h.answered, h.err = true, err
+		if !h.asking {
 			h.gate.tell(h)
 		}
 	}

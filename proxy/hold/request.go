@@ -75,7 +75,8 @@ func (e *encoder) fields(command string, r *protocol.Request, name func(*protoco
 	e.begin(command, r.Slot, words)
 	for _, p := range r.Parts {
 		if field := name(p); field != "" {
-			if e.wire = resp.AppendBulkString(e.wire, field); record != nil {
+			e.wire = resp.AppendBulkString(e.wire, field)
+			if record != nil {
 				e.record = record(p, e.record[:0])
 				e.wire = resp.AppendBulk(e.wire, e.record)
 			}
@@ -87,7 +88,8 @@ func (e *encoder) fields(command string, r *protocol.Request, name func(*protoco
 func (e *encoder) body(r *protocol.Request) {
 	switch r.Op {
 	case protocol.Prepare:
-		if e.fields("HSET", r, (*protocol.Part).Name, (*protocol.Part).AppendRecord); e.commands == 0 {
+		e.fields("HSET", r, (*protocol.Part).Name, (*protocol.Part).AppendRecord)
+		if e.commands == 0 {
 			e.begin("EXISTS", r.Slot, 0)
 		}
 	case protocol.Apply:
@@ -149,7 +151,8 @@ func (d *driver) send(s *session, r *protocol.Request) {
 	}
 	*x = exchange{s: s, r: r, proto: s.proto}
 	if r.Op == protocol.Apply {
-		if x.proto = r.Parts[0].Txn().Proto; x.proto != s.proto {
+		x.proto = r.Parts[0].Txn().Proto
+		if x.proto != s.proto {
 			s.proto = x.proto
 			s.commit.SendCommand(link.Sending{Waiter: s}, resp.Command("HELLO", int(s.proto)))
 		}
@@ -158,7 +161,8 @@ func (d *driver) send(s *session, r *protocol.Request) {
 	e.wire, e.commands = append(e.wire[:0], multiWire...), 0
 	e.body(r)
 	how, wire := link.Sending{Waiter: x, Asking: r.Asking, Copy: true}, e.wire[len(multiWire):]
-	switch x.bare = e.commands == 1 && r.Op == protocol.Apply && r.Parts[0].Repeats(); {
+	x.bare = e.commands == 1 && r.Op == protocol.Apply && r.Parts[0].Repeats()
+	switch {
 	case r.Forced:
 		wire = force(wire, e.commands, r.Slot, x.proto)
 	case r.Op == protocol.Apply && !x.bare:

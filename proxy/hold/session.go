@@ -133,7 +133,8 @@ func (d *driver) List(addr string, kill []int64) {
 		list := replies[len(replies)-1]
 		links, addrs := parseLinks(list.Text())
 		d.event(func(m *protocol.Machine) {
-			if m.Listed(addr, links, list.Err() == nil); len(addrs) > 0 {
+			m.Listed(addr, links, list.Err() == nil)
+			if len(addrs) > 0 {
 				d.addrs = addrs
 			}
 		})
@@ -224,7 +225,8 @@ func (s *session) keepAlive() {
 	if !s.connected || now.Sub(s.keptAlive) < keepAliveEvery {
 		return
 	}
-	if s.keptAlive = now; !s.commit.Busy() {
+	s.keptAlive = now
+	if !s.commit.Busy() {
 		s.commit.Send(link.Sending{Waiter: s}, ping)
 	}
 	if s.channels&1 == 0 {

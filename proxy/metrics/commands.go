@@ -60,7 +60,8 @@ func (c *Commands) Collect(out chan<- prometheus.Metric) {
 		var total uint64
 		upTo := make(map[float64]uint64, buckets)
 		for i, n := range counts.took {
-			if total += n; i < buckets {
+			total += n
+			if i < buckets {
 				upTo[(firstBucket << i).Seconds()] = total
 			}
 		}

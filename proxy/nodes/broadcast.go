@@ -106,7 +106,8 @@ func (all *broadcast) advance() {
 	)
 	for _, member := range all.members(m) {
 		replies, asked := all.replies[member.Node.Addr]
-		if member.Replies = replies; replies != nil {
+		member.Replies = replies
+		if replies != nil {
 			answers = append(answers, member)
 		} else if !asked || member.Owner {
 			tries = append(tries, all.newTry(member.Node.Addr))
@@ -146,7 +147,8 @@ func (all *broadcast) take(t *try, reply resp.Value) {
 
 func (all *broadcast) finish(t *try) {
 	t.end()
-	if all.asking--; all.asking == 0 {
+	all.asking--
+	if all.asking == 0 {
 		all.advance()
 	}
 }

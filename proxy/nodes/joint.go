@@ -39,7 +39,8 @@ type jointRead struct {
 func (s *Sender) join(t *try, to *link.Link, args resp.Args) {
 	all, hash := &s.joint, xxhash.Sum64(args[1])
 	if read := all.open[hash]; read != nil && read.link == to && read.written == to.Written() {
-		if all.wire = resp.AppendCommand(all.wire[:0], args); bytes.Equal(read.wire, all.wire) {
+		all.wire = resp.AppendCommand(all.wire[:0], args)
+		if bytes.Equal(read.wire, all.wire) {
 			read.tries = append(read.tries, t)
 			return
 		}

@@ -93,7 +93,8 @@ func Next(a *Attempt, from string, outcome error) Verdict {
 		v.Action = FailUnknown
 		return v
 	case lost && broken.Dropped():
-		if a.Drops = drops + 1; a.Drops >= mostDrops {
+		a.Drops = drops + 1
+		if a.Drops >= mostDrops {
 			return Verdict{Action: Fail, Cause: errReplyDropped}
 		}
 	case !lost && !passing:

@@ -142,7 +142,8 @@ func (b *Batch) settle(t *try, result Result) {
 }
 
 func (b *Batch) countDone() {
-	if b.left--; b.left > 0 {
+	b.left--
+	if b.left > 0 {
 		return
 	}
 	s := b.sender

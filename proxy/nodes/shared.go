@@ -24,7 +24,8 @@ func (s *Sender) share(t *try) {
 	for _, args := range r.Pipeline {
 		wire = resp.AppendCommand(wire, args)
 	}
-	if s.sharing.wire = wire; s.sharing.open == nil {
+	s.sharing.wire = wire
+	if s.sharing.open == nil {
 		s.sharing.open = map[likeness][]*try{}
 		s.Loop.Schedule((*sharer)(s))
 	}

@@ -73,7 +73,8 @@ func governsLaterCommands(args resp.Args) bool {
 func (s *Session) route(table *planner.Table, command *planner.Command, frame resp.Request) bool {
 	var script scriptRead
 	if command.Script {
-		if command, frame, script = s.findScript(table, command, frame); script == (scriptRead{}) {
+		command, frame, script = s.findScript(table, command, frame)
+		if script == (scriptRead{}) {
 			return false
 		} else if script.err != nil {
 			s.refuse(command, script.err)
@@ -161,7 +162,8 @@ func (s *Session) forward(command *planner.Command, route planner.Route, frame r
 
 // refuse answers a command that will not run. As on Redis, that dooms the transaction that it was meant for.
 func (s *Session) refuse(command *planner.Command, err error) {
-	if s.runsNow = false; command != nil {
+	s.runsNow = false
+	if command != nil {
 		s.host.activity.Rejected(command)
 	}
 	if command != nil && command.Verb == planner.VerbExec {

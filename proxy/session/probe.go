@@ -18,7 +18,8 @@ func ask(to *link.Link, wire []byte, done func(resp.Value)) {
 }
 
 func (p *probe) Receive(piece []byte, last bool, _ resp.Error) {
-	if p.reply = append(p.reply, piece...); last {
+	p.reply = append(p.reply, piece...)
+	if last {
 		p.done(p.reply)
 	}
 }

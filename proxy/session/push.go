@@ -36,7 +36,8 @@ func (s *Session) offer(to *buffer.Queue, frame []byte) {
 	if p.closed {
 		return
 	}
-	if p.overflowed = p.overflowed || to.Len()+len(frame) > maxPushed; !p.overflowed {
+	p.overflowed = p.overflowed || to.Len()+len(frame) > maxPushed
+	if !p.overflowed {
 		if kind := resp.Kind(frame[0]); kind == resp.Array || kind == resp.Push {
 			var line [8]byte
 			to.Append(p.proto.AppendPush(line[:0], 0)[:1])
@@ -69,7 +70,8 @@ func (s *Session) takePushes(proto resp.Proto) {
 	} else {
 		due.Take(&p.invalidations)
 	}
-	if p.posted = false; proto != 0 {
+	p.posted = false
+	if proto != 0 {
 		p.proto = proto
 	}
 	p.mu.Unlock()
@@ -78,7 +80,8 @@ func (s *Session) takePushes(proto resp.Proto) {
 	}
 
 	earlier := min(p.unread, s.socket.Out.Len()+s.heldBytes+p.afterReply.Len())
-	if p.unread = earlier + size; overflowed || p.unread > maxPushed || earlier > 0 && !s.room(size) {
+	p.unread = earlier + size
+	if overflowed || p.unread > maxPushed || earlier > 0 && !s.room(size) {
 		s.evict("it does not keep up with its messages")
 		return
 	}

@@ -112,7 +112,8 @@ func (s *Session) enqueue(command *planner.Command) *request {
 	} else {
 		s.tail.next = r
 	}
-	if s.tail = r; s.cursor == nil {
+	s.tail = r
+	if s.cursor == nil {
 		s.cursor = r
 	}
 	s.requests++
@@ -123,7 +124,8 @@ func (s *Session) enqueue(command *planner.Command) *request {
 // pop ends the life of the first request, and keeps its small buffers for the next.
 func (s *Session) pop() {
 	r := s.head
-	if s.head = r.next; s.head == nil {
+	s.head = r.next
+	if s.head == nil {
 		s.tail = nil
 	}
 	if s.cursor == r {
@@ -240,7 +242,8 @@ func (r *request) finish() {
 func (r *request) gate() (open func(error)) {
 	r.gates++
 	return func(err error) {
-		if r.gates--; r.refusal == nil {
+		r.gates--
+		if r.refusal == nil {
 			r.refusal = err
 		}
 		r.session.wake()

@@ -33,7 +33,8 @@ func (whole *scatter) finished(r *request) {
 	if whole.left == len(whole.parts) {
 		whole.firstAddr, whole.mark = r.addr, gate.Mark()
 	}
-	if whole.left--; whole.left == 0 && gate.CutOffSince(whole.mark, whole.firstAddr) {
+	whole.left--
+	if whole.left == 0 && gate.CutOffSince(whole.mark, whole.firstAddr) {
 		r.setReply(resp.AppendError(nil, errCutOff))
 	}
 }

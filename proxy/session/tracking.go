@@ -60,7 +60,8 @@ func (s *Session) track(r *request, command *planner.Command, args, keys [][]byt
 	kept := cloneArgs(keys)
 	s.unjudged++
 	s.check(func(refusal error) {
-		if s.unjudged--; refusal != nil {
+		s.unjudged--
+		if refusal != nil {
 			open(refusal)
 		} else {
 			tracker.Arm(kept, armed)

@@ -100,7 +100,8 @@ func (s *Session) checkRights() {
 			impatience := time.AfterFunc(rightsPatience, wake)
 			conclude := func(err error) {
 				refusal, _ := errors.AsType[resp.Error](err)
-				if found.unknown = err != nil && refusal.Code() != "NOPERM"; !found.unknown {
+				found.unknown = err != nil && refusal.Code() != "NOPERM"
+				if !found.unknown {
 					found.noMulti = err
 				}
 				impatience.Stop()

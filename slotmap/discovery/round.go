@@ -180,7 +180,8 @@ func (r *round) confirm(ctx context.Context, addr string) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.confirming--; r.confirming == 0 {
+	r.confirming--
+	if r.confirming == 0 {
 		select {
 		case r.settled <- struct{}{}:
 		default:

@@ -182,7 +182,8 @@ func (t *topology) mergeSlots(v *view, doubts map[string]bool) *[slotmap.Slots]*
 	var named *member
 	for slot, p := range &v.owners {
 		if p != namedPeer {
-			if namedPeer, named = p, nil; p != nil {
+			namedPeer, named = p, nil
+			if p != nil {
 				named = t.members[p.ID]
 			}
 		}

@@ -106,7 +106,8 @@ func (c *Catalog) oldestNode(ctx context.Context) (oldest server, err error) {
 	var asking sync.WaitGroup
 	for i := range servers {
 		asking.Go(func() {
-			if servers[i].version, servers[i].err = c.versionOf(ctx, servers[i].addr); servers[i].err == nil {
+			servers[i].version, servers[i].err = c.versionOf(ctx, servers[i].addr)
+			if servers[i].err == nil {
 				hurry()
 			}
 		})

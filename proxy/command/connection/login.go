@@ -110,7 +110,8 @@ func (catalog *Catalog) hello(run *engine.Run, call *client.Call) ([]byte, error
 	}
 	c.Login.Proto = g.proto
 	c.Update(func(details *client.Details) {
-		if details.Proto = g.proto; g.name != nil {
+		details.Proto = g.proto
+		if g.name != nil {
 			details.Name = string(g.name[0])
 		}
 	})

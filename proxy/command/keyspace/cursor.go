@@ -102,7 +102,8 @@ func (n *node) stretchAt(c cursor) (s stretch, ok bool) {
 		if c.slot < r.First || c.slot > r.Last {
 			continue
 		}
-		if s.migratingTo = n.Migrating[c.slot]; s.migratingTo == "" {
+		s.migratingTo = n.Migrating[c.slot]
+		if s.migratingTo == "" {
 			s.Last = r.Last
 			for slot := range n.Migrating {
 				if slot > c.slot {

@@ -35,7 +35,8 @@ func (k *keyspace) keys(run *engine.Run, call *client.Call) (reply []byte, err e
 			return nil, err
 		}
 		if p.restarted {
-			if restarts++; restarts > maxRestarts {
+			restarts++
+			if restarts > maxRestarts {
 				return nil, errors.New("slots keep moving, so KEYS cannot list them all; try again when the reshard is over")
 			}
 		}
@@ -62,7 +63,8 @@ func (s *slotSet) has(slot int) bool { return s[slot/64]>>(slot%64)&1 == 1 }
 // next is the cursor itself, or if its slot is in the set, the start of the next one that is not.
 func (s *slotSet) next(at cursor) cursor {
 	for !at.done() && s.has(at.slot) {
-		if at = (cursor{slot: at.slot + 1}); at.slot%64 == 1 && ^s[at.slot/64] == 0 {
+		at = (cursor{slot: at.slot + 1})
+		if at.slot%64 == 1 && ^s[at.slot/64] == 0 {
 			at.slot += 63
 		}
 	}
@@ -133,7 +135,8 @@ func (p *pass) take(found answer, done *slotSet) {
 	}
 	p.cursor = found.cursor
 	for i := range settled {
-		if p.settled[i] &= settled[i]; p.cursor == 0 {
+		p.settled[i] &= settled[i]
+		if p.cursor == 0 {
 			done[i] |= p.settled[i]
 		}
 	}

@@ -93,7 +93,8 @@ func (k *keyspace) randomKey(run *engine.Run, call *client.Call) ([]byte, error)
 			if slotmap.Reserved(key.Bytes()) {
 				temporary = true
 			} else if !key.IsNull() {
-				if total += size; rand.Int64N(total) < size {
+				total += size
+				if rand.Int64N(total) < size {
 					chosen = key
 				}
 			}

@@ -46,7 +46,8 @@ func (k *keyspace) scan(run *engine.Run, call *client.Call) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		if keys, at = append(keys, p.keys...), p.next; !p.left || at.done() || int64(len(keys)) >= count {
+		keys, at = append(keys, p.keys...), p.next
+		if !p.left || at.done() || int64(len(keys)) >= count {
 			break
 		}
 	}
@@ -109,7 +110,8 @@ func (k *keyspace) stepOnOwner(run *engine.Run, at cursor, options [][]byte) (pa
 func (k *keyspace) stepOn(run *engine.Run, target nodes.Target, at cursor, options [][]byte) (page, error) {
 	for q := k.question(run, target); ; {
 		planned, scanning := q.expected.stretchAt(at)
-		if q.scan = nil; scanning {
+		q.scan = nil
+		if scanning {
 			q.scan = resp.Command("SCAN", planned.nodeCursor(at), options)
 		}
 		answers, err := k.ask(run, q)

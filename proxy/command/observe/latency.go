@@ -76,7 +76,8 @@ func histogram(proto resp.Proto, elems []resp.Value) []byte {
 	calls, buckets := map[string]int64{}, map[string]map[int64]int64{}
 	for pair := range slices.Chunk(elems, 2) {
 		name := pair[0].Text()
-		if calls[name] += pair[1].Field("calls").Int(); buckets[name] == nil {
+		calls[name] += pair[1].Field("calls").Int()
+		if buckets[name] == nil {
 			buckets[name] = map[int64]int64{}
 		}
 		var below int64

@@ -56,7 +56,8 @@ func rank[S, P comparable](shares []activity.Share, subject func(activity.Share)
 		p := pair{subject(share), partner(share)}
 		sums[p.subject] += share.Commands
 		pairs[p] += share.Commands
-		if share.Commands = pairs[p]; share.Commands > main[p.subject].Commands {
+		share.Commands = pairs[p]
+		if share.Commands > main[p.subject].Commands {
 			main[p.subject] = share
 		}
 	}
@@ -76,7 +77,8 @@ func (t top) handle(run *engine.Run, call *client.Call) ([]byte, error) {
 	if len(call.Args) > 2 {
 		return nil, client.ErrSyntax
 	} else if len(call.Args) == 2 {
-		if count, _ = resp.ParseInt(call.Args[1]); count < 1 || count > maxTop {
+		count, _ = resp.ParseInt(call.Args[1])
+		if count < 1 || count > maxTop {
 			return nil, fmt.Errorf("the count must be from 1 to %d", maxTop)
 		}
 	}

@@ -108,7 +108,8 @@ func (k *Keeper) Read(run *engine.Run, takes planner.Takes, name []byte) (code *
 	var entry *remembered
 	switch takes {
 	case planner.TakesSource:
-		if entry = k.lookup(digestOf(name)); entry == nil {
+		entry = k.lookup(digestOf(name))
+		if entry == nil {
 			entry = &remembered{body: name}
 		}
 	case planner.TakesSHA:
@@ -127,7 +128,8 @@ func (k *Keeper) Read(run *engine.Run, takes planner.Takes, name []byte) (code *
 		if entry == nil {
 			entry, err = k.fetch(ctx, caller, parseDigest(name))
 		}
-		if code = (&Code{failure: errNoScript}); entry != nil {
+		code = (&Code{failure: errNoScript})
+		if entry != nil {
 			code = k.codeOf(entry)
 		}
 		return err

@@ -49,7 +49,8 @@ func parseDigest(name []byte) (d digest) {
 		return d
 	}
 	for i, digit := range name {
-		if d[i] = digit; 'A' <= digit && digit <= 'F' {
+		d[i] = digit
+		if 'A' <= digit && digit <= 'F' {
 			d[i] += 'a' - 'A'
 		}
 	}
@@ -162,12 +163,14 @@ func (k *Keeper) Find(caller link.Identity, command *planner.Command, args resp.
 		return k.functions.find(args[1], now), nil
 	case planner.TakesSource:
 		sha, from := digestOf(args[1]), origin{caller, command.Name}
-		if entry = k.lookup(sha); entry == nil || !entry.doubtful.Load() || *entry.origin.Load() != from {
+		entry = k.lookup(sha)
+		if entry == nil || !entry.doubtful.Load() || *entry.origin.Load() != from {
 			entry = k.see(sha, args[1], from)
 		}
 	default:
 		sha := parseDigest(args[1])
-		if entry = k.lookup(sha); entry != nil && entry.doubtful.Load() {
+		entry = k.lookup(sha)
+		if entry != nil && entry.doubtful.Load() {
 			k.doubtful(sha)
 			substitute = append(resp.Args{[]byte(strings.Replace(command.Name, "sha", "", 1)), entry.body}, args[2:]...)
 		}

@@ -47,7 +47,8 @@ func (s *section) find(name string) int {
 // add takes a field of a further node.
 func (s *section) add(name, value string) {
 	if s.next >= len(s.fields) || s.fields[s.next].name != name {
-		if s.next = s.find(name); s.next < 0 {
+		s.next = s.find(name)
+		if s.next < 0 {
 			s.next, s.fields = len(s.fields), append(s.fields, field{name: name})
 		}
 	}

@@ -85,7 +85,8 @@ func (o *outbox) add(keys []string) {
 	for _, key := range keys {
 		o.size += len(key) + 16
 	}
-	if o.unsent.Flush = o.unsent.Flush || keys == nil || o.size > maxUnsent; o.unsent.Flush {
+	o.unsent.Flush = o.unsent.Flush || keys == nil || o.size > maxUnsent
+	if o.unsent.Flush {
 		o.unsent.Keys = nil
 	} else {
 		o.unsent.Keys = append(o.unsent.Keys, keys...)
@@ -106,7 +107,8 @@ func (o *outbox) drain(lost func()) {
 		exists, err := o.notices.Ask(context.Background(), o.proxy, next)
 		again := err != nil && !errors.Is(err, peers.ErrGone)
 		o.mu.Lock()
-		if o.broken = !again && !exists; o.broken {
+		o.broken = !again && !exists
+		if o.broken {
 			lost()
 		} else if again {
 			o.add(next.Keys)

@@ -57,7 +57,8 @@ func (f Files) load() (c contents, err error) {
 		if err != nil {
 			return c, err
 		}
-		if c.authorities = x509.NewCertPool(); !c.authorities.AppendCertsFromPEM(text) {
+		c.authorities = x509.NewCertPool()
+		if !c.authorities.AppendCertsFromPEM(text) {
 			return c, fmt.Errorf("%s holds no PEM certificate", f.CA)
 		}
 	}

@@ -85,7 +85,8 @@ func (f *fold) choose(e *evaluation) {
 		if s.version == nil {
 			continue
 		}
-		if places[s.version] = i; term.Times > 1 {
+		places[s.version] = i
+		if term.Times > 1 {
 			repeated = append(repeated, s.version)
 		} else {
 			once = append(once, s.version)
@@ -138,7 +139,8 @@ func (f *fold) draftCombination(e *evaluation) {
 	if len(members) == 0 {
 		return
 	}
-	if f.draft = e.pin(e.cache.DraftCombination(f.Kind, members)); f.draft != nil {
+	f.draft = e.pin(e.cache.DraftCombination(f.Kind, members))
+	if f.draft != nil {
 		f.kept = new(bitmap.Accumulator)
 		f.kept.Reset(f.Op, slices.Clone(f.draft.Planes))
 	}

@@ -95,7 +95,8 @@ func (r *replacement) release() {
 // watch borrows a link for a result of that length.
 func (r *runner) watch(ctx context.Context, node cache.Node, key []byte, length int) watch {
 	w := watch{node: node}
-	if w.conn, w.err = r.Cluster.Borrow(ctx, node.Addr, node.Login(resp.RESP3)); w.err != nil {
+	w.conn, w.err = r.Cluster.Borrow(ctx, node.Addr, node.Login(resp.RESP3))
+	if w.err != nil {
 		return w
 	}
 	replies, err := w.conn.Do(resp.Command("WATCH", key), resp.Command("PEXPIRETIME", key), askSettings)

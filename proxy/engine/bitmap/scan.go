@@ -33,7 +33,8 @@ type page struct {
 func (p *page) take(part []byte, at int, next int64) {
 	// One offset more than the page holds is the next cursor.
 	p.offsets = bitmap.AppendOffsets(p.offsets, part, at, p.From, p.Count+1)
-	if p.From = next; len(p.offsets) > p.Count {
+	p.From = next
+	if len(p.offsets) > p.Count {
 		p.offsets, p.From, p.done = p.offsets[:p.Count], p.offsets[p.Count], true
 	}
 	p.done = p.done || p.From == 0

@@ -57,7 +57,8 @@ func (s *statement) prepare(a *txn.Attempt) (txn.Effect, error) {
 		default:
 			return effect, err
 		}
-		if s.failures++; s.failures >= fewestTries && a.Late() {
+		s.failures++
+		if s.failures >= fewestTries && a.Late() {
 			return txn.Effect{}, nodes.TimedOut(slot, err)
 		}
 		if a.MayRestart { // and it must, since some sources may have been given back

@@ -96,7 +96,8 @@ func (s *source) receive(reply resp.Value) {
 		return
 	}
 	start := reply.Bytes()
-	switch s.size = len(start); {
+	s.size = len(start)
+	switch {
 	case s.size > cache.Small:
 		s.state = unmeasured
 	case s.size > 0 || !s.node.Replica:
@@ -105,7 +106,8 @@ func (s *source) receive(reply resp.Value) {
 }
 
 func (s *source) measure(size int) {
-	if s.state, s.size = measured, size; size == 0 {
+	s.state, s.size = measured, size
+	if size == 0 {
 		s.deliver(nil)
 	}
 }

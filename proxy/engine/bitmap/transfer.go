@@ -114,7 +114,8 @@ func (e *evaluation) transfer(transfers []*transfer, done func([]byte)) error {
 		if node.Addr == "" {
 			continue
 		}
-		if batches[node] = append(batches[node], t); len(batches[node]) == 1 {
+		batches[node] = append(batches[node], t)
+		if len(batches[node]) == 1 {
 			places[node] = len(requests)
 			requests = append(requests, nodes.Request{Target: nodes.Node(node.Addr), Stream: func(ctx context.Context, _ nodes.Place) error {
 				return x.stream(ctx, node, false, batches[node])

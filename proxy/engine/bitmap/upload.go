@@ -47,7 +47,8 @@ func (e *evaluation) upload(w *write) error {
 			// EXEC goes on after an error. LPUSH makes a list of an upload that has gone, which fails every BITOP on it.
 			sent.uploads, sent.guards = append(sent.uploads, key), append(sent.guards, len(sent.Commands))
 			sent.Commands = append(sent.Commands, resp.Command("LPUSH", key, ""))
-			if commands[0] = resp.Command("RENAME", key, args[1]); !w.FromShard {
+			commands[0] = resp.Command("RENAME", key, args[1])
+			if !w.FromShard {
 				commands = []resp.Args{resp.Command("BITOP", "OR", args[1], key), resp.Command("UNLINK", key)}
 			}
 		}

@@ -90,7 +90,8 @@ func (f form) parse(call *client.Call) *algebra {
 		return c
 	}
 	count, valid := resp.ParseInt(args[0])
-	if valid = valid && count > 0 && count < int64(len(args)); valid {
+	valid = valid && count > 0 && count < int64(len(args))
+	if valid {
 		c.keys, args = args[1:1+count], args[1+count:]
 	}
 	for valid && len(args) > 0 {

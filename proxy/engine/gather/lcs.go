@@ -57,7 +57,8 @@ func parseLcs(args [][]byte) (o lcsOptions, err error) {
 			o.matchLengths = true
 		case resp.Is(args[0], "minmatchlen") && len(args) > 1:
 			var valid bool
-			if o.shortest, valid = resp.ParseInt(args[1]); !valid {
+			o.shortest, valid = resp.ParseInt(args[1])
+			if !valid {
 				return o, client.ErrNotInteger
 			}
 			args = args[1:]

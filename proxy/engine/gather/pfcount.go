@@ -97,7 +97,8 @@ func (r *registers) mergeSparse(runs []byte) bool {
 			at += int(run) + 1
 		default: // 01 and a number of zeros, which goes on in the next byte
 			at += int(run&0x3f)<<8 + 1
-			if i++; i < len(runs) {
+			i++
+			if i < len(runs) {
 				at += int(runs[i])
 			}
 		}

@@ -176,7 +176,8 @@ func (s *sorting) elements(a *txn.Attempt) ([][]byte, error) {
 				command = resp.Command("SORT_RO", s.key, "ALPHA")
 			}
 		}
-		if command = resp.Command(command, "LIMIT", s.start, s.count); s.alpha {
+		command = resp.Command(command, "LIMIT", s.start, s.count)
+		if s.alpha {
 			command = resp.Command(command, "ALPHA")
 		}
 		if s.desc {
@@ -212,7 +213,8 @@ func (s *sorting) order(elements, weights [][]byte) ([][]byte, error) {
 	for i := range items {
 		items[i] = item{element: elements[i], weight: weights[i]}
 		var valid bool
-		if items[i].score, valid = score(weights[i]); !valid && !s.alpha {
+		items[i].score, valid = score(weights[i])
+		if !valid && !s.alpha {
 			return nil, resp.Error("ERR One or more scores can't be converted into double")
 		}
 	}
@@ -231,7 +233,8 @@ func (s *sorting) order(elements, weights [][]byte) ([][]byte, error) {
 			return bytes.Compare(a.weight, b.weight)
 		}
 	})
-	if items = items[min(max(s.start, 0), int64(len(items))):]; s.count >= 0 {
+	items = items[min(max(s.start, 0), int64(len(items))):]
+	if s.count >= 0 {
 		items = items[:min(s.count, int64(len(items)))]
 	}
 	for i := range items {
@@ -263,7 +266,8 @@ func lookUp(a *txn.Attempt, patterns, elements [][]byte) ([][][]byte, error) {
 		claims   []hold.Claim
 	)
 	for n, pattern := range patterns {
-		if columns[n] = make([][]byte, len(elements)); string(pattern) == "#" {
+		columns[n] = make([][]byte, len(elements))
+		if string(pattern) == "#" {
 			copy(columns[n], elements)
 		}
 		prefix, suffix, found := bytes.Cut(pattern, []byte("*"))

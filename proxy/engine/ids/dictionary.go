@@ -291,7 +291,8 @@ func (d dictionary) run(b *batch, take func(item, partition int, reply resp.Valu
 			continue
 		}
 		// A partition can need a head, a floor and a ceiling, one after another.
-		if fruitless++; fruitless > 3 && d.Late() {
+		fruitless++
+		if fruitless > 3 && d.Late() {
 			return false, nodes.TimedOut(planner.NoSlot, errUnsettled)
 		}
 		if exists, err := d.remove(o, b.operation == "add"); !exists || err != nil {

@@ -166,7 +166,8 @@ func namedRegistration(t *vm.Thread) (r registration, fault string) {
 		t.Scan(key)
 		field, ok := vm.ToString(key)
 		text, isText := vm.ToString(value)
-		switch field = strings.ToLower(field); {
+		field = strings.ToLower(field)
+		switch {
 		case !ok:
 			return r, "named argument key given to redis.register_function is not a string"
 		case (field == "function_name" || field == "description") && !isText:
@@ -178,7 +179,8 @@ func namedRegistration(t *vm.Thread) (r registration, fault string) {
 				return r, "callback argument given to redis.register_function must be a function"
 			}
 		case field == "flags":
-			if r.flags, fault = functionFlags(t, value); fault != "" {
+			r.flags, fault = functionFlags(t, value)
+			if fault != "" {
 				return r, fault
 			}
 		case field != "description":

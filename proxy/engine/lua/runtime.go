@@ -250,7 +250,8 @@ func (m *machine) stopped() error {
 
 // ask calls the host. It returns the refusal, if there is one, and stops the script for any other error.
 func (m *machine) ask(t *vm.Thread, call func() error) Refusal {
-	if m.commands++; m.commands > m.Limits.Commands {
+	m.commands++
+	if m.commands > m.Limits.Commands {
 		t.Stop(limitError(ErrCommandLimit, m.Limits.Commands))
 	}
 	err := m.stopped()
@@ -290,7 +291,8 @@ func (m *machine) run(s *Script) resp.Value {
 			result = t.Call(t.Load(s.program))
 		}
 	}, func(thrown vm.Value) vm.Value {
-		if where, _ = t.Position(0); where.Source == vm.NativeSource {
+		where, _ = t.Position(0)
+		if where.Source == vm.NativeSource {
 			where, _ = t.Position(1)
 		}
 		return thrown

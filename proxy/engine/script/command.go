@@ -188,7 +188,8 @@ func (e *execution) runPlan(call *client.Call) ([]byte, error) {
 	}
 	claims := make([]hold.Claim, len(call.Route.Keys))
 	for i, key := range call.Route.Keys {
-		if claims[i] = (hold.Claim{Key: key, Slot: slotmap.Slot(key), Mode: mode}); call.Command.Unlisted {
+		claims[i] = (hold.Claim{Key: key, Slot: slotmap.Slot(key), Mode: mode})
+		if call.Command.Unlisted {
 			claims[i].Key, claims[i].Scope = nil, hold.WholeSlot
 		}
 	}
@@ -210,7 +211,8 @@ func (e *execution) runPlan(call *client.Call) ([]byte, error) {
 		e.Through = e.journal.recorder(call.Command.Class == planner.ClassGather && !plan.Grows)
 	}
 	effect, err := plan.Prepare(attempt)
-	if e.Through = nil; err != nil {
+	e.Through = nil
+	if err != nil {
 		return nil, err
 	}
 	return effect.Run(func(parts []hold.Part) ([][]resp.Value, error) {

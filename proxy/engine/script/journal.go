@@ -107,7 +107,8 @@ func (j *journal) note(reply []byte) {
 	j.next.replies, j.size = append(j.next.replies, reply), j.size+len(reply)+replyCost
 	j.run.Memory.Shrink(j.charged)
 	// A script that only reads from here on needs none of it.
-	if j.charged = j.size; j.size > j.most || j.run.Memory.Grow(j.size) != nil {
+	j.charged = j.size
+	if j.size > j.most || j.run.Memory.Grow(j.size) != nil {
 		j.overflowed, j.next.replies, j.charged = true, nil, 0
 	}
 }
@@ -297,7 +298,8 @@ func (j *journal) readBack() ([]entry, error) {
 				return nil, err
 			}
 			for fields := result.Reply.Strings(); len(fields) >= 2; fields = fields[2:] {
-				if j.written[requests[i].Target.Slot] = true; bytes.HasPrefix(fields[0], []byte(entryPrefix)) {
+				j.written[requests[i].Target.Slot] = true
+				if bytes.HasPrefix(fields[0], []byte(entryPrefix)) {
 					encoded = append(encoded, fields[1])
 				}
 			}

@@ -64,7 +64,8 @@ func (r *Runner) Plan(run *engine.Run, call *client.Call, script *lua.Script, so
 		return txn.Refuse(errRefused), nil
 	}
 	err := run.CheckUnrestricted()
-	if first.restricted = errors.Is(err, acl.ErrRestricted); err != nil && !first.restricted {
+	first.restricted = errors.Is(err, acl.ErrRestricted)
+	if err != nil && !first.restricted {
 		return txn.Plan{}, err
 	}
 	current := first

@@ -83,7 +83,8 @@ func (a *Attempt) Claim(claims ...hold.Claim) error {
 	if len(claims) == 0 {
 		return nil
 	}
-	if g.growths++; g.growths > mostGrowths {
+	g.growths++
+	if g.growths > mostGrowths {
 		strongest := slices.MaxFunc(claims, func(a, b hold.Claim) int { return int(a.Mode) - int(b.Mode) })
 		claims = []hold.Claim{{Scope: hold.Keyspace, Mode: strongest.Mode}}
 	}

@@ -25,7 +25,8 @@ func newRound(effects []Effect) *round {
 	for _, effect := range effects {
 		for _, piece := range effect.Parts {
 			part := r.part(piece.Slot)
-			if part.Write = part.Write || piece.Write; part.Commands == nil {
+			part.Write = part.Write || piece.Write
+			if part.Commands == nil {
 				part.Commands = slices.Clip(piece.Commands)
 			} else {
 				part.Commands = append(part.Commands, piece.Commands...)

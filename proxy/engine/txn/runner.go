@@ -100,7 +100,8 @@ func (r *Runner) Resume(run *engine.Run, table *planner.Table, rest []byte) erro
 			continue
 		}
 		call.Command, call.Args, call.Route = c, args, c.Route(args, nil)
-		if calls = append(calls, call); stored != nil {
+		calls = append(calls, call)
+		if stored != nil {
 			call.Route.Kind = planner.Planned
 			revived[call] = r.Scripts.Revive(call, stored)
 		}

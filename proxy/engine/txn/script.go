@@ -34,7 +34,8 @@ func (t *transaction) encodeRest(statements []statement) []byte {
 		args := s.Args
 		switch {
 		case s.plan.Stored != nil:
-			if args = slices.Clone(args); s.Command.Takes == planner.TakesSource {
+			args = slices.Clone(args)
+			if s.Command.Takes == planner.TakesSource {
 				args[1] = nil // Stored has it
 			}
 			args = resp.Command(storedScript, t.homeSlot, resp.AppendCommand(nil, args), s.plan.Stored())
@@ -80,7 +81,8 @@ func (t *transaction) allow() error {
 			continue
 		}
 		err := s.plan.Allow(t.Run)
-		if _, s.denied = err.(resp.Error); s.denied { //nolint:errorlint // the proxy's own failures wrap a reply, and are none
+		_, s.denied = err.(resp.Error)
+		if s.denied { //nolint:errorlint // the proxy's own failures wrap a reply, and are none
 			s.plan = Refuse(err)
 		} else if err != nil {
 			return err

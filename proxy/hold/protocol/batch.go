@@ -90,7 +90,8 @@ func (m *Machine) startBatch(b *Txn) {
 	// A node that the oldest hold may use, all may.
 	oldest, parts := b.members[0], 0
 	for _, t := range b.members {
-		if parts += len(t.Parts); t.hold.grantedAt < oldest.hold.grantedAt {
+		parts += len(t.Parts)
+		if t.hold.grantedAt < oldest.hold.grantedAt {
 			oldest = t
 		}
 	}
@@ -110,7 +111,8 @@ func (m *Machine) startBatch(b *Txn) {
 	for _, recorded := range []bool{true, false} {
 		for i := range b.Parts {
 			p := &b.Parts[i]
-			if m.partAt[p.Slot] = 0; p.recorded != recorded {
+			m.partAt[p.Slot] = 0
+			if p.recorded != recorded {
 				continue
 			}
 			addr := m.world.Owner(p.Slot)

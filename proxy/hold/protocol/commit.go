@@ -98,7 +98,8 @@ func (m *Machine) Expire(h *Hold) {
 	if whole.phase < applying || whole.phase == applying && len(whole.record.slots) == 0 {
 		m.abort(whole, ErrStalled)
 	}
-	if t.err = whole.err; whole.phase == applying || whole.repeats && !whole.void || h.stage != nil {
+	t.err = whole.err
+	if whole.phase == applying || whole.repeats && !whole.void || h.stage != nil {
 		t.err = ErrUnknown
 	}
 	m.report(t)
@@ -109,7 +110,8 @@ func (m *Machine) report(t *Txn) {
 	if t.reported {
 		return
 	}
-	if t.reported = true; t.members != nil {
+	t.reported = true
+	if t.members != nil {
 		m.reportMembers(t)
 	} else {
 		m.world.Done(t.hold, t.err)
@@ -237,7 +239,8 @@ func (m *Machine) partAnswered(r *Request, p *Part, a Answer) {
 		p.stored = a.Result != OK
 		t.void = t.void || a.Result == OK
 	case r.Op == Prepare && t.phase == removing:
-		if t.void = t.void || p.recorded && !p.stored; a.Result == OK && p.stored {
+		t.void = t.void || p.recorded && !p.stored
+		if a.Result == OK && p.stored {
 			m.gather(Remove, p)
 		}
 	case a.Result == OK:
@@ -247,7 +250,8 @@ func (m *Machine) partAnswered(r *Request, p *Part, a Answer) {
 			m.gather(Remove, &Part{Slot: p.Slot, recorded: true, txn: &Txn{hold: t.hold, record: t.record, phase: removing, out: 1}})
 		}
 	case r.Op == Prepare && t.phase == preparing:
-		if t.void = t.void || p.recorded && !p.stored; t.repeats && a.Result == Ask {
+		t.void = t.void || p.recorded && !p.stored
+		if t.repeats && a.Result == Ask {
 			m.soloUntil = m.now + soloFor
 		}
 		if a.Result == Broken {
@@ -272,7 +276,8 @@ func (m *Machine) advance(t *Txn) {
 	}
 	switch t.phase {
 	case preparing, prepared:
-		if t.phase = prepared; m.behindOrphan(t) {
+		t.phase = prepared
+		if m.behindOrphan(t) {
 			m.abort(t, ErrStalled)
 		} else if m.behindBatch(t) {
 			m.deferred = append(m.deferred, t)
@@ -334,7 +339,8 @@ func (m *Machine) abort(t *Txn, err error) {
 
 // fail leaves a transaction to recovery. Its other parts go on, and the hold lasts until none of them can run any more.
 func (m *Machine) fail(t *Txn) {
-	if t.failed, t.err = true, ErrUnknown; t.recovered {
+	t.failed, t.err = true, ErrUnknown
+	if t.recovered {
 		m.job.failed = true
 	} else {
 		for h := range t.holds {
@@ -366,7 +372,8 @@ func (m *Machine) finish(t *Txn) {
 	for _, member := range t.members {
 		m.deactivate(member)
 	}
-	if m.repeating -= len(t.members); t.Repeatable {
+	m.repeating -= len(t.members)
+	if t.Repeatable {
 		m.begun, m.deferred = append(m.deferred, m.begun...), nil
 	}
 }

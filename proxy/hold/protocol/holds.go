@@ -118,7 +118,8 @@ func (m *Machine) enqueue(h *Hold, a *ask) {
 		m.world.Drain(&a.Entry)
 		m.announce(a)
 	}
-	if m.Table.Unblock(&a.Entry); !a.Granted() {
+	m.Table.Unblock(&a.Entry)
+	if !a.Granted() {
 		m.wake()
 	}
 }
@@ -128,7 +129,8 @@ func (m *Machine) enqueue(h *Hold, a *ask) {
 func (m *Machine) enforce(a *ask, unknown bool) {
 	a.Owner, a.Foreign, a.since, a.Stamp.Rank = a, true, m.now, table.Running
 	m.Table.Insert(&a.Entry)
-	if a.unsettled = unknown; unknown {
+	a.unsettled = unknown
+	if unknown {
 		m.unsettled++
 		m.world.Drain(&a.Entry)
 	}
@@ -217,7 +219,8 @@ func (m *Machine) end(h *Hold) {
 	// What still waits goes first, or the rest's removal could grant it.
 	for _, a := range slices.Backward(h.asks) {
 		a.abandoned = h.orphan != nil && slices.Contains(h.orphan.announced, a)
-		if m.remove(a); a.abandoned {
+		m.remove(a)
+		if a.abandoned {
 			m.tell()
 		} else {
 			m.close(a)

@@ -110,7 +110,8 @@ func (m *Machine) decodeRest(d *decoder, msg *message) bool {
 	for range d.count() {
 		mine, a := d.fixed(8) == m.id, ack{echo: d.number(), heard: d.number()}
 		for last, gap := uint64(0), d.number(); gap != 0; gap = d.number() {
-			if last += gap; mine {
+			last += gap
+			if mine {
 				a.deferred = append(a.deferred, last)
 			}
 		}
@@ -123,7 +124,8 @@ func (m *Machine) decodeRest(d *decoder, msg *message) bool {
 		n := d.number()
 		last += n >> 2
 		open := openAsk{serial: last, state: askState(n & 3)}
-		if d.bad = d.bad || n>>2 == 0; last > msg.base {
+		d.bad = d.bad || n>>2 == 0
+		if last > msg.base {
 			open.full = m.decodeAsk(d)
 			open.full.Stamp.Proxy, open.full.Stamp.Serial = msg.sender, last
 		}
@@ -171,7 +173,8 @@ type decoder struct {
 }
 
 func (d *decoder) take(n int) []byte {
-	if d.bad = d.bad || n > len(d.b); d.bad {
+	d.bad = d.bad || n > len(d.b)
+	if d.bad {
 		return nil
 	}
 	taken := d.b[:n:n]
@@ -190,7 +193,8 @@ func (d *decoder) fixed(size int) (n uint64) {
 
 func (d *decoder) number() uint64 {
 	n, size := binary.Uvarint(d.b)
-	if d.bad = d.bad || size <= 0; d.bad {
+	d.bad = d.bad || size <= 0
+	if d.bad {
 		return 0
 	}
 	d.b = d.b[size:]
@@ -200,7 +204,8 @@ func (d *decoder) number() uint64 {
 // count reads the length of something whose elements take a byte or more.
 func (d *decoder) count() int {
 	n := d.number()
-	if d.bad = d.bad || n > uint64(len(d.b)); d.bad {
+	d.bad = d.bad || n > uint64(len(d.b))
+	if d.bad {
 		return 0
 	}
 	return int(n)

@@ -191,7 +191,8 @@ func (m *Machine) Listed(addr string, links []Link, ok bool) {
 	n := m.byAddr[addr]
 	asked := n.listing
 	n.listing = 0
-	if m.change(); !ok {
+	m.change()
+	if !ok {
 		n.failures, n.retryAt = 1, m.now+retryAfter
 		return
 	}
@@ -342,7 +343,8 @@ func (m *Machine) scan() (complete bool) {
 			n.scans++
 			m.transmit(&Request{Op: Scan, Slots: due[n], scanOf: n, scanRound: m.scanRound}, n)
 		}
-		if n.owesScan = first[n]; n.owesScan && m.reachable(n, joinPatience) && (n.requests == 0 || m.now-n.answeredAt < stallAfter) {
+		n.owesScan = first[n]
+		if n.owesScan && m.reachable(n, joinPatience) && (n.requests == 0 || m.now-n.answeredAt < stallAfter) {
 			complete = false
 		}
 	}
@@ -353,7 +355,8 @@ func (m *Machine) scan() (complete bool) {
 func (m *Machine) scanAnswered(r *Request, a Answer) {
 	n, slots := r.scanOf, r.Slots
 	n.scans--
-	if m.change(); r.scanRound != m.scanRound {
+	m.change()
+	if r.scanRound != m.scanRound {
 		return
 	}
 	if r.Op == Read {

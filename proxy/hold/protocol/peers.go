@@ -97,7 +97,8 @@ func (m *Machine) close(a *ask) {
 		return
 	}
 	a.closed = true
-	if m.closed++; m.closed > len(m.open)/2 {
+	m.closed++
+	if m.closed > len(m.open)/2 {
 		m.compact()
 	}
 	m.tell()
@@ -237,7 +238,8 @@ func (m *Machine) learn(p *peer, msg *message) {
 		m.remove(a)
 	}
 	for _, a := range append(closed, old...) {
-		if m.remove(a); a.orphan != nil {
+		m.remove(a)
+		if a.orphan != nil {
 			m.dropOrphan(a.orphan)
 		}
 	}
@@ -277,7 +279,8 @@ func (m *Machine) tickPeers(elapsed time.Duration) {
 			m.Counts.CutOffs++
 		}
 		if p.waited >= listAfter {
-			if p.listIn -= elapsed; p.listIn <= 0 {
+			p.listIn -= elapsed
+			if p.listIn <= 0 {
 				p.listIn = stallAfter
 				m.Recheck()
 			}
@@ -296,7 +299,8 @@ func (m *Machine) SetRoutes(addrs []string) { m.routes = addrs }
 
 func (m *Machine) publish() {
 	urgent := m.probing || m.answering
-	if m.news = m.news && len(m.peers) > 0; !m.news && !urgent || len(m.peers) == 0 {
+	m.news = m.news && len(m.peers) > 0
+	if !m.news && !urgent || len(m.peers) == 0 {
 		return
 	}
 	// While the last message is on its way, news gathers for the next.
@@ -318,7 +322,8 @@ func (m *Machine) publish() {
 	others := probeRoutes
 	if slices.Contains(m.routes, m.route) {
 		m.world.Publish(m.route, data)
-		if others--; !urgent {
+		others--
+		if !urgent {
 			return
 		}
 	}
@@ -326,7 +331,8 @@ func (m *Machine) publish() {
 		m.turn++
 		if addr := m.routes[m.turn%len(m.routes)]; addr != m.route {
 			m.world.Publish(addr, data)
-			if others--; others == 0 {
+			others--
+			if others == 0 {
 				return
 			}
 		}

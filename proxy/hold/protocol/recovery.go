@@ -136,7 +136,8 @@ func (m *Machine) adopt(slot int, fields []Field) {
 		slots, grows = slices.AppendSeq(append(slots, slot), r.names), grows || r.grows
 	}
 	claims := &ask{}
-	if slots = inOrder(slots); grows {
+	slots = inOrder(slots)
+	if grows {
 		claims.Add(table.Claim{Scope: table.Keyspace, Mode: table.Exclusive})
 	}
 	for _, slot := range slots {
@@ -260,7 +261,8 @@ func (m *Machine) jobRead(j *job, slot int, a Answer) {
 		m.Release(j.hold)
 	default:
 		j.records[slot], j.since = j.owners.abandoned(a.Records, len(m.lanes)), m.now
-		if j.reads--; j.reads == 0 {
+		j.reads--
+		if j.reads == 0 {
 			m.act(j)
 		}
 	}
@@ -284,7 +286,8 @@ func (m *Machine) act(j *job) {
 				named = slices.AppendSeq(named, r.names)
 			}
 		}
-		if o.slots = inOrder(append(o.slots, named...)); len(named) == 0 {
+		o.slots = inOrder(append(o.slots, named...))
+		if len(named) == 0 {
 			m.dropOrphan(o)
 		}
 		complete = complete && !slices.ContainsFunc(named, func(slot int) bool { return !j.covers(slot) })
@@ -312,7 +315,8 @@ func (m *Machine) act(j *job) {
 	// They take turns: one that grows may need the keys of another.
 	m.resumes++
 	j.hold.stage, j.failed, m.resumed = &resumable[m.resumes%len(resumable)].record, true, j.hold
-	if m.wake(); len(resumable) == 1 {
+	m.wake()
+	if len(resumable) == 1 {
 		m.lendOrphans(j)
 	}
 }

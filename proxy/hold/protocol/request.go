@@ -115,7 +115,8 @@ type lane struct {
 
 func (l *lane) pop() *Part {
 	p := l.first
-	if l.first, p.behind = p.behind, nil; l.first == nil {
+	l.first, p.behind = p.behind, nil
+	if l.first == nil {
 		l.last = nil
 	}
 	return p
@@ -221,20 +222,23 @@ func (m *Machine) sendLane(slot int) {
 // laneDone lets the next applies of a slot go.
 func (m *Machine) laneDone(slot int) {
 	l := &m.lanes[slot]
-	if l.busy = false; l.first != nil {
+	l.busy = false
+	if l.first != nil {
 		m.ready = append(m.ready, slot)
 	}
 }
 
 func (m *Machine) send(r *Request) {
 	if r.Op == Probe {
-		if r.node.probing = false; r.node.connected {
+		r.node.probing = false
+		if r.node.connected {
 			m.transmit(r, r.node)
 		}
 		return
 	}
 	n := m.owner(r.Slot)
-	if r.owner = m.world.Owner(r.Slot); r.asked != "" {
+	r.owner = m.world.Owner(r.Slot)
+	if r.asked != "" {
 		n = m.node(r.asked)
 	}
 	r.node, r.Asking, r.asked = nil, r.asked != "", ""
@@ -258,7 +262,8 @@ func (m *Machine) send(r *Request) {
 	if refused && r.Op == Apply {
 		m.failLane(r)
 	}
-	if r.Parts = parts; len(parts) > 0 {
+	r.Parts = parts
+	if len(parts) > 0 {
 		m.transmit(r, n)
 	} else if r.Op == Apply {
 		m.laneDone(r.Slot)
@@ -324,14 +329,16 @@ func (m *Machine) Answered(r *Request, a Answer) {
 	case r.Op == Scan:
 		m.scanAnswered(r, a)
 	case a.Result == Moved && r.hops < 4*freeHops, a.Result == Ask && r.hops < 4*freeHops && r.Op != Prepare:
-		if r.hops++; a.Result == Ask {
+		r.hops++
+		if a.Result == Ask {
 			r.asked = a.Target
 		}
 		m.retry(r, time.Duration(number(r.hops > freeHops))*TickEvery)
 	case r.Op == Read:
 		m.readAnswered(r, a)
 	default:
-		if m.partsAnswered(r, a); a.Result == OK {
+		m.partsAnswered(r, a)
+		if a.Result == OK {
 			m.recycle(r)
 		}
 	}
@@ -363,7 +370,8 @@ func (m *Machine) partsAnswered(r *Request, a Answer) {
 	if failed {
 		m.failLane(r)
 	}
-	switch r.Parts, r.Forced, r.hops = again, force, 0; {
+	r.Parts, r.Forced, r.hops = again, force, 0
+	switch {
 	case len(again) > 0 && force:
 		m.retry(r, 0)
 	case len(again) > 0:

@@ -157,7 +157,8 @@ func (t *Table) link(e *Entry) {
 	for i := range e.nodes {
 		n := &e.nodes[i]
 		n.entry, n.class, n.queue = e, classOf(n.Mode, e.Foreign), t.queueOf(n.Claim)
-		if n.prev, n.next = nil, n.queue.heads[n.class]; n.next != nil {
+		n.prev, n.next = nil, n.queue.heads[n.class]
+		if n.next != nil {
 			n.next.prev = n
 		}
 		n.queue.heads[n.class] = n
@@ -185,7 +186,8 @@ func (t *Table) queueOf(c Claim) *queue {
 	q := t.keys[c.Hash]
 	if q == nil {
 		q = t.newQueue(c.Slot)
-		if q.next = slot.keys; q.next != nil {
+		q.next = slot.keys
+		if q.next != nil {
 			q.next.prev = q
 		}
 		t.keys[c.Hash], slot.keys = q, q
@@ -218,7 +220,8 @@ func (t *Table) dropQueue(q *queue, c Claim) {
 	if q.next != nil {
 		q.next.prev = q.prev
 	}
-	if q.prev, q.next = nil, nil; c.Scope == OneKey {
+	q.prev, q.next = nil, nil
+	if c.Scope == OneKey {
 		delete(t.keys, c.Hash)
 	}
 	if len(t.spare) < maxSpare {
@@ -325,10 +328,12 @@ func (t *Table) Block(e *Entry) { e.blockers++ }
 
 // Unblock undoes Block, and grants the entry if it waits for nothing else.
 func (t *Table) Unblock(e *Entry) {
-	if e.blockers--; e.blockers > 0 || e.granted || e.index == 0 {
+	e.blockers--
+	if e.blockers > 0 || e.granted || e.index == 0 {
 		return
 	}
-	if e.granted = true; t.openCommit == e {
+	e.granted = true
+	if t.openCommit == e {
 		t.openCommit = nil
 	}
 	for i := range e.nodes {
@@ -403,7 +408,8 @@ func (t *Table) unlink(n *node) {
 		n.next.prev = n.prev
 	}
 	n.queue, n.prev, n.next = nil, nil, nil
-	if q.size--; q.size == 0 && n.Scope != Keyspace {
+	q.size--
+	if q.size == 0 && n.Scope != Keyspace {
 		t.dropQueue(q, n.Claim)
 	}
 	if n.Mode.Strong() {

@@ -133,7 +133,8 @@ func (c *commandCounts) addTo(sums map[string]Counts) {
 // Received records a command that is to run. Its arguments are not kept.
 func (r *Recorder) Received(c *client.Client, command *planner.Command, args resp.Args, keys [][]byte) {
 	r.countsOf(command).Calls++
-	if r.skip--; r.skip < 0 {
+	r.skip--
+	if r.skip < 0 {
 		r.sample(c, keys)
 	}
 	if r.log.monitored.Load() && !command.Admin {

@@ -51,7 +51,8 @@ func (l *Log) show(c *client.Client, args resp.Args) {
 	maps.DeleteFunc(l.feeds, func(_ uint64, f *feed) bool { return now.After(f.expires) })
 	l.monitored.Store(len(l.feeds) > 0)
 	for _, f := range l.feeds {
-		if f.overflowed = f.overflowed || len(f.lines)+len(line) > maxFeed; !f.overflowed {
+		f.overflowed = f.overflowed || len(f.lines)+len(line) > maxFeed
+		if !f.overflowed {
 			f.lines = append(f.lines, line...)
 		}
 	}

@@ -52,7 +52,8 @@ func (v *vote) cast(candidate uint64, weight int64) bool {
 		v.lead += weight
 		return false
 	}
-	if v.lead -= weight; v.lead >= 0 {
+	v.lead -= weight
+	if v.lead >= 0 {
 		return false
 	}
 	v.leader, v.lead = candidate, -v.lead
@@ -91,7 +92,8 @@ func (s *sampler) tick(now time.Time) {
 
 func (s *sampler) sample(c *client.Client, keys [][]byte) {
 	weight, id := int64(s.period), uint64(c.ID)
-	if s.samples++; s.samples%samplesPerPeriod == 0 {
+	s.samples++
+	if s.samples%samplesPerPeriod == 0 {
 		s.period *= 2
 	}
 	s.skip = rand.IntN(2*s.period - 1) // at random, since clients' commands come in patterns

@@ -147,7 +147,8 @@ func (l *Link) connect(losses uint64) {
 		if l.group != nil {
 			delete(l.group.unreachable, l.addr)
 		}
-		if socket.Start(pool.loop, l); !l.closed {
+		socket.Start(pool.loop, l)
+		if !l.closed {
 			l.revive()
 		}
 	})
@@ -192,7 +193,8 @@ func (l *Link) Received(data []byte) {
 		if l.closed {
 			return
 		}
-		if data = data[n:]; !last {
+		data = data[n:]
+		if !last {
 			l.partial = append(l.partial, data...)
 			break
 		}

@@ -49,7 +49,8 @@ func (l *Link) hear(piece []byte, last bool) {
 	if !last {
 		return
 	}
-	switch in.value = nil; {
+	in.value = nil
+	switch {
 	case value.Kind() == resp.Push:
 		in.receive(value)
 	case !l.Busy():

@@ -113,7 +113,8 @@ func (d *Dialer) logIn(ctx context.Context, conn net.Conn, addr string, login Lo
 	case guest:
 		return nil
 	case own:
-		if user, password = d.config.Credentials(); user == "" && password != "" {
+		user, password = d.config.Credentials()
+		if user == "" && password != "" {
 			user = "default"
 		}
 	case caller:

@@ -101,7 +101,8 @@ func (c *Stream) ReadPart(part []byte, following int) error {
 	const alreadyRead = 256 << 10 // at most, by TLS and the reader's buffer
 	if batching := following >= wakeBatch+alreadyRead; batching != c.batching {
 		least := 1
-		if c.batching = batching; batching {
+		c.batching = batching
+		if batching {
 			least = wakeBatch
 		}
 		if err := c.control(func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, least) }); err != nil {

@@ -126,7 +126,8 @@ func (r *Router) choose(m *slotmap.Map, shard int, hashes []uint64, s policy.Set
 		}
 	}
 	if strict && c.why != metrics.NoFallback {
-		if c.verdict = Wait; expired {
+		c.verdict = Wait
+		if expired {
 			c.verdict = Unavailable
 		}
 	}
@@ -182,7 +183,8 @@ type draw struct {
 }
 
 func (d *draw) offer(node *member) {
-	if d.offered++; d.offered == 1 || rand.Uint32N(d.offered) == 0 {
+	d.offered++
+	if d.offered == 1 || rand.Uint32N(d.offered) == 0 {
 		d.winner = node
 	}
 }
@@ -204,7 +206,8 @@ func (r *Router) Explain(m *slotmap.Map, shard int, hashes []uint64, s policy.Se
 	}
 	where := ""
 	if s.From == policy.Nearest {
-		if where = "; no fresh node is known to share the proxy's zone"; c.node.near {
+		where = "; no fresh node is known to share the proxy's zone"
+		if c.node.near {
 			where = "; in the proxy's zone, " + c.node.Zone
 		}
 	}

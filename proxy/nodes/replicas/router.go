@@ -108,7 +108,8 @@ func (r *Router) Apply(s Snapshot) {
 	defer r.mu.Unlock()
 	old, next := r.state.Load(), &state{Snapshot: s}
 	if s.Policy.UsesReplicas() {
-		if next.writes = old.writes; next.writes == nil {
+		next.writes = old.writes
+		if next.writes == nil {
 			next.writes = new(writeStamps)
 		}
 	}

@@ -184,7 +184,8 @@ func (s *sampler) followReplica(ctx context.Context, r *replica) {
 		case !usable && err == nil:
 			logger.Info("a replica is linked to its primary")
 		}
-		if usable = err == nil; !usable {
+		usable = err == nil
+		if !usable {
 			// Waiting reads must not become a storm of dials.
 			time.Sleep(sampleInterval)
 		}

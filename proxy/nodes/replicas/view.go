@@ -75,7 +75,8 @@ func (r *Router) renew(ctx context.Context, samplers *sync.WaitGroup, old *view,
 		s := shardView{ranges: shard.Ranges, primary: r.member(st, shard.Primary), since: r.clock.tick()}
 		if was := unused[shard.Primary.Addr]; was != nil && old.state.writes == st.writes && was.sampler.covers(shard) {
 			delete(unused, shard.Primary.Addr)
-			if s.sampler = was.sampler; slices.Equal(was.ranges, shard.Ranges) {
+			s.sampler = was.sampler
+			if slices.Equal(was.ranges, shard.Ranges) {
 				s.since = was.since
 			} else {
 				s.sampler.hurry.raise()

@@ -102,7 +102,8 @@ func (c *Cache) evict(n int64) int64 {
 func (c *Cache) shrink(n int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if n = c.evict(n); n > c.versionBytes {
+	n = c.evict(n)
+	if n > c.versionBytes {
 		return
 	}
 	for n > 0 && c.versions.Len() > 0 {

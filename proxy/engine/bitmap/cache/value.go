@@ -69,7 +69,8 @@ func (c *Cache) Find(kind bitmap.Kind, versions []*Version) []*Value {
 		for _, v := range value.Members {
 			covered[v] = true
 		}
-		if value.users++; value.users == 1 {
+		value.users++
+		if value.users == 1 {
 			c.leaveIdle(value)
 			c.pinnedBytes += value.cost
 		}
@@ -185,7 +186,8 @@ func (v *Value) Release() {
 	c := v.cache
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if v.users--; v.users > 0 {
+	v.users--
+	if v.users > 0 {
 		return
 	}
 	c.pinnedBytes -= v.cost

@@ -24,7 +24,8 @@ func PlanRetention(args resp.Args) *Retention {
 	var days []Term
 	for _, key := range args[1:] {
 		source := p.add(key)
-		if p.Order = append(p.Order, source); source > 0 {
+		p.Order = append(p.Order, source)
+		if source > 0 {
 			days = append(days, Term{Source: source})
 		}
 	}

@@ -41,7 +41,8 @@ type parser struct {
 
 // parse gives an expression whose inputs are sources. action is its number, for errors.
 func (p *parser) parse(text []byte, action int) (bitmap.Expr, error) {
-	if p.length += len(text); p.length > maxLength {
+	p.length += len(text)
+	if p.length > maxLength {
 		return bitmap.Expr{}, resp.Error(fmt.Sprintf("ERR a query's expressions can have at most %d bytes in all; a range such as $1..$30 is short", maxLength))
 	}
 	p.text, p.action, p.end = string(text), action, 0
@@ -201,7 +202,8 @@ func (p *parser) position() int {
 }
 
 func (p *parser) keys(first, last int) (inputs []bitmap.Expr) {
-	if p.operands += last - first + 1; p.operands > maxOperands {
+	p.operands += last - first + 1
+	if p.operands > maxOperands {
 		p.fail("a query's expressions can name at most %d keys in all", maxOperands)
 	}
 	for n := first; n <= last && p.err == nil; n++ {

@@ -68,7 +68,8 @@ func analyse(chunk *syntax.Chunk, isLibrary bool) *analysis {
 
 // spend counts steps, and reports whether to carry on.
 func (a *analysis) spend(steps int) bool {
-	if a.spent += steps; a.spent > budget && a.lost == "" {
+	a.spent += steps
+	if a.spent > budget && a.lost == "" {
 		a.lost = "it is too intricate to read"
 	}
 	return a.lost == ""

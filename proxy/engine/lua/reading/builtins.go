@@ -34,7 +34,8 @@ func (a *analysis) global(name string) set {
 
 func (a *analysis) call(callees set, args tuple) (results tuple) {
 	const deepest = 8
-	if a.nested++; a.nested > deepest {
+	a.nested++
+	if a.nested > deepest {
 		a.lose("has too many builtins call one another")
 	}
 	for _, callee := range callees {

@@ -128,7 +128,8 @@ func unescape(s string) (text string, size int) {
 		return -1
 	}
 	if r := code(s); utf16.IsSurrogate(r) {
-		if r = utf16.DecodeRune(r, code(s[unit:])); r != unicode.ReplacementChar {
+		r = utf16.DecodeRune(r, code(s[unit:]))
+		if r != unicode.ReplacementChar {
 			return string(r), 2 * unit
 		}
 	} else if r >= 0 {
@@ -164,7 +165,8 @@ func (d *jsonDecoder) value(depth int) vm.Value {
 			d.member(table, depth)
 		}
 		d.next()
-		if more = d.kind != end; more {
+		more = d.kind != end
+		if more {
 			d.expect("T_COMMA", description)
 			d.next()
 		}

@@ -47,7 +47,8 @@ func (m *matcher) matchAt(at int) int {
 }
 
 func (m *matcher) try(at int, pattern string) int {
-	if m.depth++; m.depth > maxChoices {
+	m.depth++
+	if m.depth > maxChoices {
 		m.t.Errorf("pattern too complex")
 	}
 	end := m.match(at, pattern)
@@ -164,7 +165,8 @@ func (m *matcher) balanced(at int, pair string) int {
 		m.t.Work(1)
 		switch m.subject[at] {
 		case pair[1]:
-			if depth--; depth == 0 {
+			depth--
+			if depth == 0 {
 				return at + 1
 			}
 		case pair[0]:
@@ -206,7 +208,8 @@ func (m *matcher) cutClass(p string) (class, rest string) {
 	size := 1
 	switch p[0] {
 	case '%':
-		if size++; len(p) < size {
+		size++
+		if len(p) < size {
 			m.t.Errorf("malformed pattern (ends with '%%')")
 		}
 	case '[':
@@ -378,7 +381,8 @@ func gsub(t *vm.Thread) int {
 			m.replace(b, at, end)
 			count, copied = count+1, end
 		}
-		if at = max(end, at+1); anchored {
+		at = max(end, at+1)
+		if anchored {
 			break
 		}
 	}

@@ -106,7 +106,8 @@ func format(t *vm.Thread) int {
 		if !found {
 			return t.Return(b.String())
 		}
-		if rest, found = strings.CutPrefix(after, "%"); found {
+		rest, found = strings.CutPrefix(after, "%")
+		if found {
 			b.Add("%")
 			continue
 		}

@@ -57,7 +57,8 @@ func (l *layout) number(fallback int) (n int) {
 		return fallback
 	}
 	for ; isDigit(byteAt(l.rest, 0)); l.rest = l.rest[1:] {
-		if n = n*10 + int(l.rest[0]-'0'); n > math.MaxInt32 {
+		n = n*10 + int(l.rest[0]-'0')
+		if n > math.MaxInt32 {
 			l.t.Errorf("integral size overflow")
 		}
 	}
@@ -69,11 +70,13 @@ func (l *layout) next(offset int) (option byte, size, padding int) {
 	const largestInteger = 32
 	l.t.Work(1)
 	option, l.rest = l.rest[0], l.rest[1:]
-	switch size = optionSizes[option]; option {
+	size = optionSizes[option]
+	switch option {
 	case 'c':
 		return option, l.number(1), 0
 	case 'i', 'I':
-		if size = l.number(4); size > largestInteger {
+		size = l.number(4)
+		if size > largestInteger {
 			l.t.Errorf("integral size %d is larger than limit of %d", size, largestInteger)
 		}
 	}
@@ -90,7 +93,8 @@ func (l *layout) control(option byte) {
 	case '<', '>':
 		l.bigEndian = option == '>'
 	case '!':
-		if l.alignment = l.number(8); l.alignment == 0 || l.alignment&(l.alignment-1) != 0 {
+		l.alignment = l.number(8)
+		if l.alignment == 0 || l.alignment&(l.alignment-1) != 0 {
 			l.t.Errorf("alignment %d is not a power of 2", l.alignment)
 		}
 	default:

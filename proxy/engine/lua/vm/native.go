@@ -52,7 +52,8 @@ func (t *Thread) CheckArg(ok bool, i int, message string) {
 		name = at.left
 	}
 	if name.kind == "method" {
-		if i--; i == 0 {
+		i--
+		if i == 0 {
 			t.Errorf("calling '%s' on bad self (%s)", name.name, message)
 		}
 	}

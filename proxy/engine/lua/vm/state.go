@@ -98,7 +98,8 @@ func (t *Thread) Stop(err error) { panic(stop{err}) }
 
 // Work counts steps of a few nanoseconds. All that can take long must call it.
 func (t *Thread) Work(steps int) {
-	if t.work += steps; t.work >= t.nextPoll {
+	t.work += steps
+	if t.work >= t.nextPoll {
 		t.poll()
 	}
 }
@@ -132,7 +133,8 @@ func (s *State) newObject() object {
 // since no measurement can see its variables.
 func (t *Thread) Alloc(bytes int) {
 	t.Work(1 + bytes/64)
-	if t.used += bytes; t.used > t.threshold {
+	t.used += bytes
+	if t.used > t.threshold {
 		t.used = t.measure() + bytes
 		if t.used > t.limit {
 			t.Stop(ErrMemory)

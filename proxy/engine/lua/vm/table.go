@@ -222,7 +222,8 @@ func (t *Thread) grow(tb *Table, extra Value) {
 	}
 	size, inArray, below := 0, 0, 0
 	for b, n := range byBits {
-		if below += n; n > 0 && below > 1<<b/2 {
+		below += n
+		if n > 0 && below > 1<<b/2 {
 			size, inArray = 1<<b, below
 		}
 	}
@@ -261,7 +262,8 @@ func (tb *Table) Len() int {
 			return high
 		}
 		for low, high = high, high+1; tb.At(high) != nil; {
-			if low, high = high, 2*high; high > math.MaxInt32-2 {
+			low, high = high, 2*high
+			if high > math.MaxInt32-2 {
 				for low = 0; tb.At(low+1) != nil; {
 					low++
 				}

@@ -217,7 +217,8 @@ func (t *Thread) Invoke(fn Value, args ...Value) int {
 }
 
 func (t *Thread) callNested(at int, name variable) {
-	if t.nested++; t.nested >= maxNested {
+	t.nested++
+	if t.nested >= maxNested {
 		t.Failf("C stack overflow")
 	}
 	t.call(at, name)
