@@ -83,7 +83,7 @@ func (n Network) send(ctx context.Context, pod *step.Pod, command ...any) error 
 // replicas have it, and then saves its table; commands on several connections share those waits.
 func (n Network) setSlots(ctx context.Context, pod *step.Pod, slots step.Slots, state ...any) error {
 	few, connections := 16, 1
-	if pod.Node.SharesMarks {
+	if pod.Node.SharesMarks && len(pod.Node.Lag) > 0 {
 		few, connections = 4, poolSize
 	}
 	client := n.Connect(pod.IP)

@@ -115,46 +115,45 @@ func (m *legacyMove) open(ctx context.Context) error {
 func (m *legacyMove) drainDatabase(ctx context.Context, database int) error {
 	m.database, m.source, m.target = database, m.connectTo(m.Pod.IP, database), m.connectTo(m.Target.IP, database)
 	defer func() { _, _ = m.source.Close(), m.target.Close() }()
-	pipe, counts := m.source.Pipeline(), map[int]*redis.IntCmd{}
-	for slot := range m.Slots.Each {
-		counts[slot] = pipe.ClusterCountKeysInSlot(ctx, slot)
-	}
-	if _, err := pipe.Exec(ctx); err != nil {
-		return fmt.Errorf("%s: %w", m.Pod.Name, err)
-	}
-	for slot := range m.Slots.Each {
-		if counts[slot].Val() == 0 {
-			continue
+	for {
+		keys, err := m.listKeys(ctx)
+		if err == nil && len(keys) == 0 {
+			return nil
+		} else if err == nil {
+			err = m.drain(ctx, keys)
 		}
-		if err := m.drain(ctx, slot); err != nil {
-			return fmt.Errorf("move slot %d from %s to %s: %w", slot, m.Pod.Name, m.Target.Name, err)
+		if err != nil {
+			return fmt.Errorf("move slots %s from %s to %s: %w", m.Slots, m.Pod.Name, m.Target.Name, err)
 		}
 	}
-	return nil
 }
 
-// drain empties the slot on the source, which creates no key in it any more.
-func (m *legacyMove) drain(ctx context.Context, slot int) error {
-	for {
-		keys, err := m.source.ClusterGetKeysInSlot(ctx, slot, migrateKeys).Result()
-		if err != nil || len(keys) == 0 {
-			return err
+// listKeys returns some keys of each slot that the source has not emptied, slot by slot. It creates none there any more.
+func (m *legacyMove) listKeys(ctx context.Context) (keys []string, err error) {
+	lists, err := m.source.Pipelined(ctx, func(pipe redis.Pipeliner) error {
+		for slot := range m.Slots.Each {
+			pipe.ClusterGetKeysInSlot(ctx, slot, migrateKeys)
 		}
-		sizes, err := m.sizes(ctx, keys)
-		if err != nil {
-			return err
-		}
-		for len(keys) > 0 {
-			count, bytes := 1, sizes[0]
-			for ; count < len(keys) && bytes+sizes[count] <= migrateBytes; count++ {
-				bytes += sizes[count]
-			}
-			if err := m.migrate(ctx, keys[:count], bytes); err != nil {
-				return err
-			}
-			keys, sizes = keys[count:], sizes[count:]
-		}
+		return nil
+	})
+	for _, list := range lists {
+		keys = append(keys, list.(*redis.StringSliceCmd).Val()...)
 	}
+	return keys, err
+}
+
+// drain moves the keys. One MIGRATE takes those of one slot only.
+func (m *legacyMove) drain(ctx context.Context, keys []string) error {
+	sizes, err := m.sizes(ctx, keys)
+	for err == nil && len(keys) > 0 {
+		count, bytes, slot := 1, sizes[0], slotmap.Slot(keys[0])
+		for ; count < len(keys) && bytes+sizes[count] <= migrateBytes && slotmap.Slot(keys[count]) == slot; count++ {
+			bytes += sizes[count]
+		}
+		err = m.migrate(ctx, keys[:count], bytes)
+		keys, sizes = keys[count:], sizes[count:]
+	}
+	return err
 }
 
 func (m *legacyMove) sizes(ctx context.Context, keys []string) ([]int64, error) {

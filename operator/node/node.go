@@ -31,7 +31,7 @@ const (
 	commandTimeout = 5 * time.Second
 	pollInterval   = 25 * time.Millisecond
 	// poolSize is the most connections that a client opens.
-	poolSize = 32
+	poolSize = 16
 )
 
 // Settings is what the operator tells every agent, through one file of a mounted Secret.
