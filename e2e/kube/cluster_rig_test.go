@@ -93,17 +93,25 @@ func (r rig) awaitReason(condition, reason string) metav1.Condition {
 	return *found
 }
 
-// settle waits until the cluster is Ready, and its nodes bear that out.
+// settle waits until the cluster is Ready, and its nodes bear that out. Each batch of slots that moves renews the time.
 func (r rig) settle() {
 	r.T.Helper()
-	r.Eventually(settleTime, func() error {
-		c := r.cluster()
-		if ready := meta.FindStatusCondition(c.Status.Conditions, v1alpha1.ClusterReady); ready == nil ||
-			ready.Status != metav1.ConditionTrue || ready.ObservedGeneration != c.Generation {
-			return fmt.Errorf("not Ready: %+v", ready)
-		}
-		return r.matches(c)
-	})
+	for settled, least := false, slotmap.Slots; !settled; {
+		r.Eventually(settleTime, func() error {
+			c := r.cluster()
+			if move := c.Status.Move; move != nil && int(move.Remaining) < least {
+				least = int(move.Remaining)
+				return nil
+			}
+			if ready := meta.FindStatusCondition(c.Status.Conditions, v1alpha1.ClusterReady); ready == nil ||
+				ready.Status != metav1.ConditionTrue || ready.ObservedGeneration != c.Generation {
+				return fmt.Errorf("not Ready: %+v", ready)
+			}
+			err := r.matches(c)
+			settled = err == nil
+			return err
+		})
+	}
 }
 
 // matches asks each node whether the cluster is as its spec and status say.
