@@ -189,7 +189,8 @@ func TestSlowRestoreRefuses(t *testing.T) {
 	})
 	r.run("ToLetAProxyRunAcrossIt", func(r rig) {
 		spec, before := r.cluster().Spec, r.Pods(v1alpha1.LabelProxy, store)[0].UID
-		r.Kubectl("delete", "rediscluster/"+store, "--cascade=foreground")
+		// Its pods are still ending as the next is made, and are no sign of data.
+		r.Kubectl("delete", "rediscluster/"+store)
 		r.Check(r.Client.Create(r.T.Context(), &v1alpha1.RedisCluster{ObjectMeta: metav1.ObjectMeta{Name: store}, Spec: spec}))
 		r.hasAllFrom(asked)
 		if r.Pods(v1alpha1.LabelProxy, store)[0].UID == before {

@@ -53,8 +53,16 @@ func (p *pass) restore(ctx context.Context) step.Step {
 		return restoreStep(step.Hold, redisbackup.ReasonAgentTooOld,
 			"the agent in %s is too old to restore; delete this RedisCluster and its volumes, and make it again without spec.agentImage", old)
 	}
+	// A pod that an earlier cluster has left says nothing yet: its volume may go with it.
+	leftover := ""
 	for _, name := range slices.Sorted(maps.Keys(p.reports)) {
-		if !p.reports[name].AwaitsRestore {
+		if p.reports[name].AwaitsRestore {
+			continue
+		}
+		shard, _, _ := p.place(name)
+		if pod, set := p.pods[name], p.sets[shard]; set == nil || !metav1.IsControlledBy(pod, set) || pod.DeletionTimestamp != nil {
+			leftover = name
+		} else {
 			p.cluster.Status.Restore = &v1alpha1.RestoreStatus{Stage: v1alpha1.RestoreRefused}
 			return restoreStep(step.Wait, reasonHasData, "the volume of %s is not empty", name)
 		}
@@ -63,6 +71,8 @@ func (p *pass) restore(ctx context.Context) step.Step {
 	want.Shards = max(want.Shards, int(status.Shards))
 	if next := step.BeforeRestore(want, p.seen); next.Kind != step.Done {
 		return next
+	} else if leftover != "" {
+		return restoreStep(step.Wait, reasonRestoring, "waiting for %s, a pod of an earlier cluster, to end", leftover)
 	} else if p.cluster.Spec.Paused {
 		return restoreStep(step.Wait, reasonRestoring, "downloading %s", p.cluster.Spec.Restore.From.URL)
 	}
