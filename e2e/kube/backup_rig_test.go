@@ -180,11 +180,16 @@ func (r rig) hasAllFrom(asked time.Time) {
 	r.AwaitReady(store, settleTime)
 	r.audit(func(e entry) bool { return e.at.After(asked) })
 	ctx, client, sum := r.T.Context(), r.Redis(store), int64(0)
+	// With several databases, slots move key by key, and MIGRATE sends the time that is left.
+	var transit time.Duration
+	if len(r.databases()) > 1 {
+		transit = 5 * time.Second
+	}
 	for _, database := range r.databases() {
 		nodes := r.nodes(database)
 		for i := range accounts {
 			key := "expiring:" + strconv.Itoa(i)
-			if value, at := nodes.Get(ctx, key), nodes.PExpireTime(ctx, key); value.Val() != strconv.Itoa(database) || at.Val().Milliseconds() != expiry.UnixMilli() {
+			if value, at := nodes.Get(ctx, key), nodes.PExpireTime(ctx, key); value.Val() != strconv.Itoa(database) || time.UnixMilli(at.Val().Milliseconds()).Sub(expiry).Abs() > transit {
 				r.T.Fatalf("in database %d: %v; %v", database, value, at)
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -97,6 +98,7 @@ func Read(ctx context.Context, client *redis.Client) (string, *step.Node, error)
 	defer cancel()
 	pipe := client.Pipeline()
 	table, infoText, keys := pipe.ClusterNodes(ctx), pipe.Info(ctx), pipe.DBSize(ctx)
+	state := pipe.ClusterInfo(ctx)
 	// A server that refuses writes for its files' sake refuses PING too.
 	ping := pipe.Ping(ctx)
 	cannotSave := func() bool { return redis.HasErrorPrefix(ping.Err(), "MISCONF") }
@@ -109,6 +111,7 @@ func Read(ctx context.Context, client *redis.Client) (string, *step.Node, error)
 	}
 	info := ParseInfo(infoText.Val())
 	n.Keys, n.CannotSave = keys.Val(), cannotSave()
+	n.Down = strings.Contains(state.Val(), "cluster_state:fail")
 	for database, keys := range info.databases() {
 		if database != 0 {
 			n.Keys += keys

@@ -150,6 +150,9 @@ func (c *cluster) awaitHealth() *Step {
 		}
 	}
 	for _, p := range c.running {
+		if p.isPrimary() && p.Node.Down {
+			return wait(ReasonSettling, "waiting for %s to take commands", p.Name)
+		}
 		for _, q := range c.running {
 			view, known := p.Node.Peers[q.ID]
 			if p != q && (!known || view.Failing || view.PrimaryID != q.Node.PrimaryID || !slices.Equal(view.Slots, q.Node.Slots)) {

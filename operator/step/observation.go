@@ -111,6 +111,8 @@ type Node struct {
 	Offset, Keys int64
 	// Epoch is that of its claim on its slots, or of its primary's.
 	Epoch int64
+	// Down is set while it answers CLUSTERDOWN, as a primary does for some seconds after it starts or joins.
+	Down bool
 	// CannotSave is set while it refuses writes because it cannot write its files.
 	CannotSave bool
 	// Slots, Migrating and Importing are set on a primary only.

@@ -89,3 +89,11 @@ func TestTargetTakesSlotsOnlyOnceItKnowsTheSourcesEpoch(t *testing.T) {
 		}
 	}
 }
+
+func TestClusterIsNotReadyWhileAPrimaryAnswersClusterDown(t *testing.T) {
+	s := healthy(3, 1)
+	s.node("1a").Down = true
+	if got := Next(s.want, s.seen); got.Kind != Wait || got.Reason != ReasonSettling {
+		t.Errorf("got %s: %s", got.Kind, got.Message)
+	}
+}
