@@ -229,7 +229,7 @@ func reinstallFindsData(n *Namespace) {
 		n.T.Errorf("that is over %s", uninstallWithin)
 	}
 
-	installDemo(n, readyWithin)
+	installDemo(n, settleTime)
 	after := n.Redis("demo")
 	if after.Options().Password != before.Options().Password {
 		n.T.Error("the password has changed")
