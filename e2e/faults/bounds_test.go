@@ -187,7 +187,6 @@ func TestAHugeMgetStaysInsideTheMemoryLimit(t *testing.T) {
 	expectPeakRSSBelow(t, p, 128*mib)
 }
 
-
 func TestAGreedyScriptStaysInsideTheMemoryLimit(t *testing.T) {
 	p := harness.StartPlainProxy(t, harness.StartCluster(t, harness.Options{}), "--memory", "128MiB")
 	client := p.Dial(t)

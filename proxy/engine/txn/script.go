@@ -81,8 +81,8 @@ func (t *transaction) allow() error {
 			continue
 		}
 		err := s.plan.Allow(t.Run)
-		_, s.denied = err.(resp.Error)
-		if s.denied { //nolint:errorlint // the proxy's own failures wrap a reply, and are none
+		_, s.denied = err.(resp.Error) //nolint:errorlint // the proxy's own failures wrap a reply, and are none
+		if s.denied {
 			s.plan = Refuse(err)
 		} else if err != nil {
 			return err
