@@ -3,6 +3,7 @@ package nodes
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -199,18 +200,18 @@ func (t *try) check(now time.Time) {
 
 // hedge asks one more node, if there is one that has not been asked.
 func (t *try) hedge() {
-	b, asked := t.batch, 0
-	for _, other := range b.tries {
-		if other != nil && other.index == t.index {
-			asked++
-		}
-	}
+	b, s := t.batch, t.sender
 	t.seconded, t.hedged = true, true
-	if asked < len(b.sender.cluster.Map().Shards()) {
-		b.sender.home++
-		second := b.newTry(t.index)
-		second.hedged = true
-		second.start()
+	// Other requests move home on too, so the next node may be one that this request waits for already.
+	for range s.cluster.Map().Shards() {
+		s.home++
+		addr := s.anyNode(b.Outage)
+		if !slices.ContainsFunc(b.tries, func(other *try) bool { return other != nil && other.index == t.index && other.at.Addr == addr }) {
+			second := b.newTry(t.index)
+			second.hedged, second.at.Addr = true, addr
+			second.start()
+			return
+		}
 	}
 }
 
