@@ -1,6 +1,7 @@
 package compat
 
 import (
+	"bytes"
 	"strings"
 	"testing"
 	"time"
@@ -14,14 +15,28 @@ func TestAPoppedElementIsDeliveredThoughItIsLargerThanTheProxysMemory(t *testing
 	proxy := harness.StartPlainProxy(t, s.Cluster, "--memory", "64MiB")
 	c, owner := proxy.Dial(t), harness.Dial(t, s.Cluster.OwnerOf(t, "a").Addr())
 	large := strings.Repeat("x", 65<<20)
+	// The proxy closes a client that pauses for a second with so much unread, and making room can take the race detector longer.
+	want, room := []byte(harness.Bulk(large)), bytes.Repeat([]byte{' '}, len(large)+100)
+	if err := c.SetReadDeadline(time.Now().Add(harness.Patience)); err != nil {
+		t.Fatal(err)
+	}
 	for _, pop := range []string{"LPOP a", "BLPOP a 0", "LMPOP 2 b a LEFT", "BLMOVE a {a}2 LEFT LEFT 0", "WATCH a; MULTI; LPOP a; EXEC"} {
 		owner.Must("RPUSH", "a", large)
-		var reply harness.Reply
-		for line := range strings.SplitSeq(pop, ";") {
-			reply = c.Do(words(line))
+		lines := strings.Split(pop, ";")
+		for _, line := range lines[:len(lines)-1] {
+			c.Must(words(line))
 		}
-		if !strings.HasSuffix(string(reply), string(harness.Bulk(large))) {
-			t.Errorf("%s gave %.200q", pop, string(reply))
+		c.Send(words(lines[len(lines)-1]))
+		n := 0
+		for n < len(large) || !bytes.HasSuffix(room[:n], []byte("\r\n")) {
+			more, err := c.Conn.Read(room[n:])
+			if err != nil || room[0] == '-' {
+				t.Fatalf("%s gave %.200q: %v", pop, room[:n+more], err)
+			}
+			n += more
+		}
+		if !bytes.HasSuffix(room[:n], want) {
+			t.Errorf("%s gave %.200q", pop, room[:n])
 		}
 		owner.Must("DEL", "{a}2")
 	}
