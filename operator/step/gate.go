@@ -86,7 +86,9 @@ func (me Start) Shown() AOF {
 // LacksWritesOf reports whether the logs show that the replica has more, where the records leave that open.
 func (me Start) LacksWritesOf(replica *Pod) bool {
 	open := me.Copy.History == "" || replica.Copy.History == "" && me.Missing > 0 || replica.Copy.isAhead(me.Copy, 0)
-	return open && me.Log.lacks(replica.Log)
+	// Offsets also count pings, which are in no log, so they can hide a small loss.
+	level := me.Missing > 0 && me.Copy.History == replica.Copy.History && !me.Copy.isAhead(replica.Copy, pingBytes)
+	return (open || level) && me.Log.lacks(replica.Log)
 }
 
 // yieldsTo reports whether the replica should be the primary in this node's place.
