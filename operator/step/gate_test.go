@@ -149,6 +149,8 @@ func TestGateComparesLogsThatHaveNoRecord(t *testing.T) {
 		{"and a torn end", Log, 0, logs(0, "w1 w2 w3 w4", "w2 w3", true), "Done"},
 		{"fewer writes", Complete, 0, logs(0, "w1 w2 w3", "w3 w4", false), "Promote 0b"},
 		{"and no record on either", Complete, 0, all(logs(0, "w1 w2 w3", "w3 w4", false), noRecord), "Promote 0b"},
+		{"a loss that pings hide in the offsets", Short, 0,
+			all(logs(0, "w1 w2 w3", "w3 w4", false), behindBy(-14), func(_ *scene, me *Start) { me.Missing = 84 }), "Promote 0b"},
 		{"no writes", Complete, 0, logs(0, "", "w3 w4", false), "Promote 0b"},
 		{"a rewrite after the replica's end", Complete, 0, logs(1500, "w8 w9", "w3 w4", true), "Done"},
 		{"one in that second", Complete, 0, logs(1000, "w8 w9", "w3 w4", false), "Done"},
