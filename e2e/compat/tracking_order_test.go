@@ -31,7 +31,8 @@ func TestAnInvalidationComesBeforeAReplyThatShowsALaterWrite(t *testing.T) {
 						for replies := 0; replies < len(reads); {
 							reply := c.Receive()
 							if reply.Kind() == '>' {
-								heard = heard || reply == invalidation("{a}data")
+								// A null stands for all keys. It can come late, for a slot that an earlier test has moved.
+								heard = heard || reply == invalidation("{a}data") || reply.Elems()[1].IsNull()
 								continue
 							}
 							replies++
