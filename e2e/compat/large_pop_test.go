@@ -29,7 +29,7 @@ func TestAPoppedElementIsDeliveredThoughItIsLargerThanTheProxysMemory(t *testing
 		c.Send(words(lines[len(lines)-1]))
 		n := 0
 		for n < len(large) || !bytes.HasSuffix(room[:n], []byte("\r\n")) {
-			more, err := c.Conn.Read(room[n:])
+			more, err := c.Read(room[n:])
 			if err != nil || room[0] == '-' {
 				t.Fatalf("%s gave %.200q: %v", pop, room[:n+more], err)
 			}
