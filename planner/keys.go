@@ -6,22 +6,22 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 )
 
-// keySpec says where some of a command's keys are, as COMMAND describes it.
-type keySpec struct {
-	// The keys begin at start, or after a keyword that is looked for from there.
-	// A negative start counts from the end, and the search then goes backwards.
-	start   int
-	keyword string
+// KeySpec says where some of a command's keys are, as COMMAND describes it.
+type KeySpec struct {
+	// The keys begin at Start, or after a Keyword, in lower case, that is looked for from there.
+	// A negative Start counts from the end, and the search then goes backwards.
+	Start   int
+	Keyword string
 
 	// Either the argument countAt holds their number and firstAt is the first,
-	counted          bool
+	Counted          bool
 	countAt, firstAt int
-	// or they run up to last. A negative one counts from the end, after the
+	// or they run up to Last. A negative one counts from the end, after the
 	// remaining arguments have been divided by limit.
-	last, limit int
+	Last, limit int
 
 	step    int
-	written bool
+	Written bool
 }
 
 // syntax marks the commands that need a look beyond their key specs.
@@ -53,7 +53,8 @@ func (c *Command) spans(args resp.Args, spans []span) []span {
 		if !c.Write {
 			return withStore(spans, 0)
 		}
-		return withStore(spans, sortStore(args))
+		store, _ := sortOptions(args)
+		return withStore(spans, store)
 	case syntaxGeoradius:
 		return withStore(spans, georadiusStore(args))
 	case syntaxQuery:
@@ -69,15 +70,15 @@ func (c *Command) spans(args resp.Args, spans []span) []span {
 		return spans
 	default:
 	}
-	for i := range c.keySpecs {
-		spec := &c.keySpecs[i]
+	for i := range c.KeySpecs {
+		spec := &c.KeySpecs[i]
 		first := spec.begin(args)
 		if first <= 0 || first >= len(args) {
 			continue
 		}
-		last := first + spec.last
+		last := first + spec.Last
 		switch {
-		case spec.counted:
+		case spec.Counted:
 			if first+spec.countAt >= len(args) {
 				return nil
 			}
@@ -87,26 +88,26 @@ func (c *Command) spans(args resp.Args, spans []span) []span {
 				return nil
 			}
 			last = first + (count-1)*spec.step
-		case spec.last < 0 && spec.limit > 1:
+		case spec.Last < 0 && spec.limit > 1:
 			last += (len(args) - first) / spec.limit
-		case spec.last < 0:
-			last = len(args) + spec.last
+		case spec.Last < 0:
+			last = len(args) + spec.Last
 		}
-		spans = append(spans, span{first, min(last, len(args)-1), spec.step, spec.written})
+		spans = append(spans, span{first, min(last, len(args)-1), spec.step, spec.Written})
 	}
 	return spans
 }
 
-func (spec *keySpec) begin(args resp.Args) int {
-	if spec.keyword == "" {
-		return spec.start
+func (spec *KeySpec) begin(args resp.Args) int {
+	if spec.Keyword == "" {
+		return spec.Start
 	}
-	i, step := spec.start, 1
+	i, step := spec.Start, 1
 	if i < 0 {
 		i, step = len(args)+i, -1
 	}
 	for ; i > 0 && i < len(args); i += step {
-		if resp.Is(args[i], spec.keyword) {
+		if resp.Is(args[i], spec.Keyword) {
 			return i + 1
 		}
 	}
@@ -139,36 +140,30 @@ func withStore(spans []span, store int) []span {
 	return spans
 }
 
-func sortStore(args resp.Args) (store int) {
-	for i := 2; i+1 < len(args); i++ {
-		switch {
+// SortsByPattern reports whether a SORT may have BY or GET, which read keys that it does not name. A nil argument may be anything.
+func SortsByPattern(args resp.Args) bool {
+	_, byPattern := sortOptions(args)
+	return byPattern
+}
+
+// sortOptions gives the position of STORE's key, or 0.
+func sortOptions(args resp.Args) (store int, byPattern bool) {
+	for i := 2; i < len(args); i++ {
+		switch more := i+1 < len(args); {
+		case args[i] == nil:
+			byPattern = true
+		case resp.Is(args[i], "by") && more && args[i+1] != nil && !slices.Contains(args[i+1], '*'):
+			i++ // it only says not to sort
+		case resp.Is(args[i], "by"), resp.Is(args[i], "get"):
+			i, byPattern = i+1, true
 		case resp.Is(args[i], "limit"):
 			i += 2
-		case resp.Is(args[i], "get"), resp.Is(args[i], "by"):
-			i++
-		case resp.Is(args[i], "store"):
+		case resp.Is(args[i], "store") && more:
 			i++
 			store = i
 		}
 	}
-	return store
-}
-
-// SortsByPattern reports whether a SORT may have BY or GET, which read keys that it does not name. A nil argument may be anything.
-func SortsByPattern(args resp.Args) bool {
-	for i := 2; i < len(args); i++ {
-		switch {
-		case resp.Is(args[i], "by") && i+1 < len(args) && args[i+1] != nil && !slices.Contains(args[i+1], '*'):
-			i++ // it only says not to sort
-		case args[i] == nil || resp.Is(args[i], "by") || resp.Is(args[i], "get"):
-			return true
-		case resp.Is(args[i], "limit"):
-			i += 2
-		case resp.Is(args[i], "store"):
-			i++
-		}
-	}
-	return false
+	return store, byPattern
 }
 
 func georadiusStore(args resp.Args) (store int) {
@@ -222,7 +217,7 @@ func (c *Command) WrittenKeys(args resp.Args, keys [][]byte) (written [][]byte) 
 	switch {
 	case !c.Write || c.Class == ClassPubSub:
 		return nil
-	case len(c.keySpecs) == 1 && c.syntax != syntaxSort:
+	case len(c.KeySpecs) == 1 && c.syntax != syntaxSort:
 		return keys
 	}
 	var room [4]span
@@ -233,6 +228,3 @@ func (c *Command) WrittenKeys(args resp.Args, keys [][]byte) (written [][]byte) 
 	}
 	return written
 }
-
-// CountsKeys reports whether the argument before a command's keys is their number.
-func (c *Command) CountsKeys() bool { return c.keySpecs[0].counted }

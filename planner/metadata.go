@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/bitspan/bitspan/internal/resp"
 )
 
 // The fields of one entry in the reply to COMMAND.
@@ -16,10 +18,10 @@ const (
 )
 
 // addAll reads entries of the reply to COMMAND, with their subcommands.
-func (t *Table) addAll(entries []any) ([]*Command, error) {
+func (t *Table) addAll(entries []resp.Value) ([]*Command, error) {
 	commands := make([]*Command, 0, len(entries))
 	for _, entry := range entries {
-		fields := list(entry)
+		fields := entry.Elems()
 		if len(fields) <= fieldSubcommands {
 			return nil, fmt.Errorf("the reply to COMMAND has an entry of %d fields, without key specs: bitspan needs Redis 7.0 or later, or Valkey", len(fields))
 		}
@@ -27,7 +29,7 @@ func (t *Table) addAll(entries []any) ([]*Command, error) {
 		if err != nil {
 			return nil, err
 		}
-		subcommands, err := t.addAll(list(fields[fieldSubcommands]))
+		subcommands, err := t.addAll(fields[fieldSubcommands].Elems())
 		if err != nil {
 			return nil, err
 		}
@@ -40,12 +42,11 @@ func (t *Table) addAll(entries []any) ([]*Command, error) {
 	return commands, nil
 }
 
-func readCommand(fields []any) (*Command, error) {
-	name, _ := fields[fieldName].(string)
-	flags := fields[fieldFlags]
+func readCommand(fields []resp.Value) (*Command, error) {
+	flags := fields[fieldFlags].Elems()
 	c := &Command{
-		Name:     strings.ToLower(name),
-		Arity:    integer(fields[fieldArity]),
+		Name:     strings.ToLower(fields[fieldName].Text()),
+		Arity:    int(fields[fieldArity].Int()),
 		Write:    has(flags, "write"),
 		ReadOnly: has(flags, "readonly"),
 		DenyOOM:  has(flags, "denyoom"),
@@ -56,64 +57,39 @@ func readCommand(fields []any) (*Command, error) {
 		NoScript: has(flags, "noscript"),
 	}
 	if c.Name == "" || c.Arity == 0 {
-		return nil, fmt.Errorf("the reply to COMMAND has an entry without a name or an arity: %v", fields[:fieldFlags])
+		return nil, fmt.Errorf("the reply to COMMAND has an entry without a name or an arity: %q", fields[:fieldFlags])
 	}
-	for _, entry := range list(fields[fieldKeySpecs]) {
+	for _, entry := range fields[fieldKeySpecs].Elems() {
 		if spec, known := readKeySpec(entry); known {
-			c.keySpecs = append(c.keySpecs, spec)
+			c.KeySpecs = append(c.KeySpecs, spec)
 		}
 	}
 	return c, nil
 }
 
-func readKeySpec(entry any) (spec keySpec, known bool) {
-	flags := field(entry, "flags")
-	spec.written = has(flags, "RW") || has(flags, "OW") || has(flags, "RM")
-
-	begin := field(entry, "begin_search")
-	switch detail := field(begin, "spec"); field(begin, "type") {
+func readKeySpec(entry resp.Value) (spec KeySpec, known bool) {
+	flags, begin, find := entry.Field("flags").Elems(), entry.Field("begin_search"), entry.Field("find_keys")
+	number := func(search resp.Value, name string) int { return int(search.Field("spec").Field(name).Int()) }
+	spec.Written, spec.step = has(flags, "RW") || has(flags, "OW") || has(flags, "RM"), max(1, number(find, "keystep"))
+	switch begin.Field("type").Text() {
 	case "index":
-		spec.start = integer(field(detail, "index"))
+		spec.Start = number(begin, "index")
 	case "keyword":
-		keyword, _ := field(detail, "keyword").(string)
-		spec.keyword, spec.start = strings.ToLower(keyword), integer(field(detail, "startfrom"))
+		spec.Keyword, spec.Start = strings.ToLower(begin.Field("spec").Field("keyword").Text()), number(begin, "startfrom")
 	default:
 		return spec, false
 	}
-
-	find := field(entry, "find_keys")
-	detail := field(find, "spec")
-	spec.step = max(1, integer(field(detail, "keystep")))
-	switch field(find, "type") {
+	switch find.Field("type").Text() {
 	case "range":
-		spec.last, spec.limit = integer(field(detail, "lastkey")), integer(field(detail, "limit"))
+		spec.Last, spec.limit = number(find, "lastkey"), number(find, "limit")
 	case "keynum":
-		spec.counted = true
-		spec.countAt, spec.firstAt = integer(field(detail, "keynumidx")), integer(field(detail, "firstkey"))
+		spec.Counted, spec.countAt, spec.firstAt = true, number(find, "keynumidx"), number(find, "firstkey")
 	default:
 		return spec, false
 	}
 	return spec, true
 }
 
-func list(value any) []any {
-	items, _ := value.([]any)
-	return items
-}
-
-func integer(value any) int {
-	n, _ := value.(int64)
-	return int(n)
-}
-
-func has(flags any, flag string) bool { return slices.Contains(list(flags), any(flag)) }
-
-// field reads a map that RESP2 has flattened into a list.
-func field(pairs any, name string) any {
-	for items := list(pairs); len(items) >= 2; items = items[2:] {
-		if items[0] == any(name) {
-			return items[1]
-		}
-	}
-	return nil
+func has(flags []resp.Value, name string) bool {
+	return slices.ContainsFunc(flags, func(flag resp.Value) bool { return string(flag.Bytes()) == name })
 }

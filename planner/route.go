@@ -60,7 +60,7 @@ func (c *Command) Route(args, keys [][]byte) Route {
 		return Route{Kind: c.kind, Slot: slotmap.Slot(key), Keys: append(keys[:0], key)}
 	}
 	route := Route{Kind: c.kind, Slot: NoSlot, Keys: keys[:0], Refusal: c.refusal}
-	if len(c.keySpecs) == 0 {
+	if len(c.KeySpecs) == 0 {
 		return route
 	}
 	if refusal := c.blockRefusal(args); refusal != "" {
@@ -74,7 +74,7 @@ func (c *Command) Route(args, keys [][]byte) Route {
 			route.Keys = append(route.Keys, args[i])
 		}
 	}
-	if len(route.Keys) == 0 && len(args) > 1 && c.Unchecked && !c.keySpecs[0].counted {
+	if len(route.Keys) == 0 && len(args) > 1 && c.Unchecked && !c.KeySpecs[0].Counted {
 		route.Keys = append(route.Keys, args[1]) // a node routes a module's malformed command by its first key too
 	}
 	if route.Kind == Forward && c.needsPlan(args) {
@@ -125,3 +125,11 @@ func (c *Command) acrossSlots(route Route, stray []byte) Route {
 func (c *Command) Title() string { return strings.ToUpper(strings.ReplaceAll(c.Name, "|", " ")) }
 
 func quoted(key []byte) string { return "'" + excerpt(key, excerptLimit) + "'" }
+
+// blockRefusal is not empty for a module's command that would block a link that other clients share.
+func (c *Command) blockRefusal(args resp.Args) string {
+	if c.syntax != syntaxMayBlock || !slices.ContainsFunc(args[min(2, len(args)):], func(arg []byte) bool { return resp.Is(arg, "block") }) {
+		return ""
+	}
+	return "ERR bitspan does not run " + c.Title() + " with BLOCK: it would hold up other clients; poll without BLOCK"
+}

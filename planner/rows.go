@@ -1,7 +1,6 @@
 package planner
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/bitspan/bitspan/internal/resp"
@@ -35,10 +34,13 @@ type Traits struct {
 	kind   Kind // when the keys share a slot
 	syntax syntax
 	merge  Merge
-	// writes marks one that replicates although COMMAND hides that flag.
+	// writes marks one that writes or replicates although COMMAND does not say so.
 	writes bool
+	// trueKeys are those of a module's command that declares only its first, in some release. It opens the others on
+	// whichever node runs it, and takes those elsewhere for missing.
+	trueKeys []KeySpec
 	// standIns do or reveal the same as one of the proxy's own commands, which the ACL does not know.
-	standIns []standIn
+	standIns []resp.Args
 }
 
 // ACL says when Redis's ACL is asked about a command that no node gets from its caller.
@@ -123,6 +125,12 @@ var rows = []row{
 	{"bitspan.rem", own("SETBIT key 0 0, GETBIT key 0", Traits{})},
 	{"bitspan.has", own("GETBIT key 0", Traits{PrimaryOnly: true})},
 	{"bitspan.dropids", own("DEL key", Traits{})},
+
+	{"cf.compact", Traits{writes: true}},
+	{"ts.read", Traits{syntax: syntaxMayBlock}},
+	{"ts.createrule ts.deleterule", Traits{trueKeys: []KeySpec{{Start: 1, step: 1}, {Start: 2, step: 1, Written: true}}}},
+	{"cms.merge tdigest.merge", Traits{trueKeys: []KeySpec{{Start: 1, step: 1, Written: true}, {Start: 2, Counted: true, firstAt: 1, step: 1}}}},
+	{"json.mget", Traits{Class: ClassIndependent, merge: MergeArray, trueKeys: []KeySpec{{Start: 1, Last: -2, step: 1}}}},
 
 	{"mget", Traits{Class: ClassIndependent, merge: MergeArray}},
 	{"exists", Traits{Class: ClassIndependent, merge: MergeSum}},
@@ -212,14 +220,32 @@ func (c *Command) classify() {
 	c.Script = c.Class == ClassScript
 	c.Write = c.Write || c.writes
 	c.DenyOOM = c.DenyOOM || c.Script && c.Write
-	c.ReadOnly = c.ReadOnly && len(c.keySpecs) > 0 && c.kind != Refused
+	c.ReadOnly = c.ReadOnly && !c.writes && len(c.KeySpecs) > 0 && c.kind != Refused
+	if c.trueKeys != nil {
+		if len(c.KeySpecs) == 1 && c.KeySpecs[0].Last == 0 {
+			c.Unchecked, c.kind = true, Planned
+		}
+		c.KeySpecs = c.trueKeys
+	}
 	switch {
 	case c.Reason == noClusterSupport:
-		c.refusal, c.keySpecs = "ERR "+noClusterSupport, nil
+		c.refusal, c.KeySpecs = "ERR "+noClusterSupport, nil
 	case c.kind == Refused:
-		c.refusal, c.keySpecs = "ERR bitspan does not run "+c.Title()+": "+c.Reason, nil
+		c.refusal, c.KeySpecs = "ERR bitspan does not run "+c.Title()+": "+c.Reason, nil
 	case c.hasOneKey():
-		c.onlyKey = c.keySpecs[0].start
+		c.onlyKey = c.KeySpecs[0].Start
+	}
+}
+
+// adaptToEngine adds the traits that differ between Redis and Valkey, or between their releases.
+func (t *Table) adaptToEngine() {
+	valkey := t.Command("commandlog") != nil
+	// COMMAND does not list BITOP's operators. The newer four came in Redis 8.2, with XDELEX.
+	if bitop := t.Command("bitop"); bitop != nil {
+		bitop.lacksBitops = valkey || t.Command("xdelex") == nil
+	}
+	if msetex := t.Command("msetex"); msetex != nil && valkey {
+		msetex.Unchecked, msetex.kind = true, Planned
 	}
 }
 
@@ -235,7 +261,7 @@ func (c *Command) traits() Traits {
 	}
 	c.Unlisted = !c.hasOneKey() || c.Blocking
 	switch {
-	case len(c.keySpecs) == 0:
+	case len(c.KeySpecs) == 0:
 		return refused("it has no key to route by, and one node's answer may be partial")
 	case c.Blocking:
 		return refused("it would hold up other clients while it blocks")
@@ -244,36 +270,12 @@ func (c *Command) traits() Traits {
 }
 
 func (c *Command) hasOneKey() bool {
-	if len(c.keySpecs) != 1 || c.syntax == syntaxSort || c.syntax == syntaxBitScan {
+	if len(c.KeySpecs) != 1 || c.syntax == syntaxSort || c.syntax == syntaxBitScan || c.syntax == syntaxMayBlock {
 		return false
 	}
-	spec := c.keySpecs[0]
-	return spec.keyword == "" && !spec.counted && spec.last == 0 && spec.start > 0 && spec.start < max(c.Arity, -c.Arity)
+	spec := c.KeySpecs[0]
+	return spec.Keyword == "" && !spec.Counted && spec.Last == 0 && spec.Start > 0 && spec.Start < max(c.Arity, -c.Arity)
 }
 
 // IsContainer reports whether the command only groups subcommands, as CLIENT does.
 func (c *Command) IsContainer() bool { return c.subcommands != nil && c.Arity == -2 }
-
-// shortArg is the size beyond which an argument that is no key cannot matter to the ACL.
-const shortArg = 256
-
-// AppendStandIns appends the commands that the ACL must allow for this one to run. For one of the proxy's own, each key
-// needs the command that reveals the same. Long values are left out, so that they are not sent twice.
-func (c *Command) AppendStandIns(commands []resp.Args, args resp.Args, keys [][]byte) []resp.Args {
-	switch {
-	case c.IsOwn():
-		return c.appendOwnStandIns(commands, args)
-	case c.Class == ClassPubSub || !slices.ContainsFunc(args, func(arg []byte) bool { return len(arg) > shortArg }):
-		return append(commands, args)
-	}
-	short := make(resp.Args, len(args))
-	for i, arg := range args {
-		if len(arg) <= shortArg {
-			short[i] = arg
-		}
-	}
-	for _, key := range c.Keys(args) {
-		short[key.Position] = args[key.Position]
-	}
-	return append(commands, short)
-}

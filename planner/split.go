@@ -42,10 +42,10 @@ var partNumbers = sync.Pool{New: func() any { return new([slotmap.Slots]uint16) 
 
 // SplitBySlot splits a command whose arguments are all keys, or keys and their values. The parts point into args.
 func SplitBySlot(c *Command, args resp.Args) Parts {
-	if c.keySpecs[0].last < -1 {
+	if c.KeySpecs[0].Last < -1 {
 		return splitByKey(c, args)
 	}
-	step := c.keySpecs[0].step
+	step := c.KeySpecs[0].step
 	count := (len(args) - 1) / step
 	ints := make([]int, 2*count+min(count, slotmap.Slots))
 	positions, slots, sizes := ints[:count], ints[count:2*count], ints[2*count:2*count]
@@ -85,8 +85,20 @@ func SplitBySlot(c *Command, args resp.Args) Parts {
 
 // CheckPairs gives Redis's refusal of a command that lacks the value of its last key, or "".
 func (c *Command) CheckPairs(args resp.Args) (refusal string) {
-	if (len(args)-1)%c.keySpecs[0].step != 0 {
+	if (len(args)-1)%c.KeySpecs[0].step != 0 {
 		return c.arityError
 	}
 	return ""
+}
+
+// splitByKey splits a command of keys that are followed by options. A node checks only the first key of a part, so each
+// key is a part.
+func splitByKey(c *Command, args resp.Args) Parts {
+	route := c.Route(args, nil)
+	parts := make([]Part, len(route.Keys))
+	for i, key := range route.Keys {
+		part := append([][]byte{args[0], key}, args[1+len(route.Keys):]...)
+		parts[i] = Part{Slot: slotmap.Slot(key), Args: part, Keys: part[1:2], Positions: []int{i}}
+	}
+	return Parts{Merge: c.merge, Keys: len(parts), Parts: parts}
 }

@@ -29,6 +29,8 @@ type Command struct {
 	DenyOOM bool
 
 	Script, Blocking, NoAuth, NoMulti, NoScript bool
+	// KeySpecs say where its keys are, unless its syntax needs a closer look. Nobody may change them.
+	KeySpecs []KeySpec
 	// Admin marks a command that MONITOR does not show.
 	Admin bool
 	// Index is its place in its table's Commands.
@@ -52,8 +54,7 @@ type Command struct {
 	word        string // the last word of Name
 	subcommands index
 
-	keySpecs []keySpec
-	onlyKey  int // the position of the key, if there is always exactly one
+	onlyKey int // the position of the key, if there is always exactly one
 	// lacksBitops is set on BITOP when the engine has only AND, OR, XOR and NOT.
 	lacksBitops bool
 }
@@ -64,14 +65,14 @@ type Table struct {
 	commands []*Command
 }
 
-// NewTable makes a table from the RESP2 reply to COMMAND, given as nested
-// []any, string, int64 and nil. It adds the BITSPAN.* commands.
-func NewTable(commandReply []any) (*Table, error) {
-	if len(commandReply) == 0 {
+// NewTable makes a table from the reply to COMMAND. It adds the BITSPAN.* commands.
+func NewTable(commandReply resp.Value) (*Table, error) {
+	entries := commandReply.Elems()
+	if len(entries) == 0 {
 		return nil, fmt.Errorf("the reply to COMMAND lists no commands")
 	}
 	t := &Table{}
-	top, err := t.addAll(commandReply)
+	top, err := t.addAll(entries)
 	if err != nil {
 		return nil, err
 	}
@@ -82,17 +83,8 @@ func NewTable(commandReply []any) (*Table, error) {
 	for i, c := range t.commands {
 		c.Index = i
 		c.classify()
-		c.correctModule()
 	}
-	valkey := t.Command("commandlog") != nil
-	// COMMAND does not list BITOP's operators. The newer four came in Redis 8.2,
-	// with XDELEX.
-	if bitop := t.Command("bitop"); bitop != nil {
-		bitop.lacksBitops = valkey || t.Command("xdelex") == nil
-	}
-	if msetex := t.Command("msetex"); msetex != nil && valkey {
-		msetex.Unchecked, msetex.kind = true, Planned
-	}
+	t.adaptToEngine()
 	return t, nil
 }
 

@@ -19,8 +19,7 @@ func TestMain(m *testing.M) { harness.Main(m) }
 
 func tableOf(t testing.TB, server *harness.Node) *planner.Table {
 	t.Helper()
-	reply, _ := resp.Value(harness.Dial(t, server.Addr()).Must("COMMAND")).Decode().([]any)
-	table, err := planner.NewTable(reply)
+	table, err := planner.NewTable(resp.Value(harness.Dial(t, server.Addr()).Must("COMMAND")))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -138,12 +137,12 @@ func TestBitopIsForwardedOnlyToAnEngineThatHasItsOperator(t *testing.T) {
 
 func TestACommandThatOnlyTheServerKnowsNeedsAKey(t *testing.T) {
 	spec := []any{"flags", []any{"RW"},
-		"begin_search", []any{"type", "index", "spec", []any{"index", int64(1)}},
-		"find_keys", []any{"type", "range", "spec", []any{"lastkey", int64(-1), "keystep", int64(1), "limit", int64(0)}}}
+		"begin_search", []any{"type", "index", "spec", []any{"index", 1}},
+		"find_keys", []any{"type", "range", "spec", []any{"lastkey", -1, "keystep", 1, "limit", 0}}}
 	entry := func(name, flag string, specs ...any) any {
-		return []any{name, int64(-1), []any{flag}, int64(0), int64(0), int64(0), nil, nil, specs, nil}
+		return []any{name, -1, []any{flag}, 0, 0, 0, []any{}, []any{}, specs, []any{}}
 	}
-	table, err := planner.NewTable([]any{entry("X.ADD", "write", spec), entry("x.wait", "blocking", spec), entry("x.config", "admin")})
+	table, err := planner.NewTable(resp.RESP2.Encode([]any{entry("X.ADD", "write", spec), entry("x.wait", "blocking", spec), entry("x.config", "admin")}))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -154,7 +153,7 @@ func TestACommandThatOnlyTheServerKnowsNeedsAKey(t *testing.T) {
 			t.Errorf("%s: got %v, want %v", line, got, want)
 		}
 	}
-	if _, err := planner.NewTable([]any{[]any{"get", int64(2), nil, int64(1), int64(1), int64(1), nil}}); err == nil || !strings.Contains(err.Error(), "7.0") {
+	if _, err := planner.NewTable(resp.RESP2.Encode([]any{[]any{"get", 2, []any{}, 1, 1, 1, []any{}}})); err == nil || !strings.Contains(err.Error(), "7.0") {
 		t.Errorf("the table of Redis 6 gave %v", err)
 	}
 }

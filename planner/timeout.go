@@ -4,6 +4,8 @@ import (
 	"math"
 	"strconv"
 	"time"
+
+	"github.com/bitspan/bitspan/internal/resp"
 )
 
 // Forever is the longest timeout. It is over a century, and a clock can still add it.
@@ -15,16 +17,16 @@ func Milliseconds(n int64) time.Duration {
 }
 
 // Seconds reads the timeout of a blocking pop or move, or refuses it as Redis does.
-func Seconds(arg []byte) (time.Duration, Refusal) {
+func Seconds(arg []byte) (time.Duration, error) {
 	value, err := strconv.ParseFloat(string(arg), 64)
 	switch milliseconds := math.Ceil(value * 1000); {
 	case err != nil || math.IsNaN(value):
-		return 0, "ERR timeout is not a float or out of range"
+		return 0, resp.Error("ERR timeout is not a float or out of range")
 	case milliseconds >= math.MaxInt64:
-		return 0, "ERR timeout is out of range"
+		return 0, resp.Error("ERR timeout is out of range")
 	case milliseconds < 0:
-		return 0, "ERR timeout is negative"
+		return 0, resp.Error("ERR timeout is negative")
 	default:
-		return Milliseconds(int64(milliseconds)), ""
+		return Milliseconds(int64(milliseconds)), nil
 	}
 }

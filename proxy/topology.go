@@ -1,10 +1,6 @@
 package proxy
 
-import (
-	"context"
-
-	"github.com/bitspan/bitspan/slotmap"
-)
+import "context"
 
 // logTopology logs the changes of the cluster that a person would want to know of. Slots move too often for that.
 func (p *Proxy) logTopology(ctx context.Context) {
@@ -14,7 +10,7 @@ func (p *Proxy) logTopology(ctx context.Context) {
 	for {
 		changed, now := p.nodes.Changed(), map[string]standing{}
 		for _, shard := range p.nodes.Map().All() {
-			for i, node := range append([]slotmap.Node{shard.Primary}, shard.Replicas...) {
+			for i, node := range shard.Nodes() {
 				was := before[node.ID]
 				is := standing{node.Failing, i > 0 || was.replica && len(shard.Ranges) == 0}
 				now[node.ID] = is

@@ -26,6 +26,9 @@ type Shard struct {
 	Ranges   []Range
 }
 
+// Nodes lists the primary, and then the replicas.
+func (s Shard) Nodes() []Node { return append([]Node{s.Primary}, s.Replicas...) }
+
 // LiveReplicas counts the replicas that follow the primary itself, and are not failing.
 func (s Shard) LiveReplicas() (count int) {
 	for _, replica := range s.Replicas {

@@ -15,8 +15,7 @@ func TestMain(m *testing.M) { harness.Main(m) }
 
 func tableOf(t *testing.T, server *harness.Node) *planner.Table {
 	t.Helper()
-	reply, _ := resp.Value(harness.Dial(t, server.Addr()).Must("COMMAND")).Decode().([]any)
-	table, err := planner.NewTable(reply)
+	table, err := planner.NewTable(resp.Value(harness.Dial(t, server.Addr()).Must("COMMAND")))
 	if err != nil {
 		t.Fatal(err)
 	}

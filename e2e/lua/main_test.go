@@ -38,7 +38,7 @@ func newRig(t *testing.T, engine harness.Engine) *rig {
 		r.host[proto].Must("SELECT", 1)
 	}
 	var err error
-	if r.table, err = planner.NewTable(resp.Value(r.oracle[resp.RESP2].Must("COMMAND")).Decode().([]any)); err != nil {
+	if r.table, err = planner.NewTable(resp.Value(r.oracle[resp.RESP2].Must("COMMAND"))); err != nil {
 		t.Fatal(err)
 	}
 	server := lua.Server{RedisVersion: harness.Info(t, r.node, "redis_version"), ValkeyVersion: harness.Info(t, r.node, "valkey_version")}

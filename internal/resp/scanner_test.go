@@ -42,7 +42,7 @@ func TestRepliesEndWhereTheyShould(t *testing.T) {
 	for _, in := range []*Reader{NewReader(bytes.NewReader(stream)), NewReader(iotest.OneByteReader(bytes.NewReader(stream)))} {
 		for _, reply := range replies {
 			got, err := in.Value(nil)
-			if string(got) != reply.wire || err != nil || !reflect.DeepEqual(got.Decode(), reply.want) {
+			if string(got) != reply.wire || err != nil || !reflect.DeepEqual(decode(got), reply.want) {
 				t.Fatalf("got %.40q, %v; want %.40q", got, err, reply.wire)
 			}
 		}
@@ -97,7 +97,7 @@ func FuzzScanner(f *testing.F) {
 		start := 0
 		for _, end := range want {
 			value := Value(input[start:end])
-			value.Decode()
+			decode(value)
 			_, body := value.Body()
 			if elems := slices.Concat(value.Elems()...); !bytes.Equal(elems, body) {
 				t.Fatalf("the elements of %q are %q", value, elems)
@@ -105,4 +105,26 @@ func FuzzScanner(f *testing.F) {
 			start = end
 		}
 	})
+}
+
+// decode turns v into nil, an int64, an [Error], a string or a []any of those.
+func decode(v Value) any {
+	if v.IsNull() {
+		return nil
+	}
+	switch v.Kind() {
+	case Integer:
+		return v.Int()
+	case SimpleError, BulkError:
+		return v.Err()
+	case Array, Set, Push, Map:
+		elems := v.Elems()
+		decoded := make([]any, len(elems))
+		for i, elem := range elems {
+			decoded[i] = decode(elem)
+		}
+		return decoded
+	default:
+		return v.Text()
+	}
 }

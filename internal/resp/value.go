@@ -146,28 +146,6 @@ func (v Value) Field(name string) Value {
 	return nil
 }
 
-// Decode turns v into nil, an int64, an [Error], a string or a []any of those.
-func (v Value) Decode() any {
-	if v.IsNull() {
-		return nil
-	}
-	switch v.Kind() {
-	case Integer:
-		return v.Int()
-	case SimpleError, BulkError:
-		return v.Err()
-	case Array, Set, Push, Map:
-		elems := v.Elems()
-		decoded := make([]any, len(elems))
-		for i, elem := range elems {
-			decoded[i] = elem.Decode()
-		}
-		return decoded
-	default:
-		return v.Text()
-	}
-}
-
 // Strings is the Bytes of each element.
 func (v Value) Strings() [][]byte {
 	count, body := v.Body()

@@ -31,16 +31,12 @@ func (r *Registry) explain(run *engine.Run, outer *client.Call) ([]byte, error) 
 	}
 	steps, err := run.Explain(outer.Args, func(run *engine.Run) ([]byte, error) { return r.describe(run, call) })
 	if refusal, refused := err.(resp.Error); refused { //nolint:errorlint // the proxy's own failures wrap a reply, and are none
-		steps, call.Route.Kind = append(steps, planner.Refusal(refusal).Describe()), planner.Refused
+		steps, call.Route.Kind = append(steps, planner.Step{Text: "Refuse: " + string(refusal), Slot: planner.NoSlot}), planner.Refused
 	} else if err != nil {
 		return nil, err
 	}
 	if call.Queued != nil && call.Route.Kind != planner.Refused {
-		transaction := planner.Step{Text: "Transaction", Slot: planner.NoSlot}
-		for _, step := range steps {
-			transaction.Inputs = append(transaction.Inputs, step)
-		}
-		steps = []planner.Step{transaction}
+		steps = []planner.Step{{Text: "Transaction", Slot: planner.NoSlot, Inputs: steps}}
 	}
 	var lines []string
 	for _, step := range steps {

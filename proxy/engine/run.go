@@ -249,6 +249,14 @@ func (r *Run) Commit(t *hold.Transaction) ([][]resp.Value, error) {
 // when the proxy stops.
 func (r *Run) Work(f func(context.Context) error) error { return r.take(Step{Kind: Work, Work: f}).Err }
 
+// WorkIf calls f as Work does if it is long, and otherwise on the loop.
+func (r *Run) WorkIf(long bool, f func() error) error {
+	if !long {
+		return f()
+	}
+	return r.Work(func(context.Context) error { return f() })
+}
+
 // Await calls start, and waits until wake is called, by any goroutine. Further calls of that wake do nothing.
 func (r *Run) Await(start func(wake func())) error {
 	return r.take(Step{Kind: Await, Await: start}).Err

@@ -7,7 +7,6 @@ import (
 
 	"github.com/bitspan/bitspan/proxy/hold/protocol"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
-	"github.com/bitspan/bitspan/slotmap"
 )
 
 const (
@@ -74,7 +73,7 @@ func (m *Manager) Run(ctx context.Context) {
 func (d *driver) followMap() {
 	var addrs []string
 	for _, shard := range d.config.Cluster.Map().All() {
-		for _, node := range append([]slotmap.Node{shard.Primary}, shard.Replicas...) {
+		for _, node := range shard.Nodes() {
 			addrs = append(addrs, node.Addr)
 		}
 	}

@@ -196,3 +196,15 @@ func Agreed(answers Answers, err error) ([]byte, error) {
 	}
 	return answers[0].Replies[0], nil
 }
+
+// Replies turns the result of a request for several nodes into each one's reply to its first command, unless any refused it.
+func Replies(answers Answers, err error) ([]resp.Value, error) {
+	if _, err := Agreed(answers, err); err != nil {
+		return nil, err
+	}
+	replies := make([]resp.Value, len(answers))
+	for i, answer := range answers {
+		replies[i] = answer.Replies[0]
+	}
+	return replies, nil
+}

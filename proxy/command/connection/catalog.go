@@ -13,7 +13,6 @@ import (
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
-	"github.com/bitspan/bitspan/slotmap"
 )
 
 // Catalog is what the nodes say of themselves: their commands, and their greeting. Any goroutine may use it.
@@ -70,8 +69,7 @@ func (c *Catalog) Load(ctx context.Context) error {
 	if err := errors.Join(old[0].Err(), old[1].Err(), current.Err()); err != nil {
 		return fmt.Errorf("asking a node for its commands: %w", err)
 	}
-	commands, _ := old[1].Decode().([]any)
-	table, err := planner.NewTable(commands)
+	table, err := planner.NewTable(old[1])
 	if err != nil {
 		return err
 	}
@@ -91,7 +89,7 @@ type server struct {
 func (c *Catalog) oldestNode(ctx context.Context) (oldest server, err error) {
 	var servers []server
 	for _, shard := range c.nodes.Map().All() {
-		for _, node := range append([]slotmap.Node{shard.Primary}, shard.Replicas...) {
+		for _, node := range shard.Nodes() {
 			if !node.Failing {
 				servers = append(servers, server{addr: node.Addr})
 			}

@@ -63,7 +63,7 @@ func (k *Keeper) spreadScripts(ctx context.Context, before map[string]progress) 
 		m      = k.cluster.Map()
 	)
 	for _, shard := range m.All() {
-		for _, node := range append([]slotmap.Node{shard.Primary}, shard.Replicas...) {
+		for _, node := range shard.Nodes() {
 			asking.Go(func() {
 				now := before[node.Addr]
 				if !node.Failing {

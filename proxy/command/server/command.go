@@ -128,7 +128,7 @@ func (c ownCommand) info(call *client.Call) resp.Value {
 			flags = append(flags, flag.name)
 		}
 	}
-	specs := command.KeySpecs()
+	specs := command.KeySpecs
 	described := proto.AppendSet(nil, len(specs))
 	for _, spec := range specs {
 		described = append(described, describeKeys(proto, spec)...)
@@ -157,7 +157,7 @@ func describeKeys(proto resp.Proto, spec planner.KeySpec) resp.Value {
 	}
 	begin := search("index", bulk("index"), integer(spec.Start))
 	if spec.Keyword != "" {
-		begin = search("keyword", bulk("keyword"), bulk(spec.Keyword), bulk("startfrom"), integer(spec.Start))
+		begin = search("keyword", bulk("keyword"), bulk(strings.ToUpper(spec.Keyword)), bulk("startfrom"), integer(spec.Start))
 	}
 	find := search("range", bulk("lastkey"), integer(spec.Last), bulk("keystep"), integer(1), bulk("limit"), integer(0))
 	if spec.Counted {
@@ -262,7 +262,7 @@ func (s *server) commandKeys(run *engine.Run, call *client.Call) ([]byte, error)
 		return s.askAny(run, proto, call.Args)
 	}
 	switch {
-	case command.KeySpecs() == nil:
+	case command.KeySpecs == nil:
 		return nil, resp.Error("ERR The command has no key arguments")
 	case refusal != "":
 		return nil, resp.Error("ERR Invalid number of arguments specified for command")

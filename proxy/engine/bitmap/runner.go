@@ -13,7 +13,6 @@ import (
 	"github.com/bitspan/bitspan/internal/bitmap"
 	"github.com/bitspan/bitspan/internal/memory"
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/engine/bitmap/cache"
 	"github.com/bitspan/bitspan/proxy/engine/bitmap/query"
@@ -128,7 +127,7 @@ func (o *overlap) WritePlane(_, at int, part []byte) {
 }
 
 // plan makes the plan that runs evaluate, as often as it takes.
-func (r *runner) plan(call *client.Call, q *query.Query, description planner.Plan, evaluate func(*evaluation) (txn.Effect, error)) txn.Plan {
+func (r *runner) plan(call *client.Call, q *query.Query, description describer, evaluate func(*evaluation) (txn.Effect, error)) txn.Plan {
 	s := &statement{runner: r, call: call, query: q, description: description, evaluate: evaluate}
 	plan, known := txn.Plan{Reads: q.Keys, Prepare: s.prepare}, 0
 	r.cache.Known(call.Login.DB, q.Keys, func(_, size int) { known += size })

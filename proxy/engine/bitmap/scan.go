@@ -5,7 +5,6 @@ import (
 
 	"github.com/bitspan/bitspan/internal/bitmap"
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/engine/bitmap/cache"
 	"github.com/bitspan/bitspan/proxy/engine/bitmap/query"
@@ -79,13 +78,12 @@ func (e *evaluation) scanValue(a *query.Action, length int) ([]byte, error) {
 
 // scan plans BITSPAN.SCAN, which reads no more of its key than it needs.
 func (r *runner) scan(call *client.Call) txn.Plan {
-	q, asked, err := query.PlanScan(call.Args)
+	q, err := query.PlanScan(call.Args)
 	if err != nil {
 		return txn.Refuse(err)
 	}
-	line := asked.Describe(planner.Step{Text: "Scan bits of " + planner.Show(q.Keys[0]), Slot: q.Sources[0].Slot})
-	plan := r.plan(call, q, line, func(e *evaluation) (txn.Effect, error) {
-		p := &page{Page: asked}
+	plan := r.plan(call, &q.Query, q, func(e *evaluation) (txn.Effect, error) {
+		p := &page{Page: q.Page}
 		if err := e.admit(p.Count * offsetCost); err != nil || e.Explaining() {
 			return txn.Effect{}, err
 		}
@@ -95,8 +93,8 @@ func (r *runner) scan(call *client.Call) txn.Plan {
 		reply, err := e.pageReply(p)
 		return txn.Answer(reply), err
 	})
-	if asked.IDs != nil {
-		plan.Consults = [][]byte{asked.IDs}
+	if q.Page.IDs != nil {
+		plan.Consults = [][]byte{q.Page.IDs}
 	}
 	return plan
 }

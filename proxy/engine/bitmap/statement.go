@@ -23,12 +23,15 @@ const (
 	fewestTries = 3
 )
 
+// describer gives the lines of BITSPAN.EXPLAIN, once the reads have been chosen.
+type describer interface{ Describe() planner.Step }
+
 // statement is one command, and what its evaluations have shown so far.
 type statement struct {
 	*runner
 	call        *client.Call
 	query       *query.Query
-	description planner.Plan
+	description describer
 	evaluate    func(*evaluation) (txn.Effect, error)
 
 	// floor is the least room to make for a source.

@@ -40,7 +40,7 @@ var Table = sync.OnceValue(func() *planner.Table {
 	if err != nil {
 		panic(err)
 	}
-	table, err := planner.NewTable(reply.Decode().([]any))
+	table, err := planner.NewTable(reply)
 	if err != nil {
 		panic(err)
 	}

@@ -52,7 +52,7 @@ func (f PopForm) Parse(call *client.Call) (p Pop, err error) {
 	p = Pop{form: f, options: f.end}
 	args, keys := call.Args[1:], len(call.Route.Keys)
 	if f.end != nil {
-		p.Timeout, err = seconds(args[len(args)-1])
+		p.Timeout, err = planner.Seconds(args[len(args)-1])
 		return p, err
 	}
 	if call.Command.Blocking {
@@ -77,17 +77,9 @@ func (f PopForm) Parse(call *client.Call) (p Pop, err error) {
 		}
 	}
 	if call.Command.Blocking {
-		p.Timeout, err = seconds(call.Args[1])
+		p.Timeout, err = planner.Seconds(call.Args[1])
 	}
 	return p, err
-}
-
-func seconds(arg []byte) (time.Duration, error) {
-	timeout, refusal := planner.Seconds(arg)
-	if refusal != "" {
-		return 0, resp.Error(refusal)
-	}
-	return timeout, nil
 }
 
 // From is the command that pops from the first of some keys, which share a slot.
@@ -146,7 +138,7 @@ func ParseMove(call *client.Call) (time.Duration, error) {
 	case len(args) > 4 && (!listPop.isEnd(args[3]) || !listPop.isEnd(args[4])):
 		return 0, client.ErrSyntax
 	case call.Command.Blocking:
-		return seconds(args[len(args)-1])
+		return planner.Seconds(args[len(args)-1])
 	}
 	return 0, nil
 }

@@ -75,27 +75,33 @@ func (p *Page) setCount(arg []byte) error {
 	return nil
 }
 
-// name keeps an empty name from being taken for none.
-func name(arg []byte) []byte { return append([]byte{}, arg...) }
+// setIDs keeps an empty name from being taken for none.
+func (p *Page) setIDs(arg []byte) { p.IDs = append([]byte{}, arg...) }
 
-// PlanScan plans the arguments of BITSPAN.SCAN, or refuses them as SCAN would. The query has one source, and no fold.
-func PlanScan(args resp.Args) (*Query, Page, error) {
-	q, page := new(Query), Page{Count: defaultPage}
-	q.add(args[1])
-	err := page.setCursor(args[2])
+// KeyScan is BITSPAN.SCAN. It has one source, and no fold.
+type KeyScan struct {
+	Query
+	Page Page
+}
+
+// PlanScan plans the arguments of BITSPAN.SCAN, or refuses them as SCAN would.
+func PlanScan(args resp.Args) (*KeyScan, error) {
+	p := &KeyScan{Page: Page{Count: defaultPage}}
+	p.add(args[1])
+	err := p.Page.setCursor(args[2])
 	for options := args[3:]; len(options) > 0 && err == nil; options = options[2:] {
 		switch {
 		case len(options) < 2:
-			return nil, page, errSyntax
+			return nil, errSyntax
 		case resp.Is(options[0], "count"):
-			err = page.setCount(options[1])
+			err = p.Page.setCount(options[1])
 		case resp.Is(options[0], "ids"):
-			page.IDs = name(options[1])
+			p.Page.setIDs(options[1])
 		default:
 			err = errSyntax
 		}
 	}
-	return q, page, err
+	return p, err
 }
 
 // maxActions bounds one BITSPAN.QUERY.
@@ -142,7 +148,8 @@ func readAction(args resp.Args) (a Action, expression []byte, used int, err erro
 	}
 	a.Verb, used = Scan, 4
 	if len(args) >= 6 && resp.Is(args[4], "ids") {
-		a.Page.IDs, used = name(args[5]), 6
+		a.Page.setIDs(args[5])
+		used = 6
 	}
 	if err = a.Page.setCursor(args[2]); err == nil {
 		err = a.Page.setCount(args[3])

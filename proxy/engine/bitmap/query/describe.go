@@ -8,7 +8,7 @@ import (
 	"github.com/bitspan/bitspan/slotmap"
 )
 
-// Describe implements planner.Plan.
+// Describe gives the lines of BITSPAN.EXPLAIN.
 func (q *Query) Describe() planner.Step {
 	d := describer{Query: q, shown: map[int]bool{}}
 	all, moved := local("Query"), q.fetched()
@@ -20,19 +20,19 @@ func (q *Query) Describe() planner.Step {
 			step = keyStep("Store", a.Destination)
 			moved += q.longest()
 		case Scan:
-			step = a.Page.Describe(local("Scan bits"))
+			step = a.Page.describe(local("Scan bits"))
 		case Count:
 		}
-		step.Inputs = []planner.Plan{d.expression(a.Expr)}
+		step.Inputs = []planner.Step{d.expression(a.Expr)}
 		all.Inputs = append(all.Inputs, step)
 	}
 	if len(all.Inputs) == 1 {
-		all = all.Inputs[0].Describe()
+		all = all.Inputs[0]
 	}
 	return q.withTraffic(all, moved)
 }
 
-// Describe implements planner.Plan.
+// Describe gives the lines of BITSPAN.EXPLAIN.
 func (p *Bitop) Describe() planner.Step {
 	if !p.OnShard() {
 		return p.Query.Describe()
@@ -49,18 +49,21 @@ func (p *Bitop) Describe() planner.Step {
 	for i := range p.Folds {
 		moved += int64(p.Folds[i].Planes) * p.Folds[i].longest()
 	}
-	store.Inputs = []planner.Plan{combine}
+	store.Inputs = []planner.Step{combine}
 	return p.withTraffic(store, moved)
 }
 
-// Describe implements planner.Plan.
+// Describe gives the lines of BITSPAN.EXPLAIN.
 func (p *Retention) Describe() planner.Step {
 	all := local("Retention", local("Count", p.reads(&p.Folds[0])...), local("Count the AND with each", p.reads(&p.Folds[1])...))
 	return p.withTraffic(all, p.fetched())
 }
 
-// Describe adds the page to a scan's line.
-func (p Page) Describe(step planner.Step) planner.Step {
+// Describe gives the line of BITSPAN.EXPLAIN.
+func (p *KeyScan) Describe() planner.Step { return p.Page.describe(keyStep("Scan bits of", p.Keys[0])) }
+
+// describe adds the page to a scan's line.
+func (p Page) describe(step planner.Step) planner.Step {
 	step.Notes = []string{"from=" + strconv.FormatInt(p.From, 10), "count=" + strconv.Itoa(p.Count)}
 	if p.IDs != nil {
 		step.Notes = append(step.Notes, "ids="+planner.Show(p.IDs))
@@ -93,12 +96,12 @@ func (d describer) expression(e bitmap.Expr) planner.Step {
 	case again:
 		return planner.Step{Text: "Reuse " + string(f.Op), Slot: planner.NoSlot, Notes: []string{"sources=" + strconv.Itoa(len(f.Terms))}}
 	case len(f.Terms) == 1 && f.Kind == union:
-		return d.reads(f)[0].Describe()
+		return d.reads(f)[0]
 	}
 	return local("Combine "+string(f.Op), d.reads(f)...)
 }
 
-func (q *Query) reads(f *Fold) (steps []planner.Plan) {
+func (q *Query) reads(f *Fold) (steps []planner.Step) {
 	if f.Reads == nil {
 		for _, term := range f.Terms {
 			steps = append(steps, q.term("Fetch", term))
@@ -168,7 +171,7 @@ func (q *Query) withTraffic(step planner.Step, moved int64) planner.Step {
 	return step
 }
 
-func local(text string, inputs ...planner.Plan) planner.Step {
+func local(text string, inputs ...planner.Step) planner.Step {
 	return planner.Step{Text: text, Slot: planner.NoSlot, Inputs: inputs}
 }
 

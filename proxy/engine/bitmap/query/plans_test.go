@@ -59,7 +59,7 @@ func explainBitmapCase(t *testing.T, line string) []string {
 	for i := 0; i < len(q.Folds) && facts != ""; i++ {
 		q.ChooseReads(&q.Folds[i], parseFacts(t, q, &q.Folds[i], facts), mode == "BITOP" || strings.Contains(command, "STORE"))
 	}
-	lines := planner.Explain(plan, slotmap.New([]slotmap.Shard{
+	lines := planner.Explain(plan.Describe(), slotmap.New([]slotmap.Shard{
 		{Primary: slotmap.Node{Addr: "a:1"}, Ranges: []slotmap.Range{{First: 0, Last: 8191}}},
 		{Primary: slotmap.Node{Addr: "b:1"}, Ranges: []slotmap.Range{{First: 8192, Last: 16383}}},
 	}))
@@ -75,7 +75,7 @@ func explainBitmapCase(t *testing.T, line string) []string {
 	return lines
 }
 
-func planAny(args [][]byte, staying Staying) (planner.Plan, *Query, error) {
+func planAny(args [][]byte, staying Staying) (interface{ Describe() planner.Step }, *Query, error) {
 	switch string(args[0]) {
 	case "BITOP":
 		p, err := PlanBitop(args, staying)
@@ -87,8 +87,11 @@ func planAny(args [][]byte, staying Staying) (planner.Plan, *Query, error) {
 		p := PlanRetention(args)
 		return p, &p.Query, nil
 	case "BITSPAN.SCAN":
-		q, page, err := PlanScan(args)
-		return page.Describe(keyStep("Scan bits of", args[1])), q, err
+		p, err := PlanScan(args)
+		if err != nil {
+			return nil, nil, err
+		}
+		return p, &p.Query, nil
 	case "BITSPAN.COUNT":
 		q, err := PlanCount(args)
 		return q, q, err

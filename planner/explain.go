@@ -8,13 +8,7 @@ import (
 	"github.com/bitspan/bitspan/slotmap"
 )
 
-// Plan is something that describes itself for BITSPAN.EXPLAIN.
-type Plan interface {
-	Describe() Step
-}
-
-// Step is one line of an explanation, with the lines below it. It is a Plan
-// too, for lines that need no type of their own.
+// Step is one line of BITSPAN.EXPLAIN, with the lines below it.
 type Step struct {
 	// Text is like "Fetch day:1". Pass a client's text through Show.
 	Text string
@@ -22,19 +16,11 @@ type Step struct {
 	Slot int
 	// Notes follow the slot and the shard, such as "bytes=12 MiB".
 	Notes  []string
-	Inputs []Plan
+	Inputs []Step
 }
 
-// Describe returns the step itself.
-func (s Step) Describe() Step { return s }
-
-// Explain returns a plan's lines, indented by depth, naming the shards of m.
-func Explain(plan Plan, m *slotmap.Map) []string {
-	return appendLines(nil, plan, m, "")
-}
-
-func appendLines(lines []string, plan Plan, m *slotmap.Map, indent string) []string {
-	step := plan.Describe()
+// Explain returns a step's lines, indented by depth, naming the shards of m.
+func Explain(step Step, m *slotmap.Map) []string {
 	var notes []string
 	if step.Slot != NoSlot {
 		shard := "none"
@@ -43,14 +29,14 @@ func appendLines(lines []string, plan Plan, m *slotmap.Map, indent string) []str
 		}
 		notes = append(notes, "slot="+strconv.Itoa(step.Slot), "shard="+shard)
 	}
-	line := indent + step.Text
-	notes = append(notes, step.Notes...)
-	if len(notes) > 0 {
-		line += "  " + strings.Join(notes, " ")
+	lines := []string{step.Text}
+	if notes = append(notes, step.Notes...); len(notes) > 0 {
+		lines[0] += "  " + strings.Join(notes, " ")
 	}
-	lines = append(lines, line)
 	for _, input := range step.Inputs {
-		lines = appendLines(lines, input, m, indent+"  ")
+		for _, line := range Explain(input, m) {
+			lines = append(lines, "  "+line)
+		}
 	}
 	return lines
 }
@@ -76,9 +62,3 @@ func Size(bytes int64) string {
 	}
 	return fmt.Sprintf("%.3g %s", size, units[0])
 }
-
-// Refusal is an error line without its leading '-'.
-type Refusal string
-
-// Describe implements Plan.
-func (r Refusal) Describe() Step { return Step{Text: "Refuse: " + string(r), Slot: NoSlot} }
