@@ -3,6 +3,7 @@ package atomic
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -20,11 +21,13 @@ type crashCase struct {
 
 var (
 	before     = []string{"1", "2"}
+	large      = strings.Repeat("x", 5000)
 	crashCases = []crashCase{
 		{"EXEC", func(a, b string) []harness.Command {
 			return multi(harness.Command{"INCRBY", a, 10}, harness.Command{"INCRBY", b, 20})
 		}, []string{"11", "22"}},
 		{"MSET", func(a, b string) []harness.Command { return []harness.Command{{"MSET", a, "x", b, "y"}} }, []string{"x", "y"}},
+		{"large MSET", func(a, b string) []harness.Command { return []harness.Command{{"MSET", a, large, b, large}} }, []string{large, large}},
 		{"two stages", func(a, b string) []harness.Command {
 			return multi(harness.Command{"APPEND", a, "0"}, harness.Command{"RENAME", a, b}, harness.Command{"INCR", a})
 		}, []string{"1", "10"}},

@@ -157,3 +157,15 @@ func (v Value) Strings() [][]byte {
 	}
 	return texts
 }
+
+// FirstError is the first of the replies that is an error, or nil.
+func FirstError(replies ...[]Value) Value {
+	for _, part := range replies {
+		for _, reply := range part {
+			if reply.Err() != nil {
+				return reply
+			}
+		}
+	}
+	return nil
+}

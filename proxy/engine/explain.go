@@ -79,6 +79,10 @@ func (e *explanation) intercept(step *Step) *Outcome {
 	case step.Kind == Commit:
 		line := planner.Step{Text: "Commit", Slot: planner.NoSlot}
 		for _, part := range step.Transaction.Parts {
+			for _, key := range part.Temporary {
+				text := fmt.Sprintf("Store %s in %s", planner.Size(int64(len(key.Value))), key.Name)
+				line.Inputs, e.given[key.Name] = append(line.Inputs, planner.Step{Text: text, Slot: part.Slot}), true
+			}
 			line.Inputs = append(line.Inputs, e.describeMulti(part.Commands, part.Slot))
 		}
 		e.lines, e.ended = append(e.lines, line), true

@@ -67,7 +67,13 @@ type Part struct {
 	Commands [][][]byte
 	// Write says that the part writes. It may have no commands, if a later stage will write there.
 	Write bool
+	// Temporary are strings in the slot that Commands may read. They are sent once, where Commands go into the record
+	// too. Only a part that writes may have them, in a transaction of one stage.
+	Temporary []Temporary
 }
+
+// Temporary is a key that lasts as long as its transaction. Its value must not change until then.
+type Temporary = protocol.Field
 
 // Transaction is commands that take effect at one instant.
 type Transaction struct {
@@ -223,7 +229,7 @@ func (h *Hold) Release() {
 	m.unlock()
 }
 
-// Commit runs a transaction under the hold, and gives the replies by part and command. It keeps none of the transaction's
+// Commit runs a transaction under the hold, and gives the replies by part and command. It keeps none of the commands'
 // bytes. After an error the hold is released, and nothing has changed unless [nodes.MayHaveRun] says so. A hold whose
 // transactions have a Rest must have no Commit claim.
 func (h *Hold) Commit(t Transaction, deadline time.Time, done func(replies [][]resp.Value, err error)) {
@@ -284,7 +290,7 @@ func encode(t *Transaction, maxValue int64) (*protocol.Txn, error) {
 		for _, command := range p.Commands {
 			wire = resp.AppendCommand(wire, command)
 		}
-		txn.Parts[i] = protocol.Part{Slot: p.Slot, Wire: wire[start:], Commands: len(p.Commands), Write: p.Write}
+		txn.Parts[i] = protocol.Part{Slot: p.Slot, Wire: wire[start:], Commands: len(p.Commands), Write: p.Write, Temporary: p.Temporary}
 	}
 	return txn, nil
 }

@@ -84,28 +84,43 @@ func (e *encoder) fields(command string, r *protocol.Request, name func(*protoco
 	}
 }
 
+// inDatabase has write's commands run in a database, where the pending keys are in database 0.
+func (e *encoder) inDatabase(db int, write func()) {
+	if db != 0 {
+		e.command("SELECT", db)
+		defer e.command("SELECT", 0)
+	}
+	write()
+}
+
+// temporary writes a command for each temporary key of the parts.
+func (e *encoder) temporary(r *protocol.Request, write func(Temporary)) {
+	for _, p := range r.Parts {
+		for _, key := range p.Temporary {
+			e.inDatabase(p.Txn().DB, func() { write(key) })
+		}
+	}
+}
+
 // body writes a request's commands. An Apply's own come first, after a SELECT if they need one.
 func (e *encoder) body(r *protocol.Request) {
 	switch r.Op {
 	case protocol.Prepare:
+		e.temporary(r, func(key Temporary) { e.command("SET", key.Name, key.Value) })
 		e.fields("HSET", r, (*protocol.Part).Name, (*protocol.Part).AppendRecord)
 		if e.commands == 0 {
 			e.begin("EXISTS", r.Slot, 0)
 		}
 	case protocol.Apply:
-		db := r.Parts[0].Txn().DB
-		if db != 0 {
-			e.command("SELECT", db)
-		}
-		for _, p := range r.Parts {
-			e.wire, e.commands = append(e.wire, p.Wire...), e.commands+p.Commands
-		}
-		if db != 0 {
-			e.command("SELECT", 0)
-		}
+		e.inDatabase(r.Parts[0].Txn().DB, func() {
+			for _, p := range r.Parts {
+				e.wire, e.commands = append(e.wire, p.Wire...), e.commands+p.Commands
+			}
+		})
 		e.fields("HSET", r, (*protocol.Part).Marked, (*protocol.Part).AppendMark)
 		e.fields("HDEL", r, (*protocol.Part).Replaces, nil)
 	case protocol.Remove:
+		e.temporary(r, func(key Temporary) { e.command("UNLINK", key.Name) })
 		e.fields("HDEL", r, (*protocol.Part).Name, nil)
 	case protocol.Probe:
 		e.command("HDEL", pendingKeys()[r.Slot], "")
@@ -138,7 +153,7 @@ type exchange struct {
 	s     *session
 	r     *protocol.Request
 	proto resp.Proto
-	// bare says that an Apply is one command, with no MULTI.
+	// bare says that it is one command, with no MULTI.
 	bare  bool
 	reply []byte
 }
@@ -157,22 +172,28 @@ func (d *driver) send(s *session, r *protocol.Request) {
 			s.commit.SendCommand(link.Sending{Waiter: s}, resp.Command("HELLO", int(s.proto)))
 		}
 	}
-	e := &d.encoder
+	wire, how := d.encoder.encode(x)
+	s.commit.Send(how, wire)
+}
+
+// encode gives the bytes of an exchange, and how to send them.
+func (e *encoder) encode(x *exchange) ([]byte, link.Sending) {
+	r := x.r
 	e.wire, e.commands = append(e.wire[:0], multiWire...), 0
 	e.body(r)
 	how, wire := link.Sending{Waiter: x, Asking: r.Asking, Copy: true}, e.wire[len(multiWire):]
-	x.bare = e.commands == 1 && r.Op == protocol.Apply && r.Parts[0].Repeats()
+	x.bare = e.commands == 1 && (r.Op != protocol.Apply || r.Parts[0].Repeats())
 	switch {
 	case r.Forced:
 		wire = force(wire, e.commands, r.Slot, x.proto)
-	case r.Op == protocol.Apply && !x.bare:
+	case !x.bare:
 		e.wire = append(e.wire, execWire...)
 		wire, how.Skip = e.wire, 1+e.commands
 	}
 	if cap(e.wire) > maxKept {
 		*e, how.Copy = encoder{}, false
 	}
-	s.commit.Send(how, wire)
+	return wire, how
 }
 
 // Receive takes a piece of the reply.
@@ -216,15 +237,12 @@ func (x *exchange) decode(reply resp.Value, early resp.Error) (a protocol.Answer
 			}
 			a.Replies = append(a.Replies, one)
 		}
-		if r.Op != protocol.Apply && a.Replies[0].Err() != nil {
-			return x.refusal(resp.Error(a.Replies[0].Bytes()))
-		}
-	case x.bare && reply.Kind() == resp.Simple && string(reply) == string(okReplies[0]):
-		a.Replies = okReplies
-	case x.bare:
-		a.Replies = []resp.Value{reply}
-	case r.Op == protocol.Apply:
+	case !x.bare:
 		a.Replies = reply.Elems()
+	case r.Op == protocol.Apply && string(reply) == string(okReplies[0]):
+		a.Replies = okReplies
+	case r.Op == protocol.Apply:
+		a.Replies = []resp.Value{reply}
 	case r.Op == protocol.Read:
 		for elems := reply.Elems(); len(elems) >= 2; elems = elems[2:] {
 			a.Records = append(a.Records, protocol.Field{Name: elems[0].Text(), Value: elems[1].Bytes()})
@@ -239,7 +257,11 @@ func (x *exchange) decode(reply resp.Value, early resp.Error) (a protocol.Answer
 			a.Slots = append(a.Slots, r.Slots[place.Int()])
 		}
 	}
-	if r.Op == protocol.Apply && r.Parts[0].Txn().DB != 0 {
+	if r.Op != protocol.Apply {
+		if failure := resp.FirstError(a.Replies); failure != nil {
+			return x.refusal(resp.Error(failure.Bytes()))
+		}
+	} else if r.Parts[0].Txn().DB != 0 {
 		a.Replies = a.Replies[1:]
 	}
 	return a

@@ -8,7 +8,6 @@ import (
 	"github.com/bitspan/bitspan/internal/memory"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/engine"
-	"github.com/bitspan/bitspan/proxy/engine/txn"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/slotmap"
 )
@@ -103,7 +102,7 @@ func (k *keyspace) ask(run *engine.Run, questions ...question) ([]answer, error)
 
 // readAnswer takes the replies to describe, and to a SCAN if there was one.
 func readAnswer(replies []resp.Value, failure error) (a answer, err error) {
-	if err := cmp.Or(failure, txn.FirstError(replies).Err()); err != nil {
+	if err := cmp.Or(failure, resp.FirstError(replies).Err()); err != nil {
 		return a, err
 	}
 	if a.node, err = readNode(replies); err != nil || len(replies) == len(describe) {

@@ -12,7 +12,6 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/engine/bitmap/cache"
 	"github.com/bitspan/bitspan/proxy/engine/bitmap/query"
-	"github.com/bitspan/bitspan/proxy/engine/txn"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/slotmap"
@@ -169,7 +168,7 @@ func (r *replacement) send(ctx context.Context, at nodes.Place) ([]resp.Value, e
 		return []resp.Value{resp.AppendError(nil, nodes.WithoutExecAbort(resp.Error(reply.Bytes())))}, nil
 	}
 	replies := reply.Elems()
-	if failure := txn.FirstError(replies); failure != nil {
+	if failure := resp.FirstError(replies); failure != nil {
 		w.conn.Close()
 		return []resp.Value{failure}, nil
 	}

@@ -137,7 +137,7 @@ func (e *evaluation) scanWindow(s *source, p *page, width int) error {
 	request.Pipeline = []resp.Args{resp.Command(getrange, s.Key, start, start+width-1), resp.Command("BITPOS", s.Key, 1, start+width)}
 	reply, err := e.Do(request)
 	replies := reply.Elems()
-	err = cmp.Or(err, txn.FirstError(replies).Err())
+	err = cmp.Or(err, resp.FirstError(replies).Err())
 	if err == nil && s.node.Replica && len(replies[0].Bytes()) == 0 {
 		err = errMiss
 	}

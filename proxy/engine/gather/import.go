@@ -75,7 +75,7 @@ func planCopy(call *client.Call) txn.Plan {
 		}
 		effect := txn.Last(slot, true, commands...)
 		effect.Reply = func(replies [][]resp.Value) []byte {
-			if failure := txn.FirstError(replies...); failure != nil {
+			if failure := resp.FirstError(replies...); failure != nil {
 				return failure
 			}
 			return replies[0][len(commands)-2]
@@ -212,7 +212,7 @@ func (p importing) dump(a *txn.Attempt, keys [][]byte) ([]copied, error) {
 		reads = append(reads, resp.Command("PEXPIRETIME", keys[i]))
 	}
 	replies, err := a.Read(reads...)
-	if err = cmp.Or(err, txn.FirstError(replies).Err()); err != nil {
+	if err = cmp.Or(err, resp.FirstError(replies).Err()); err != nil {
 		return nil, err
 	}
 	copies, size := make([]copied, len(keys)), 0

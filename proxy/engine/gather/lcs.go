@@ -21,7 +21,7 @@ func planLcs(call *client.Call) txn.Plan {
 	keys := call.Args[1:3]
 	return reading(keys, func(a *txn.Attempt) (reply []byte, err error) {
 		values, err := readEach(a, "GET", keys)
-		failure := txn.FirstError(values)
+		failure := resp.FirstError(values)
 		if failure.Code() == "WRONGTYPE" {
 			return nil, resp.Error("ERR The specified keys must contain string values")
 		}

@@ -173,7 +173,7 @@ func (c *algebra) store(a *txn.Attempt, result *members, apart bool) (txn.Effect
 func storing(slot int, temporary []byte, commands []resp.Args) txn.Effect {
 	effect := txn.Last(slot, true, append(commands, resp.Command("UNLINK", temporary))...)
 	effect.Reply = func(replies [][]resp.Value) []byte {
-		if failure := txn.FirstError(replies...); failure != nil {
+		if failure := resp.FirstError(replies...); failure != nil {
 			return failure
 		}
 		return replies[0][len(replies[0])-2]
@@ -185,7 +185,7 @@ func storing(slot int, temporary []byte, commands []resp.Args) txn.Effect {
 func writing(slot int, reply []byte, commands ...resp.Args) txn.Effect {
 	effect := txn.Last(slot, true, commands...)
 	effect.Reply = func(replies [][]resp.Value) []byte {
-		if failure := txn.FirstError(replies...); failure != nil {
+		if failure := resp.FirstError(replies...); failure != nil {
 			return failure
 		}
 		return reply

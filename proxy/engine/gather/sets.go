@@ -142,7 +142,7 @@ func (c *algebra) measure(a *txn.Attempt) ([]source, error) {
 		}
 	}
 	sizes, err := readEach(a, "SCARD", keys)
-	if err = cmp.Or(err, txn.FirstError(sizes).Err()); err != nil {
+	if err = cmp.Or(err, resp.FirstError(sizes).Err()); err != nil {
 		return nil, err
 	}
 	for i := range sources {

@@ -120,7 +120,7 @@ func has(call *client.Call) txn.Plan {
 	plan := withOffsets(call, 2, false, func(offsets []int64) txn.Effect {
 		effect := txn.Last(slotmap.Slot(call.Args[1]), false, fields(resp.Args{bitfieldRO, call.Args[1]}, offsets, get))
 		effect.Reply = func(replies [][]resp.Value) []byte {
-			if failure := txn.FirstError(replies...); failure != nil {
+			if failure := resp.FirstError(replies...); failure != nil {
 				return failure
 			}
 			bits, reply := replies[0][0].Elems(), resp.AppendArray(nil, len(offsets))
@@ -168,7 +168,7 @@ func drop(call *client.Call) txn.Plan {
 			return orFailure(txn.Answer(resp.AppendInt(nil, 0)), err)
 		}
 		effect := txn.Effect{Reply: func(replies [][]resp.Value) []byte {
-			if failure := txn.FirstError(replies...); failure != nil {
+			if failure := resp.FirstError(replies...); failure != nil {
 				return failure
 			}
 			return resp.AppendInt(nil, 1)

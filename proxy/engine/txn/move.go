@@ -36,7 +36,7 @@ func move(from []byte, take []resp.Args, to []byte, put []resp.Args, reply []byt
 	return Effect{
 		Parts: []hold.Part{{Slot: slotmap.Slot(from), Commands: take, Write: true}, {Slot: slotmap.Slot(to), Commands: put, Write: true}},
 		Reply: func(replies [][]resp.Value) []byte {
-			if failure := FirstError(replies[1]); failure != nil {
+			if failure := resp.FirstError(replies[1]); failure != nil {
 				return failure
 			}
 			return reply
@@ -55,7 +55,7 @@ func rename(ifAbsent bool) Planner {
 		plan.Prepare = func(a *Attempt) (Effect, error) {
 			if ifAbsent {
 				exist, err := a.Read(resp.Command("EXISTS", from), resp.Command("EXISTS", to))
-				if failure := FirstError(exist); err != nil || failure != nil {
+				if failure := resp.FirstError(exist); err != nil || failure != nil {
 					return Answer(failure), err
 				}
 				if exist[0].Int() == 1 && exist[1].Int() == 1 {
@@ -63,7 +63,7 @@ func rename(ifAbsent bool) Planner {
 				}
 			}
 			replies, err := a.Read(resp.Command("DUMP", from), resp.Command("PEXPIRETIME", from))
-			if failure := FirstError(replies); err != nil || failure != nil {
+			if failure := resp.FirstError(replies); err != nil || failure != nil {
 				return Answer(failure), err
 			}
 			dump, expiry := replies[0].Bytes(), replies[1].Int()
@@ -99,7 +99,7 @@ func smove(call *client.Call) Plan {
 			return Effect{}, err
 		}
 		// Redis looks at the destination's type only if there is a source.
-		if failure := FirstError(replies); failure != nil && (replies[0].Err() != nil || replies[0].Int() > 0) {
+		if failure := resp.FirstError(replies); failure != nil && (replies[0].Err() != nil || replies[0].Int() > 0) {
 			return Answer(failure), nil //nolint:nilerr // a command's own error is its reply
 		}
 		if replies[1].Int() == 0 {
@@ -138,7 +138,7 @@ func lmove(call *client.Call) Plan {
 		if element.IsNull() {
 			return Answer(element), nil
 		}
-		if failure := FirstError(replies); failure != nil {
+		if failure := resp.FirstError(replies); failure != nil {
 			return Answer(failure), nil
 		}
 		return move(from, []resp.Args{resp.Command(take, from)}, to, []resp.Args{resp.Command(put, to, element.Bytes())}, element), nil

@@ -86,18 +86,6 @@ func Last(slot int, write bool, commands ...resp.Args) Effect {
 
 func lastReply(replies [][]resp.Value) []byte { return replies[0][len(replies[0])-1] }
 
-// FirstError is the first of the replies that is an error, or nil.
-func FirstError(replies ...[]resp.Value) resp.Value {
-	for _, part := range replies {
-		for _, reply := range part {
-			if reply.Err() != nil {
-				return reply
-			}
-		}
-	}
-	return nil
-}
-
 // Attempt is one try at a transaction, under its hold.
 type Attempt struct {
 	*engine.Run

@@ -25,7 +25,7 @@ func newRound(effects []Effect) *round {
 	for _, effect := range effects {
 		for _, piece := range effect.Parts {
 			part := r.part(piece.Slot)
-			part.Write = part.Write || piece.Write
+			part.Write, part.Temporary = part.Write || piece.Write, append(part.Temporary, piece.Temporary...)
 			if part.Commands == nil {
 				part.Commands = slices.Clip(piece.Commands)
 			} else {

@@ -277,16 +277,19 @@ func (t *transaction) commit(r *round, stage int) (err error) {
 	if len(commit.Parts) == 0 && commit.Rest == nil && !t.wrote {
 		return nil
 	}
-	size := len(commit.Rest)
+	size := commitCopies * len(commit.Rest)
 	for _, part := range commit.Parts {
-		size += resp.CommandsSize(part.Commands)
+		size += commitCopies * resp.CommandsSize(part.Commands)
+		for _, key := range part.Temporary {
+			size += len(key.Value)
+		}
 	}
 	if t.wrote {
-		t.Memory.ForceGrow(commitCopies * size)
-	} else if err := t.Memory.Grow(commitCopies * size); err != nil {
+		t.Memory.ForceGrow(size)
+	} else if err := t.Memory.Grow(size); err != nil {
 		return err
 	}
-	defer t.Memory.Shrink(commitCopies * size)
+	defer t.Memory.Shrink(size)
 	if r.replies, err = t.Commit(commit); err == nil || nodes.MayHaveRun(err) {
 		t.markWritten()
 	}

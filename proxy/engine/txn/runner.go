@@ -26,8 +26,8 @@ type Runner struct {
 // Planners gives the plans of this package, by command.
 func Planners() map[string]Planner {
 	planners := map[string]Planner{
-		"mget": scatter, "mset": scatter, "del": scatter, "unlink": scatter, "exists": scatter, "touch": scatter, "json.mget": scatter,
-		"msetnx": msetnx, "msetex": msetex,
+		"mget": scatter, "del": scatter, "unlink": scatter, "exists": scatter, "touch": scatter, "json.mget": scatter,
+		"mset": mset, "msetnx": msetnx, "msetex": msetex,
 		"rename": rename(false), "renamenx": rename(true), "smove": smove,
 		"lmove": lmove, "blmove": lmove, "rpoplpush": lmove, "brpoplpush": lmove,
 		"lmpop": listPop.plan, "zmpop": zsetPop.plan, "xread": readStreams, "xreadgroup": readStreams,

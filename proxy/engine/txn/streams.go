@@ -112,7 +112,7 @@ func readStreams(call *client.Call) Plan {
 
 // MergeStreams joins replies to XREAD, each of which is null, or an array or a map of one stream.
 func MergeStreams(replies [][]resp.Value) []byte {
-	if failure := FirstError(replies...); failure != nil {
+	if failure := resp.FirstError(replies...); failure != nil {
 		return failure
 	}
 	var (

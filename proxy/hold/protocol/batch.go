@@ -29,12 +29,15 @@ func setOf(nodes []*node) (set uint64) {
 	return set * number(len(nodes) > 1)
 }
 
-// appendOwners appends each of a transaction's nodes once, and nil for a slot that has none.
+// appendOwners appends each of a transaction's nodes once, and nil for each slot that has none.
 func (m *Machine) appendOwners(owners []*node, t *Txn) []*node {
+	visit := m.next()
 	for i := range t.Parts {
-		addr := m.world.Owner(t.Parts[i].Slot)
-		if !slices.ContainsFunc(owners, func(n *node) bool { return n != nil && n.addr == addr || n == nil && addr == "" }) {
-			owners = append(owners, m.owner(t.Parts[i].Slot))
+		switch n := m.owner(t.Parts[i].Slot); {
+		case n == nil:
+			owners = append(owners, nil)
+		case n.visitedAt != visit:
+			n.visitedAt, owners = visit, append(owners, n)
 		}
 	}
 	return owners
@@ -43,7 +46,7 @@ func (m *Machine) appendOwners(owners []*node, t *Txn) []*node {
 // enrol makes a transaction a member of a batch, or has it wait for the next. It reports false if it has to run by itself.
 func (m *Machine) enrol(t *Txn, owners []*node) bool {
 	if !t.Repeatable || t.Rest != nil || t.hold.stage != nil || m.now < m.soloUntil || m.now-t.since > batchPatience ||
-		slices.ContainsFunc(t.Parts, func(p Part) bool { return !p.Write }) {
+		slices.ContainsFunc(t.Parts, func(p Part) bool { return !p.Write || p.Temporary != nil }) {
 		return false
 	}
 	nodes, size := setOf(owners), 0

@@ -50,6 +50,8 @@ type node struct {
 	greetSeq uint64
 	// metAt and openAt are steps, or zero.
 	metAt, openAt uint64
+	// visitedAt is the step of the last appendOwners that met it.
+	visitedAt uint64
 	// scans counts those in flight. owesScan says that a slot of the node must be scanned before it opens.
 	scans    int
 	owesScan bool

@@ -12,6 +12,8 @@ type Part struct {
 	// Wire is so many commands, encoded.
 	Wire     []byte
 	Commands int
+	// Temporary are keys that are stored with the part's record and removed with it. Recovery knows only their names.
+	Temporary []Field
 	// Replies is set by the time the transaction is reported.
 	Replies []resp.Value
 	Write   bool
@@ -58,7 +60,7 @@ func (p *Part) AppendRecord(b []byte) []byte {
 	for each := p; each != nil; each = each.next {
 		b = appendPart(b, each)
 	}
-	return b
+	return appendNames(b, p.Temporary)
 }
 
 // Repeats reports whether the part belongs to a transaction that recovery may run again.
@@ -75,7 +77,7 @@ func (p *Part) Marked() string {
 // AppendMark appends the record that Apply stores.
 func (p *Part) AppendMark(b []byte) []byte {
 	r := &p.txn.record
-	return r.appendHead(b, done, p.Slot == r.slots[0], 0)
+	return appendNames(r.appendHead(b, done, p.Slot == r.slots[0], 0), p.Temporary)
 }
 
 // Replaces is the name of the record that Apply removes, or empty.
@@ -89,6 +91,9 @@ func (p *Part) Replaces() string {
 func (p *Part) size() (n int) {
 	for each := p; each != nil; each = each.next {
 		n += len(each.Wire)
+	}
+	for _, key := range p.Temporary {
+		n += len(key.Value)
 	}
 	return n
 }

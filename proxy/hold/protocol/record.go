@@ -21,9 +21,9 @@ const (
 
 // record is a field of a slot's pending key, which is a hash. The field's name stands for the transaction.
 //
-//	version  kind  proxy  hold  db  order  grows  count slot...  replaces  hasRest rest  count (slot commands wire)...
+//	version  kind  proxy  hold  db  order  grows  count slot...  replaces  hasRest rest  count (slot commands wire)...  temporary...
 //
-// Version and kind are bytes, and the other numbers are varints. replaces, rest and wire follow their lengths.
+// Version and kind are bytes, and the other numbers are varints. replaces, rest, wire and each temporary follow their lengths.
 type record struct {
 	name string
 	kind recordKind
@@ -41,6 +41,8 @@ type record struct {
 	replaces string
 	rest     []byte
 	parts    []Part
+	// temporary has the names of the keys that go with this slot's record.
+	temporary []Field
 }
 
 func recordName(proxy, serial uint64) string {
@@ -70,6 +72,13 @@ func appendPart(b []byte, p *Part) []byte {
 	return append(appendNumbers(b, uint64(p.Slot), uint64(p.Commands), uint64(len(p.Wire))), p.Wire...)
 }
 
+func appendNames(b []byte, keys []Field) []byte {
+	for _, key := range keys {
+		b = append(binary.AppendUvarint(b, uint64(len(key.Name))), key.Name...)
+	}
+	return b
+}
+
 // decodeRecord gives nil for what is no record of a known version.
 func decodeRecord(f Field, slots int) *record {
 	d := decoder{b: f.Value}
@@ -90,6 +99,9 @@ func decodeRecord(f Field, slots int) *record {
 	}
 	for range d.count() {
 		r.parts = append(r.parts, Part{Slot: slot(), Commands: d.count(), Wire: d.bytes(), Write: true})
+	}
+	for len(d.b) > 0 && !d.bad {
+		r.temporary = append(r.temporary, Field{Name: string(d.bytes())})
 	}
 	switch {
 	case !known || d.bad || len(r.slots) == 0:

@@ -345,7 +345,7 @@ func (j *job) transactions(complete bool) (all []*found) {
 				f.slots, f.rest = r.slots, r.rest
 			}
 			f.order, f.decided = max(f.order, r.order), f.decided || r.kind == done
-			home := Part{Slot: slot, recorded: true, stored: true, applied: r.kind == done}
+			home := Part{Slot: slot, Temporary: r.temporary, recorded: true, stored: true, applied: r.kind == done}
 			for _, p := range r.parts {
 				if p.Slot == slot {
 					home.Wire, home.Commands = p.Wire, p.Commands

@@ -21,11 +21,12 @@ const (
 type Op uint8
 
 const (
-	// Prepare stores the parts' records in the slot's pending key. Parts without one only show that the slot is served.
+	// Prepare stores the parts' records in the slot's pending key, and their temporary keys, in one atomic step. Parts
+	// without a record only show that the slot is served.
 	Prepare Op = iota
 	// Apply runs the parts' commands, marks their records done, and removes those that they replace, in one atomic step.
 	Apply
-	// Remove removes the parts' records.
+	// Remove undoes Prepare.
 	Remove
 	// Read gives the records of the slot's pending key.
 	Read
@@ -88,7 +89,7 @@ const (
 	fenced
 )
 
-// Field is a field of a pending key.
+// Field is a field of a pending key, or a temporary key with its value.
 type Field struct {
 	Name  string
 	Value []byte
