@@ -54,7 +54,8 @@ func backUpWhileScalingOut(r rig) (asked time.Time, url string) {
 	r.Eventually(settleTime, func() error {
 		status := r.cluster().Status
 		var b v1alpha1.RedisBackup
-		if r.Get("first", &b); b.Status.FinishedAt != nil {
+		r.Get("first", &b)
+		if b.Status.FinishedAt != nil {
 			return nil
 		} else if status.Shards != 3 || status.Move != nil {
 			r.T.Fatalf("slots move during the backup: %+v", status)

@@ -38,7 +38,8 @@ func (r rig) neverDegraded(fault func()) {
 		return r.Kubectl("get", "events", "--output=jsonpath={.items[?(@.action==\"Degraded\")].metadata.name}")
 	}
 	before := degraded()
-	if fault(); degraded() != before {
+	fault()
+	if degraded() != before {
 		r.T.Errorf("it was Degraded:\n%s", r.Kubectl("events", "--for=rediscluster/"+store, "--types=Warning"))
 	}
 }
@@ -100,7 +101,8 @@ func cutLog(r rig, keepRecord bool) {
 			log, err := os.Stat(logs[len(logs)-1])
 			r.Check(err)
 			r.Check(os.Truncate(logs[len(logs)-1], log.Size()/2))
-			if cut = name; !keepRecord {
+			cut = name
+			if !keepRecord {
 				r.Check(os.Truncate(filepath.Join(volume, "bitspan-record"), 0))
 			}
 		}

@@ -179,7 +179,8 @@ func (r rig) busiestHost() (host string, pods []corev1.Pod) {
 	byHost := map[string][]corev1.Pod{}
 	for _, pod := range r.nodePods() {
 		name := pod.Spec.NodeName
-		if byHost[name] = append(byHost[name], pod); name != steadyHost && len(byHost[name]) > len(pods) {
+		byHost[name] = append(byHost[name], pod)
+		if name != steadyHost && len(byHost[name]) > len(pods) {
 			host, pods = name, byHost[name]
 		}
 	}

@@ -48,7 +48,8 @@ func (r rig) scale(shards int, method string) {
 			r.T.Fatalf("want Available, and either Ready or Progressing, have %+v", c.Status.Conditions)
 		}
 		if move := c.Status.Move; move != nil && !moved {
-			if moved = true; move.Method != method || move.Remaining == 0 {
+			moved = true
+			if move.Method != method || move.Remaining == 0 {
 				r.T.Fatalf("the move is %+v, want one by the method %s", move, method)
 			}
 			r.killOperator()
@@ -138,7 +139,8 @@ func (r rig) rolls(spec string, midway func()) {
 		r.Eventually(settleTime, func() error {
 			for _, pod := range r.nodePods() {
 				if pod.UID != old[pod.Name] {
-					if old[pod.Name], order = pod.UID, append(order, pod.Name); len(order) == 2 {
+					old[pod.Name], order = pod.UID, append(order, pod.Name)
+					if len(order) == 2 {
 						midway()
 					}
 				}

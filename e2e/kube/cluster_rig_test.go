@@ -85,7 +85,8 @@ func (r rig) awaitReason(condition, reason string) metav1.Condition {
 	var found *metav1.Condition
 	r.Eventually(settleTime, func() error {
 		c := r.cluster()
-		if found = meta.FindStatusCondition(c.Status.Conditions, condition); found == nil || found.Reason != reason || found.ObservedGeneration != c.Generation {
+		found = meta.FindStatusCondition(c.Status.Conditions, condition)
+		if found == nil || found.Reason != reason || found.ObservedGeneration != c.Generation {
 			return fmt.Errorf("want %s for the reason %s, have %+v", condition, reason, found)
 		}
 		return nil
@@ -152,7 +153,8 @@ func (r rig) shard(index int) (primary, replica corev1.Pod) {
 	var s v1alpha1.ShardStatus
 	// On a busy machine, the operator may just have missed a node's answer.
 	r.Eventually(Patience, func() error {
-		if s = r.cluster().Status.Topology[index]; s.Primary == nil || len(s.Replicas) < int(*r.cluster().Spec.ReplicasPerShard) {
+		s = r.cluster().Status.Topology[index]
+		if s.Primary == nil || len(s.Replicas) < int(*r.cluster().Spec.ReplicasPerShard) {
 			return fmt.Errorf("shard %d is %+v", index, s)
 		}
 		return nil

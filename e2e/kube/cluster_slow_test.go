@@ -280,7 +280,8 @@ func storageGrows(r rig) {
 	for _, pod := range r.nodePods() {
 		r.Eventually(Patience, func() error {
 			var claim corev1.PersistentVolumeClaim
-			if r.Get("data-"+pod.Name, &claim); !claim.Spec.Resources.Requests.Storage().Equal(resource.MustParse("200Gi")) {
+			r.Get("data-"+pod.Name, &claim)
+			if !claim.Spec.Resources.Requests.Storage().Equal(resource.MustParse("200Gi")) {
 				return fmt.Errorf("%s asks for %v", claim.Name, claim.Spec.Resources.Requests)
 			}
 			claim.Status.Capacity = claim.Spec.Resources.Requests

@@ -65,7 +65,8 @@ func TestOperatorForAllNamespaces(t *testing.T) {
 		awaitProxyReason(n, "secret", "NameTaken")
 		awaitProxyReason(n, "keyless", "BadTLSSecret")
 		var service corev1.Service
-		if n.Get("service", &service); len(service.Spec.Ports) != 1 || string(n.Secret("secret-proxy-tls")["tls.crt"]) != "mine" {
+		n.Get("service", &service)
+		if len(service.Spec.Ports) != 1 || string(n.Secret("secret-proxy-tls")["tls.crt"]) != "mine" {
 			t.Error("the operator changed an object that is not its own")
 		}
 		n.Kubectl("delete", "service/service")
@@ -94,7 +95,8 @@ func TestOperatorForAllNamespaces(t *testing.T) {
 		// This resource is older than all those that the operator has served above.
 		n := own.For(t)
 		var proxy v1alpha1.RedisProxy
-		if n.Get("demo", &proxy); len(proxy.Status.Conditions) > 0 {
+		n.Get("demo", &proxy)
+		if len(proxy.Status.Conditions) > 0 {
 			t.Errorf("status is %+v", proxy.Status)
 		}
 		n.Helm("uninstall", "own", "--wait")

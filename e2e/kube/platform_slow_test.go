@@ -59,7 +59,8 @@ func TestSlowClusterFitsAPlatform(t *testing.T) {
 			r.T.Error(degraded.Message)
 		}
 		r.patch(`{"pod": {"containers": ` + containers + `}}`)
-		if r.settle(); r.restarts() != before {
+		r.settle()
+		if r.restarts() != before {
 			r.T.Error("a pod was restarted")
 		}
 	})

@@ -75,7 +75,8 @@ func policyIsInForcePromptly(n *Namespace) {
 	}
 	n.T.Logf("in force after %v", took)
 	// The median, since a busy machine can stall any one change.
-	if slices.Sort(took); took[1] > inForceWithin {
+	slices.Sort(took)
+	if took[1] > inForceWithin {
 		n.T.Errorf("that is over %s", inForceWithin)
 	}
 	var p v1alpha1.RoutingPolicy

@@ -48,7 +48,8 @@ func (a *agent) measureLog() (log extent, err error) {
 			return log, err
 		}
 		log.paths = append(log.paths, path)
-		if log.Size += file.Size(); kind == "b" {
+		log.Size += file.Size()
+		if kind == "b" {
 			log.Base, log.BaseSize = number, file.Size()
 		}
 	}

@@ -99,7 +99,8 @@ func (a *agent) open(found findings, start step.Step, peers []*step.Pod) error {
 	if found.Missing > 0 && len(found.Slots) > 0 {
 		a.notify(noticeLogShort, "its log lacks the last %d bytes that were written to it, as after a power cut", found.Missing)
 	}
-	if a.record = found.record; found.ID != "" {
+	a.record = found.record
+	if found.ID != "" {
 		if err := a.writeRecord(found.record); err != nil {
 			return err
 		}

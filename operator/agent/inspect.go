@@ -48,7 +48,8 @@ func (a *agent) inspect() (findings, error) {
 	f.Had = f.record.Copy
 	a.inspectData(&f)
 
-	if f.TableLost = lost && (f.ID != "" || f.Files != step.NoFiles || a.has(tableFile)); f.TableLost {
+	f.TableLost = lost && (f.ID != "" || f.Files != step.NoFiles || a.has(tableFile))
+	if f.TableLost {
 		f.Damage = fmt.Sprintf("%s is missing or damaged, and no running node can tell which node this was. Restore that file, "+
 			`or write {"ID":"the ID in the other nodes' CLUSTER NODES"} to %s; then delete the pod`, a.dataFile(tableFile), a.dataFile(recordFile))
 	} else if f.what != "" {
@@ -75,7 +76,8 @@ func (a *agent) inspectData(f *findings) {
 		var damaged bool
 		f.Missing, damaged = f.record.lacks(log)
 		f.Files, f.record = step.Log, f.record.at(log)
-		if f.Copy = f.record.Copy; damaged {
+		f.Copy = f.record.Copy
+		if damaged {
 			f.Files, f.what = step.Short, fmt.Sprintf("the log has lost %d bytes, and ends with %s", f.Missing, log.paths[len(log.paths)-1])
 		}
 	case a.has(snapshotFile):
@@ -124,7 +126,8 @@ type outputTail struct{ text []byte }
 
 func (t *outputTail) Write(p []byte) (int, error) {
 	const keep = 128 << 10 // a crash report fits
-	if t.text = append(t.text, p...); len(t.text) > 2*keep {
+	t.text = append(t.text, p...)
+	if len(t.text) > 2*keep {
 		t.text = bytes.Clone(t.text[len(t.text)-keep:])
 	}
 	_, _ = os.Stdout.Write(p) // a log that cannot be written must not end the server

@@ -3,6 +3,7 @@ package agent
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
@@ -41,12 +42,12 @@ func (a *agent) readLog(all bool) step.AOF {
 		if err != nil {
 			return step.AOF{}
 		}
-		if log.Ended = stat.ModTime(); !strings.Contains(path, ".base.") {
-			if err := readWrites(path, &log, keep); err != nil {
-				return step.AOF{}
-			}
-		} else if log.Began = readSnapshotCopy(path).At; log.Began.IsZero() { // a base file of commands
-			log.Began = stat.ModTime()
+		log.Ended = stat.ModTime()
+		if strings.Contains(path, ".base.") {
+			// A base file of commands does not say when it was made.
+			log.Began = cmp.Or(readSnapshotCopy(path).At, stat.ModTime())
+		} else if err := readWrites(path, &log, keep); err != nil {
+			return step.AOF{}
 		}
 	}
 	log.Writes = log.Writes[max(0, len(log.Writes)-keep):]

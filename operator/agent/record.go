@@ -119,7 +119,8 @@ func (k *recorder) run(ctx context.Context, a *agent) error {
 	next := a.record
 	switch {
 	case a.inForce.values["appendonly"] != "yes":
-		if next.Log, next.Snapshot = nil, a.saves() && a.has(snapshotFile); !a.saves() {
+		next.Log, next.Snapshot = nil, a.saves() && a.has(snapshotFile)
+		if !a.saves() {
 			next.Copy = step.Copy{}
 		} else if current {
 			next.Copy = now
@@ -137,7 +138,8 @@ func (k *recorder) run(ctx context.Context, a *agent) error {
 		next = k.advance(next, after, now, current)
 	}
 	k.suspect = false
-	if next.ID = a.id(); sameButForTime(next, a.record) {
+	next.ID = a.id()
+	if sameButForTime(next, a.record) {
 		return nil
 	}
 	return a.writeRecord(next)
@@ -168,7 +170,8 @@ func (k *recorder) advance(r record, log extent, now step.Copy, current bool) re
 
 // rewriteLog replaces a log that was cut or deleted under the server, which would not notice.
 func (k *recorder) rewriteLog(ctx context.Context, a *agent) error {
-	if k.suspect = !k.suspect; k.suspect {
+	k.suspect = !k.suspect
+	if k.suspect {
 		return nil
 	}
 	if err := a.local.BgRewriteAOF(ctx).Err(); err != nil {

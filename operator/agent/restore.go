@@ -49,7 +49,8 @@ func (a *agent) openRestoreWindow() error {
 	a.window.open, a.window.close = context.WithCancel(context.Background())
 	settings, _, err := a.loadSettings()
 	blank := !slices.ContainsFunc([]string{tableFile, spareFile, recordFile, snapshotFile, logDir}, a.has)
-	if a.report.AwaitsRestore = settings.Restoring && blank; !a.report.AwaitsRestore {
+	a.report.AwaitsRestore = settings.Restoring && blank
+	if !a.report.AwaitsRestore {
 		a.window.close()
 		return errors.Join(err, a.installRestored(settings.Restored))
 	}

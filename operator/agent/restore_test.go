@@ -102,7 +102,8 @@ func (s site) backUp(p *pod, folder *agentapi.Folder) *agentapi.File {
 func (s site) fill(p *pod, folder *agentapi.Folder, file *agentapi.File) (failure string) {
 	harness.Eventually(p, func() error {
 		state, err := s.agents(p).Restore(p.Context(), &step.Pod{IP: p.config.IP}, folder, file)
-		if failure = state.GetFailure(); err == nil && failure == "" && !state.GetDone() {
+		failure = state.GetFailure()
+		if err == nil && failure == "" && !state.GetDone() {
 			return errors.New("the file is still on its way")
 		}
 		return err

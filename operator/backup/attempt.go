@@ -59,7 +59,8 @@ func Prepare(ctx context.Context, agents Agents, nodes node.Network, shards []Sh
 	defer time.AfterFunc(callTimeout, a.cancel).Stop()
 	err := a.each(func(i int, p *part) (err error) {
 		for _, p.source = range p.Sources {
-			if err = p.open(a.ctx, agents, folder, store.FileName(i, tag)); !errors.Is(err, errBehind) {
+			err = p.open(a.ctx, agents, folder, store.FileName(i, tag))
+			if !errors.Is(err, errBehind) {
 				break
 			}
 		}

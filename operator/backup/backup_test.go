@@ -69,7 +69,8 @@ func showOneInstant(engine harness.Engine) func(bucket) {
 				count, err := server.Client().Get(b.Context(), keys[i]).Int64()
 				b.check(err)
 				server.Kill()
-				if counts = append(counts, count); file.GetKeys() != 1 {
+				counts = append(counts, count)
+				if file.GetKeys() != 1 {
 					b.Errorf("the manifest says %v", file)
 				}
 			}

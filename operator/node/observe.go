@@ -150,7 +150,8 @@ func engine(info Fields) (version int, atomic string) {
 	}
 	var major, minor int
 	_, _ = fmt.Sscanf(text, "%d.%d", &major, &minor) // an odd version counts as old
-	if version = major*100 + minor; version < first {
+	version = major*100 + minor
+	if version < first {
 		atomic = ""
 	}
 	return version, atomic

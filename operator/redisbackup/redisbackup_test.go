@@ -155,7 +155,8 @@ func TestNext(t *testing.T) {
 		d := next(seen)
 		words := []string{d.reason}
 		for i, shard := range d.shards {
-			if words = append(words, "|"); i == 0 {
+			words = append(words, "|")
+			if i == 0 {
 				words = nil
 			}
 			for _, pod := range shard.Sources {

@@ -146,7 +146,8 @@ func (c *controllers) prune(ctx context.Context, cluster *v1alpha1.RedisCluster,
 				return err
 			}
 		}
-		if folder.Url = location(cluster, b).URL; b.Status.Attempts > 0 {
+		folder.Url = location(cluster, b).URL
+		if b.Status.Attempts > 0 {
 			if err := agents.Remove(ctx, pods[ready], folder); err != nil {
 				return err
 			}

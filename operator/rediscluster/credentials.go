@@ -83,12 +83,14 @@ func (p *pass) renewPasswords(ctx context.Context, state *credentials, c clock) 
 		r := cmp.Or(state.Passwords[name], &rotation{})
 		want := wanted[name]
 		if want == nil {
-			if want = r.Active; want == nil {
-				continue
-			}
+			want = r.Active
+		}
+		if want == nil {
+			continue
 		}
 		r.advance(want, 0, c)
-		if rotations[name] = r; r.Next != nil {
+		rotations[name] = r
+		if r.Next != nil {
 			p.await(reasonRotating, "giving the nodes the new password of %s", name)
 		}
 		users = append(users, node.User{Name: name, Rules: rules[name], Hashes: hashes(r.accepted())})
@@ -150,7 +152,8 @@ func (p *pass) renewCertificate(ctx context.Context, r *rotation, c clock) (*nod
 	value, _ := json.Marshal(want)
 	if err := checkCertificate(want, p.cluster.NodesHost(), c.now); err != nil {
 		p.problem(reasonBadSecret, "Secret %s: %v", name, err)
-		if value = r.Active; value == nil {
+		value = r.Active
+		if value == nil {
 			return nil, nil
 		}
 	}
@@ -159,7 +162,8 @@ func (p *pass) renewCertificate(ctx context.Context, r *rotation, c clock) (*nod
 	if bytes.Equal(decodeCertificate(r.Active).CA, want.CA) {
 		notice = 0
 	}
-	if r.advance(value, notice, c); r.Next != nil {
+	r.advance(value, notice, c)
+	if r.Next != nil {
 		p.await(reasonRotating, "giving the nodes and proxies the new certificate's authority")
 	}
 	active := decodeCertificate(r.Active)

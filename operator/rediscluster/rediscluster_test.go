@@ -73,7 +73,8 @@ func TestUpgradingTheOperatorRestartsNoPod(t *testing.T) {
 	if revision(c, "bitspan:2", nil) != first || revision(example(), "bitspan:2", pods) != first {
 		t.Error("a new operator has changed the pods")
 	}
-	if c.Spec.AgentImage = "bitspan:2"; revision(c, "bitspan:2", pods) == first {
+	c.Spec.AgentImage = "bitspan:2"
+	if revision(c, "bitspan:2", pods) == first {
 		t.Error("spec.agentImage has not changed the pods")
 	}
 }
@@ -110,7 +111,8 @@ func TestConsentToOneLossIsNoConsentToTheNext(t *testing.T) {
 	if len(p.wanted().Abandoned) != 1 {
 		t.Error("the consent does not hold for its own outage")
 	}
-	if p.saved = outage(2000); len(p.wanted().Abandoned) != 0 {
+	p.saved = outage(2000)
+	if len(p.wanted().Abandoned) != 0 {
 		t.Error("the consent holds for a later outage")
 	}
 }
@@ -157,7 +159,8 @@ func TestInjectedContainersAreNotTakenForTheAgent(t *testing.T) {
 	spec := podTemplate(c, 0, workload.Image{}).Spec
 	spec.InitContainers = slices.Insert(spec.InitContainers, 0, corev1.Container{Name: "mesh", Image: "mesh:1"})
 	p := &pass{Reconciler: &Reconciler{}, cluster: example(), objects: objects{pods: map[string]*corev1.Pod{"a": {Spec: spec}}}}
-	if p.pinAgentImage(); p.cluster.Status.AgentImage != "bitspan:1" {
+	p.pinAgentImage()
+	if p.cluster.Status.AgentImage != "bitspan:1" {
 		t.Errorf("the agent's image is %s", p.cluster.Status.AgentImage)
 	}
 }
@@ -178,7 +181,8 @@ func TestMaxMemoryAboveTheLimitIsRefused(t *testing.T) {
 			p.cluster.Spec.Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse(row.limit)}
 		}
 		config := map[string]string{"maxmemory": row.asked}
-		if p.limitMaxMemory(config); config["maxmemory"] != row.want || (len(p.problems) == 0) != (row.asked == row.want) {
+		p.limitMaxMemory(config)
+		if config["maxmemory"] != row.want || (len(p.problems) == 0) != (row.asked == row.want) {
 			t.Errorf("%+v gives %v, and the problems %v", row, config, p.problems)
 		}
 	}
@@ -218,7 +222,8 @@ func TestEachNoticeHasOneEvent(t *testing.T) {
 	}{{2 * noticeLife, 0}, {time.Minute, 1}, {0, 2}} {
 		p.reports["a"].Notices = append(p.reports["a"].Notices, node.Notice{At: p.now.Add(-turn.age), Reason: "Some"})
 		p.announceNotices()
-		if p.announceNotices(); len(recorder.Events) != turn.events {
+		p.announceNotices()
+		if len(recorder.Events) != turn.events {
 			t.Errorf("%+v: there are %d", turn, len(recorder.Events))
 		}
 	}

@@ -103,7 +103,8 @@ func (p *pass) loadSecret(ctx context.Context) error {
 	if errors.Join(json.Unmarshal(data[settingsKey], &p.secret.settings), json.Unmarshal(data[credentialsKey], &p.secret.credentials)) == nil {
 		return nil
 	}
-	if p.secret = (&nodesSecret{}); p.cluster.Spec.Paused {
+	p.secret = &nodesSecret{}
+	if p.cluster.Spec.Paused {
 		return nil
 	}
 	if err := p.writeSecret(ctx, false); err != nil {
@@ -129,7 +130,8 @@ func (p *pass) writeSecret(ctx context.Context, applied bool) (err error) {
 	settings.OperatorPassword = state.Passwords[node.OperatorUser].Active
 	settings.ReplicationPassword = state.Passwords[node.ReplicationUser].Active
 	settings.Restoring, settings.Restored = p.restoring(), p.restoredURL()
-	if settings.TransferTLS, err = p.transferCertificate(ctx); errors.Is(err, pki.ErrForeignSecret) {
+	settings.TransferTLS, err = p.transferCertificate(ctx)
+	if errors.Is(err, pki.ErrForeignSecret) {
 		p.problem(reasonBadSecret, "%v", err)
 	} else if err != nil {
 		return err
@@ -138,7 +140,8 @@ func (p *pass) writeSecret(ctx context.Context, applied bool) (err error) {
 		v1alpha1.ProxyPasswordKey: state.Passwords[v1alpha1.ProxyUser].Active, v1alpha1.ClientPasswordKey: state.Passwords[defaultUser].Active,
 	}
 	if p.cluster.Spec.TLS != nil {
-		if settings.TLS, err = p.renewCertificate(ctx, &state.Certificate, c); settings.TLS == nil {
+		settings.TLS, err = p.renewCertificate(ctx, &state.Certificate, c)
+		if settings.TLS == nil {
 			return err
 		}
 		data[v1alpha1.NodesCAKey] = settings.TLS.CA

@@ -67,7 +67,8 @@ func externalAccess(external *v1alpha1.ExternalCluster, read func(field, secret 
 	if tls == nil {
 		return a, nil
 	}
-	if a.flags = append(a.flags, "--cluster-tls"); tls.ServerName != "" {
+	a.flags = append(a.flags, "--cluster-tls")
+	if tls.ServerName != "" {
 		a.flags = append(a.flags, "--cluster-server-name="+tls.ServerName)
 	}
 	if tls.SecretName == "" {

@@ -41,7 +41,8 @@ func (r *Reconciler) ensureBinding(ctx context.Context, seen *observation) error
 	foreign := false
 	_, err := controllerutil.CreateOrUpdate(ctx, r.client, secret, func() error {
 		// A user's own Secret of this name stays, and does not make working proxies count as not Ready.
-		if foreign = checkOwner(p, "Secret", secret) != nil; !foreign {
+		foreign = checkOwner(p, "Secret", secret) != nil
+		if !foreign {
 			secret.Labels, secret.OwnerReferences = labels.Merge(secret.Labels, meta.Labels), meta.OwnerReferences
 			secret.Data = binding(p, nodes.Data[v1alpha1.ClientPasswordKey], certificate.Data[pki.CAKey])
 		}

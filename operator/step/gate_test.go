@@ -20,7 +20,8 @@ func checkGate(t *testing.T, rows []gateRow) {
 		t.Run(row.name, func(t *testing.T) {
 			s := healthy(3, 1)
 			me := Start{ID: "0a", IP: "ip-0a", Epoch: 1, Slots: s.node("0a").Slots, Replicas: 1, Files: row.files, Waited: row.waited}
-			if s.pods["0b"].Copy = (Copy{"h", 1e6, time.Unix(1000, 0)}); row.files > Unloadable {
+			s.pods["0b"].Copy = Copy{"h", 1e6, time.Unix(1000, 0)}
+			if row.files > Unloadable {
 				me.Copy = s.pods["0b"].Copy
 			}
 			s.stop("0a")

@@ -109,7 +109,8 @@ func (c *cluster) finishExport(p *Pod) *Step {
 // finish moves those of the slots that the target does not own yet. The target is nil while it is down.
 func (c *cluster) finish(slots Slots, target *Pod) *Step {
 	if target != nil {
-		if slots = slots.Minus(target.Node.Slots); len(slots) == 0 {
+		slots = slots.Minus(target.Node.Slots)
+		if len(slots) == 0 {
 			return nil
 		}
 		source := find(c.running, func(p *Pod) bool { return p.Node.Slots.Overlaps(slots) })

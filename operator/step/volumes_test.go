@@ -52,7 +52,8 @@ func (w *world) loseTable(p *simPod, left int) {
 	w.kill(p)
 	if s := p.server; s != nil {
 		// With no trace of who it was, a node may have to give way to an older copy.
-		if p.table = max(p.table, left); p.table == nothingKept {
+		p.table = max(p.table, left)
+		if p.table == nothingKept {
 			p.unread, s.data = p.unread.plus(s.data), content{}
 		}
 	}
@@ -137,7 +138,8 @@ func (w *world) load(p *simPod, me Start) {
 
 func (w *world) recoverTable(p *simPod, s Step) {
 	me := p.server
-	if p.table = tableKept; s.ID != me.id {
+	p.table = tableKept
+	if s.ID != me.id {
 		w.failf("%s, which is %s, takes the ID %s", p.name, me.id, s.ID)
 	}
 	if s.Pod == nil {
@@ -163,7 +165,8 @@ func (w *world) setAside(p *simPod, keptID string) {
 	if len(unserved) > 0 && p.table == tableKept {
 		w.failf("%s sets aside slots %s, which nobody serves", p.name, unserved)
 	}
-	if s.data, s.copy, s.writes = (content{}), (Copy{}), nil; keptID == "" {
+	s.data, s.copy, s.writes = content{}, Copy{}, nil
+	if keptID == "" {
 		p.server = nil
 	}
 	p.damage, p.complete, p.emptied, p.shown = damage{}, false, p.server != nil, AOF{}

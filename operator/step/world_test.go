@@ -223,7 +223,8 @@ func (w *world) peersOf(p *simPod) (peers []*Pod) {
 
 func (w *world) showGate(p *simPod) {
 	me := w.inspect(p)
-	if p.phase = Starting; len(me.Slots) > 0 || me.Damaged() || me.TableLost || p.fault != nil {
+	p.phase = Starting
+	if len(me.Slots) > 0 || me.Damaged() || me.TableLost || p.fault != nil {
 		p.phase = Gated
 	}
 }
@@ -235,7 +236,8 @@ func (w *world) gate(p *simPod) {
 	}
 	s := Gate(me, peers)
 	p.shown = me.Shown()
-	if p.fault = nil; s.Kind == Hold {
+	p.fault = nil
+	if s.Kind == Hold {
 		p.fault = &Fault{s.Reason, s.Message}
 	}
 	w.showGate(p)
@@ -326,7 +328,8 @@ func (w *world) observe() Observation {
 				shard.Pods = append(shard.Pods, w.describe(p))
 			}
 		}
-		if pods = append(pods, shard.Pods...); size+shard.Volumes+len(shard.Pods) > 0 {
+		pods = append(pods, shard.Pods...)
+		if size+shard.Volumes+len(shard.Pods) > 0 {
 			seen.Shards = append(seen.Shards, shard)
 		}
 	}
@@ -399,7 +402,8 @@ func (w *world) fill() {
 
 func (w *world) shrink(s Step, stages int) {
 	for _, p := range w.pods[s.Shard*maxPods:][s.Size:maxPods] {
-		if p.doomed = p.claimed; stages > 1 || !p.exists {
+		p.doomed = p.claimed
+		if stages > 1 || !p.exists {
 			w.deletePod(p, true)
 		}
 	}

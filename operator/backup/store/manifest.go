@@ -55,7 +55,8 @@ func (f *Folder) ReadManifest(ctx context.Context) (*agentapi.Manifest, error) {
 	}
 	defer func() { _ = object.Close() }()
 	text, err := io.ReadAll(io.LimitReader(object, maxManifestBytes))
-	if err = f.explain(manifestName, err); errors.Is(err, ErrDamaged) {
+	err = f.explain(manifestName, err)
+	if errors.Is(err, ErrDamaged) {
 		return nil, fmt.Errorf("%w at %s, which has no %s%s", ErrNoBackup, f.url(""), manifestName, f.suggest(ctx))
 	} else if err != nil {
 		return nil, err
@@ -75,7 +76,8 @@ func (f *Folder) suggest(ctx context.Context) string {
 		if strings.HasSuffix(object.Key, "/"+manifestName) {
 			found = append(found, object)
 		}
-		if searched++; searched == maxSearched {
+		searched++
+		if searched == maxSearched {
 			return "; give a longer path, to be told of the backups below it"
 		}
 	}

@@ -88,7 +88,8 @@ func open(at *agentapi.Folder) (*Folder, error) {
 		}
 	}
 	client, err := minio.New(endpoint.Host, &minio.Options{Creds: login, Secure: secure, Region: at.GetRegion(), Transport: transport, MaxRetries: tries})
-	if prefix = strings.Trim(path.Clean("/"+prefix), "/"); prefix != "" {
+	prefix = strings.Trim(path.Clean("/"+prefix), "/")
+	if prefix != "" {
 		prefix += "/"
 	}
 	return &Folder{client: client, transport: transport, bucket: bucket, prefix: prefix}, err
@@ -180,12 +181,14 @@ func (f *Folder) Remove(ctx context.Context) error {
 	var errs []error
 	isOurs := func(key string) bool { return fileName.MatchString(strings.TrimPrefix(key, f.prefix)) }
 	for object := range f.client.ListObjectsIter(ctx, f.bucket, minio.ListObjectsOptions{Prefix: f.prefix}) {
-		if errs = append(errs, object.Err); isOurs(object.Key) {
+		errs = append(errs, object.Err)
+		if isOurs(object.Key) {
 			errs = append(errs, f.client.RemoveObject(ctx, f.bucket, object.Key, minio.RemoveObjectOptions{}))
 		}
 	}
 	for upload := range f.client.ListIncompleteUploads(ctx, f.bucket, f.prefix, true) {
-		if errs = append(errs, upload.Err); isOurs(upload.Key) {
+		errs = append(errs, upload.Err)
+		if isOurs(upload.Key) {
 			errs = append(errs, minio.Core{Client: f.client}.AbortMultipartUpload(ctx, f.bucket, upload.Key, upload.UploadID))
 		}
 	}

@@ -160,7 +160,8 @@ func (s *snapshot) do(command ...any) (string, error) {
 func (s *snapshot) readLine() (string, error) {
 	for {
 		line, err := s.in.ReadString('\n')
-		switch line = strings.TrimSpace(line); {
+		line = strings.TrimSpace(line)
+		switch {
 		case err != nil:
 			return "", err
 		case strings.HasPrefix(line, "-"):
