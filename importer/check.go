@@ -142,7 +142,7 @@ func (r *run) tryNewTypes(ctx context.Context, db database, keys []string, tried
 	for i, key := range keys {
 		types[i] = pipeline.Type(ctx, key)
 	}
-	// The import's other reads show a missing right now rather than later.
+	// The import needs MEMORY USAGE too, so a user that may not run it is refused now, and not half way.
 	pipeline.MemoryUsage(ctx, keys[0])
 	if err := r.source.send(ctx, pipeline); err != nil {
 		return err

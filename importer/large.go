@@ -33,7 +33,7 @@ func (r *run) syncLarge(ctx context.Context, db database, key string) error {
 	if size < 0 {
 		return r.target.wrap(r.target.keys(db.to).Unlink(ctx, key).Err())
 	}
-	return r.account(ctx, []string{key}, int(size))
+	return r.countCopied(ctx, []string{key}, int(size))
 }
 
 // stream passes a key's DUMP on to a RESTORE as it arrives, and gives its size, or -1 if there is no such key.

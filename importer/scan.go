@@ -70,7 +70,7 @@ func (r *run) readPages(ctx context.Context, s *server, l layout, db int, kind s
 	return emit()
 }
 
-// distinct leaves out the marker too.
+// distinct drops repeated names, and markerKey.
 func distinct(names []string) []string {
 	seen := make(map[string]bool, len(names))
 	seen[markerKey] = true

@@ -137,10 +137,10 @@ func (r *run) write(ctx context.Context, db int, keys []string, entries []entry)
 		}
 		return err
 	}
-	return r.account(ctx, copied, size)
+	return r.countCopied(ctx, copied, size)
 }
 
-func (r *run) account(ctx context.Context, copied []string, size int) error {
+func (r *run) countCopied(ctx context.Context, copied []string, size int) error {
 	if len(copied) > 0 {
 		r.lastCopied.Store(&copied[0])
 	}

@@ -69,7 +69,6 @@ func Start(ctx context.Context, options Options) (*Cluster, error) {
 }
 
 func (c *Cluster) form(ctx context.Context) error {
-	const slots = 16384
 	shards := c.options.Shards
 	var group errgroup.Group
 	for i := range c.Nodes {
@@ -83,7 +82,7 @@ func (c *Cluster) form(ctx context.Context) error {
 			if err := n.client.Do(ctx, "CLUSTER", "SET-CONFIG-EPOCH", i+1).Err(); err != nil || i >= shards {
 				return err
 			}
-			return n.client.ClusterAddSlotsRange(ctx, i*slots/shards, (i+1)*slots/shards-1).Err()
+			return n.client.ClusterAddSlotsRange(ctx, i*slotmap.Slots/shards, (i+1)*slotmap.Slots/shards-1).Err()
 		})
 	}
 	if err := group.Wait(); err != nil {

@@ -125,13 +125,13 @@ func Run(ctx context.Context, config Config) error {
 	}
 
 	for range maxStarts {
-		if err = a.awaitGate(ctx); err == nil {
-			err = a.runServer(ctx)
-		} else if ctx.Err() != nil {
-			return nil
-		} else {
+		if err := a.awaitGate(ctx); err != nil {
+			if ctx.Err() != nil {
+				return nil // it was stopped before its server had started
+			}
 			return err
 		}
+		err = a.runServer(ctx)
 		if a.refused == "" || ctx.Err() != nil {
 			break
 		}
@@ -178,7 +178,7 @@ func (a *agent) stopServer(alive context.Context, server *exec.Cmd, upkeep *upke
 	a.handOver(alive)
 	// A client may have turned the log off since the last look.
 	if upkeep.loaded && a.local.DBSize(alive).Err() == nil {
-		if err := upkeep.guard(alive, a); err != nil {
+		if err := upkeep.repair(alive, a); err != nil {
 			a.Logger.Error("cannot look after the server", "error", err)
 		}
 	}

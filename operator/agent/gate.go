@@ -41,7 +41,7 @@ func (a *agent) awaitGate(ctx context.Context) error {
 func (a *agent) decide(ctx context.Context, found *findings, began time.Time) (step.Step, []*step.Pod, error) {
 	me, said, readLog := found.Start, "", false
 	for ctx.Err() == nil {
-		settings, _, err := a.readSettings()
+		settings, _, err := a.adoptSettings()
 		if err != nil {
 			return step.Step{}, nil, err
 		}
@@ -60,10 +60,9 @@ func (a *agent) decide(ctx context.Context, found *findings, began time.Time) (s
 			found.what = fmt.Sprintf("the log in %s lacks the last writes of %s", a.dataFile(logDir), next.Pod.Name)
 			me.Files, me.Damage = step.Short, a.describeDamage(found.what, step.Short)
 		}
-		own := next.Kind == step.Done || next.Kind == step.Recover || next.Kind == step.SetAside
-		if own && lookupErr != nil && found.view.id == "" && me.Waited < step.ElectionTime {
+		if next.EndsGate() && lookupErr != nil && found.view.id == "" && me.Waited < step.ElectionTime {
 			next = step.Step{Kind: step.Wait, Message: lookupErr.Error()}
-		} else if own {
+		} else if next.EndsGate() {
 			return next, peers, ctx.Err()
 		}
 		a.showGate(me, next)
@@ -80,7 +79,7 @@ func (a *agent) decide(ctx context.Context, found *findings, began time.Time) (s
 func (a *agent) showGate(me step.Start, why step.Step) {
 	a.update(func(r *node.Report) {
 		r.ID, r.Copy, r.Damaged, r.Gate, r.Fault = me.ID, me.Copy, me.Damaged(), "", nil
-		r.Log = me.Shown()
+		r.Log = me.ReportedLog()
 		if why.Kind == step.Hold {
 			r.Fault = &step.Fault{Reason: why.Reason, Message: why.Message}
 		}

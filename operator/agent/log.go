@@ -20,8 +20,8 @@ import (
 const (
 	// lastWrites is how many a replica shows. They mark a place in its primary's log unless the same run recurs.
 	lastWrites = 256
-	// printedBytes of each argument count toward a fingerprint, beside its length.
-	printedBytes = 1024
+	// fingerprintedBytes of each argument count toward a fingerprint, beside its length.
+	fingerprintedBytes = 1024
 )
 
 // framing commands differ between a primary's log and its replica's.
@@ -33,7 +33,7 @@ func (a *agent) readLog(all bool) step.AOF {
 	if err != nil {
 		return step.AOF{}
 	}
-	keep, log := lastWrites*step.PrintSize, step.AOF{}
+	keep, log := lastWrites*step.FingerprintSize, step.AOF{}
 	if all {
 		keep = math.MaxInt
 	}
@@ -97,7 +97,7 @@ func readCommand(in *bufio.Reader) (isWrite bool, sum uint32, err error) {
 		if size, err = readLength(in, "$"); err != nil {
 			break
 		}
-		if word, err = in.Peek(min(size, printedBytes)); err != nil {
+		if word, err = in.Peek(min(size, fingerprintedBytes)); err != nil {
 			break
 		}
 		if i == 0 {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"os"
-	"strconv"
 	"time"
 
 	"github.com/bitspan/bitspan/operator/node"
@@ -87,22 +86,19 @@ type recorder struct {
 	suspect bool
 }
 
-func (k *recorder) run(ctx context.Context, a *agent) error {
+func (rec *recorder) run(ctx context.Context, a *agent) error {
 	table, err := a.local.ClusterNodes(ctx).Result()
 	if err != nil {
 		return err
 	}
 	before, errBefore := a.measureLog()
-	info, err := a.local.InfoMap(ctx).Result()
+	infoText, err := a.local.Info(ctx).Result()
 	if err != nil {
 		return err
 	}
 	after, errAfter := a.measureLog()
-	number := func(section, name string) int64 {
-		n, _ := strconv.ParseInt(info[section][name], 10, 64)
-		return n
-	}
-	primary := info["Replication"]["role"] == "master"
+	info := node.ParseInfo(infoText)
+	primary := info["role"] == "master"
 	if primary { // INFO says so too of a replica that has no address for its primary
 		_, view, err := node.ParseTable(table)
 		if err != nil {
@@ -110,8 +106,8 @@ func (k *recorder) run(ctx context.Context, a *agent) error {
 		}
 		primary = view.PrimaryID == ""
 	}
-	now := step.Copy{History: info["Replication"]["master_replid"], Offset: number("Replication", "master_repl_offset"), At: time.Now()}
-	current := primary || info["Replication"]["master_link_status"] == "up"
+	now := step.Copy{History: info["master_replid"], Offset: info.Number("master_repl_offset"), At: time.Now()}
+	current := primary || info["master_link_status"] == "up"
 	if current {
 		a.update(func(r *node.Report) { r.Log = step.AOF{} })
 	}
@@ -125,19 +121,19 @@ func (k *recorder) run(ctx context.Context, a *agent) error {
 		} else if current {
 			next.Copy = now
 		}
-	case number("Persistence", "aof_enabled") == 0 || number("Persistence", "aof_rewrite_in_progress")+number("Persistence", "aof_rewrite_scheduled") > 0:
+	case info.Number("aof_enabled") == 0 || info.Number("aof_rewrite_in_progress")+info.Number("aof_rewrite_scheduled") > 0:
 		return nil // the files may be those from before a full sync
-	case errBefore != nil || errAfter != nil || before.Base != after.Base || k.hasShrunk(a.record, after):
-		return k.rewriteLog(ctx, a)
+	case errBefore != nil || errAfter != nil || before.Base != after.Base || rec.hasShrunk(a.record, after):
+		return rec.rewriteLog(ctx, a)
 	default:
 		// The log grows between the looks. Where in doubt, a primary is to seem ahead of its replica.
 		if primary {
 			after = before
 		}
-		now.Offset -= number("Persistence", "aof_buffer_length")
-		next = k.advance(next, after, now, current)
+		now.Offset -= info.Number("aof_buffer_length")
+		next = rec.advance(next, after, now, current)
 	}
-	k.suspect = false
+	rec.suspect = false
 	next.ID = a.id()
 	if sameButForTime(next, a.record) {
 		return nil
@@ -146,12 +142,12 @@ func (k *recorder) run(ctx context.Context, a *agent) error {
 }
 
 // hasShrunk passes over the first look, since a server drops the half command at the end of a log as it loads it.
-func (k *recorder) hasShrunk(r record, log extent) bool {
+func (rec *recorder) hasShrunk(r record, log extent) bool {
 	missing, _ := r.lacks(log)
-	return missing > 0 && !k.agingSince.IsZero()
+	return missing > 0 && !rec.agingSince.IsZero()
 }
 
-func (k *recorder) advance(r record, log extent, now step.Copy, current bool) record {
+func (rec *recorder) advance(r record, log extent, now step.Copy, current bool) record {
 	r = r.at(log)
 	if current {
 		if now.History != r.History {
@@ -159,19 +155,19 @@ func (k *recorder) advance(r record, log extent, now step.Copy, current bool) re
 		}
 		r.Copy = now
 	}
-	if time.Since(k.agingSince) > flushTime {
-		if k.aging.Base == log.Base {
-			r.Log.Flushed = max(r.Log.Flushed, k.aging.Size)
+	if time.Since(rec.agingSince) > flushTime {
+		if rec.aging.Base == log.Base {
+			r.Log.Flushed = max(r.Log.Flushed, rec.aging.Size)
 		}
-		k.aging, k.agingSince = log, now.At
+		rec.aging, rec.agingSince = log, now.At
 	}
 	return r
 }
 
 // rewriteLog replaces a log that was cut or deleted under the server, which would not notice.
-func (k *recorder) rewriteLog(ctx context.Context, a *agent) error {
-	k.suspect = !k.suspect
-	if k.suspect {
+func (rec *recorder) rewriteLog(ctx context.Context, a *agent) error {
+	rec.suspect = !rec.suspect
+	if rec.suspect {
 		return nil
 	}
 	if err := a.local.BgRewriteAOF(ctx).Err(); err != nil {

@@ -47,7 +47,7 @@ type restoreWindow struct {
 // openRestoreWindow comes before the first report, whose AwaitsRestore is what proves that the volume is blank.
 func (a *agent) openRestoreWindow() error {
 	a.window.open, a.window.close = context.WithCancel(context.Background())
-	settings, _, err := a.loadSettings()
+	settings, _, err := a.readSettings()
 	blank := !slices.ContainsFunc([]string{tableFile, spareFile, recordFile, snapshotFile, logDir}, a.has)
 	a.report.AwaitsRestore = settings.Restoring && blank
 	if !a.report.AwaitsRestore {
@@ -60,7 +60,7 @@ func (a *agent) openRestoreWindow() error {
 // awaitRestore returns when the restore has ended, either way, or ctx has.
 func (a *agent) awaitRestore(ctx context.Context) error {
 	for a.window.open.Err() == nil {
-		settings, revision, err := a.loadSettings()
+		settings, revision, err := a.readSettings()
 		if err != nil {
 			return err
 		}
@@ -114,7 +114,7 @@ func (a *agent) fill(ctx context.Context, url string, file *agentapi.File, downl
 		return nil
 	}
 	slots, errSlots := step.ParseSlots(file.GetSlots())
-	settings, _, errSettings := a.loadSettings()
+	settings, _, errSettings := a.readSettings()
 	if err := errors.Join(errSlots, errSettings); err != nil {
 		return err
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/bitspan/bitspan/operator/node"
 )
 
-// loadSettings returns the mounted settings and their revision. Any goroutine may call it.
-func (a *agent) loadSettings() (settings node.Settings, revision string, err error) {
+// readSettings returns the mounted settings and their revision. Any goroutine may call it.
+func (a *agent) readSettings() (settings node.Settings, revision string, err error) {
 	data, err := os.ReadFile(a.SettingsFile)
 	if err != nil {
 		return settings, "", err
@@ -25,9 +25,9 @@ func (a *agent) loadSettings() (settings node.Settings, revision string, err err
 	return settings, node.Revision(data), nil
 }
 
-// readSettings is loadSettings, and logs in to peers with those settings from now on.
-func (a *agent) readSettings() (settings node.Settings, revision string, err error) {
-	if settings, revision, err = a.loadSettings(); err != nil {
+// adoptSettings reads the settings, and has the agent log in to its peers with them from now on.
+func (a *agent) adoptSettings() (settings node.Settings, revision string, err error) {
+	if settings, revision, err = a.readSettings(); err != nil {
 		return settings, "", err
 	}
 	network, err := node.NewNetwork(a.Cluster, a.Port, a.AgentPort, settings)
@@ -38,7 +38,7 @@ func (a *agent) readSettings() (settings node.Settings, revision string, err err
 }
 
 func (a *agent) writeStartFiles(ctx context.Context) error {
-	settings, _, err := a.readSettings()
+	settings, _, err := a.adoptSettings()
 	if err != nil {
 		return err
 	}

@@ -31,7 +31,7 @@ func (a *agent) serveTransfers(ctx context.Context) (stop func(), err error) {
 
 // transferTLS reads the certificate for each connection, so that a new one needs no restart.
 func (a *agent) transferTLS(*tls.ClientHelloInfo) (*tls.Config, error) {
-	settings, _, err := a.loadSettings()
+	settings, _, err := a.readSettings()
 	if err != nil {
 		return nil, err
 	}

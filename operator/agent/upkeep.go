@@ -7,7 +7,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/bitspan/bitspan/operator/node"
@@ -45,20 +44,20 @@ func (u *upkeep) run(ctx context.Context, a *agent) {
 		return
 	}
 	u.loaded = true
-	if err := errors.Join(u.followSettings(ctx, a), u.allowFailover(ctx, a), u.guard(ctx, a), a.expireAside()); err != nil && ctx.Err() == nil {
+	if err := errors.Join(u.followSettings(ctx, a), u.allowFailover(ctx, a), u.repair(ctx, a), a.expireAside()); err != nil && ctx.Err() == nil {
 		a.Logger.Error("cannot look after the server", "error", err)
 		u.retryAt = time.Now().Add(retryInterval)
 	}
 	a.update(func(r *node.Report) { r.Saves = a.saves() })
 }
 
-// guard undoes what was changed under the server, and records how far its files reach.
-func (u *upkeep) guard(ctx context.Context, a *agent) error {
+// repair undoes what was changed under the server, and records how far its files reach.
+func (u *upkeep) repair(ctx context.Context, a *agent) error {
 	return errors.Join(u.drift.restoreConfig(ctx, a), u.drift.restoreUsers(ctx, a), a.keepTable(ctx), u.recorder.run(ctx, a))
 }
 
 func (u *upkeep) followSettings(ctx context.Context, a *agent) error {
-	settings, revision, err := a.readSettings()
+	settings, revision, err := a.adoptSettings()
 	if err != nil || revision == u.revision {
 		return err
 	}
@@ -155,14 +154,14 @@ func (a *agent) dropStaleLog(ctx context.Context) error {
 		return nil
 	}
 	if a.inForce.values["save"] != "" {
-		info, err := a.local.InfoMap(ctx, "persistence").Result()
+		info, err := a.local.Info(ctx, "persistence").Result()
 		if err != nil {
 			return err
 		}
 		if a.logDroppedAt.IsZero() {
 			a.logDroppedAt = time.Now()
 		}
-		if saved, _ := strconv.ParseInt(info["Persistence"]["rdb_last_save_time"], 10, 64); saved <= a.logDroppedAt.Unix() {
+		if node.ParseInfo(info).Number("rdb_last_save_time") <= a.logDroppedAt.Unix() {
 			return errors.Join(errors.New("waiting for a snapshot to replace the log"), a.local.Do(ctx, "bgsave", "schedule").Err())
 		}
 	}

@@ -99,7 +99,7 @@ func (p *part) position(ctx context.Context, pipe redis.Pipeliner) (*agentapi.Po
 	if err != nil {
 		return nil, err
 	}
-	if id != p.Primary.ID || !slices.Equal(now.Slots, p.Primary.Node.Slots) || len(now.Migrating)+len(now.Importing) > 0 {
+	if id != p.Primary.ID || !slices.Equal(now.Slots, p.Primary.Node.Slots) || now.HasOpenSlots() {
 		return nil, fmt.Errorf("the slots of %s are changing", p.Primary.Name)
 	}
 	if p.source == p.Primary {

@@ -78,7 +78,7 @@ func readTask(ctx context.Context, client *redis.Client, atomic string) (step.Ta
 		if err != nil || len(tasks) == 0 {
 			return step.NoTask, "", err
 		}
-		latest, counts := tasks[0], parseFields(info, "\r\n", ":")
+		latest, counts := tasks[0], ParseInfo(info)
 		switch {
 		case counts.Number("cluster_slot_migration_active_trim_running") > 0: // it is deleting the keys that it gave away
 		case counts.Number("cluster_slot_migration_active_tasks") == 0:

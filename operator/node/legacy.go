@@ -61,7 +61,7 @@ func (n Network) moveKeys(ctx context.Context, s step.Step) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	for database := range parseFields(replies[0].(*redis.StringCmd).Val(), "\r\n", ":").databases() {
+	for database := range ParseInfo(replies[0].(*redis.StringCmd).Val()).databases() {
 		if err := m.drainDatabase(ctx, database); err != nil {
 			return m.notes, err
 		}
@@ -181,7 +181,7 @@ func (m *legacyMove) migrate(ctx context.Context, keys []string, bytes int64) er
 	if bytes > migrateBytes {
 		defer m.setNoFailover(context.WithoutCancel(ctx), "no")
 		m.setNoFailover(ctx, "yes")
-		defer m.awaitPardon(ctx, time.Now())
+		defer m.awaitFailFlags(ctx, time.Now())
 	}
 	limit := commandTimeout + time.Duration(bytes/slowestRate)*time.Second
 	ip, port, _ := net.SplitHostPort(m.Addr(m.Target.IP))
@@ -208,10 +208,10 @@ func (m *legacyMove) setNoFailover(ctx context.Context, value string) {
 	}
 }
 
-// awaitPardon waits, after a key that has blocked the primaries since began, until no replica takes its own for failed.
+// awaitFailFlags waits, after a key that has blocked the primaries since began, until no replica takes its own for failed.
 // Nodes keep that flag for two node timeouts even if the primary answers again, and an election would lose its last
 // writes. If a primary does not answer, there is nothing to wait for.
-func (m *legacyMove) awaitPardon(ctx context.Context, began time.Time) {
+func (m *legacyMove) awaitFailFlags(ctx context.Context, began time.Time) {
 	ended := time.Now()
 	if ended.Sub(began) < gossipTime {
 		return

@@ -3,6 +3,7 @@
 package node
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
@@ -61,6 +62,12 @@ type User struct {
 	Name, Rules string
 	// Hashes holds the SHA-256 of each password that it accepts, in hex.
 	Hashes []string
+}
+
+// BarePassword is a password without the line end or byte order mark of the file that it may have come from.
+// Some clients strip those and others do not, so the nodes accept both forms.
+func BarePassword(password []byte) []byte {
+	return bytes.TrimRight(bytes.TrimPrefix(password, []byte("\ufeff")), "\r\n")
 }
 
 // Certificate is the nodes' identity and the authorities that they trust, in PEM.

@@ -181,7 +181,7 @@ func (n Network) FindImports(ctx context.Context, pods []*step.Pod) error {
 			return err
 		}
 		for i, open := range exported {
-			if counts[i].(*redis.IntCmd).Val() > 0 && !pod.Node.Slots.Overlaps(step.Span(open.Slot, open.Slot)) {
+			if counts[i].(*redis.IntCmd).Val() > 0 && !pod.Node.Slots.Has(open.Slot) {
 				pod.Node.Importing = append(pod.Node.Importing, open)
 			}
 		}
@@ -205,7 +205,7 @@ func (n Network) FindKeySlots(ctx context.Context, pods []*step.Pod) error {
 			return err
 		}
 		// The counts leave out Valkey's other databases.
-		if databases := parseFields(replies[slotmap.Slots].(*redis.StringCmd).Val(), "\r\n", ":").databases(); len(databases) != 1 || databases[0] == 0 {
+		if databases := ParseInfo(replies[slotmap.Slots].(*redis.StringCmd).Val()).databases(); len(databases) != 1 || databases[0] == 0 {
 			continue
 		}
 		var slots step.Slots

@@ -1,4 +1,4 @@
-// Package owner holds what both controllers do alike for the resource that owns their objects: telling which
+// Package owner holds what the controllers do alike for the resource that owns their objects: telling which
 // objects are its own, and reporting on it. It decides nothing about Redis or about proxies.
 package owner
 

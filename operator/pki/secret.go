@@ -40,6 +40,23 @@ func (a *Authority) EnsureCertificate(ctx context.Context, c client.Client, meta
 	return ensure(ctx, c, meta, func(secret *corev1.Secret) error { return a.renewCertificate(secret, want, time.Now()) })
 }
 
+// EnsureMutual keeps an authority and two certificates from it, with which the operator calls a resource's pods:
+// theirs, for serverName, and its own. Theirs is for servers only, so one pod cannot call another.
+func EnsureMutual(ctx context.Context, c client.Client, authorityMeta, serverMeta, callerMeta metav1.ObjectMeta, serverName string) (server, caller *corev1.Secret, err error) {
+	authority, err := EnsureAuthority(ctx, c, authorityMeta)
+	if err != nil {
+		return nil, nil, err
+	}
+	caller, err = authority.EnsureCertificate(ctx, c, callerMeta,
+		Request{CommonName: "bitspan-operator", Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
+	if err != nil {
+		return nil, nil, err
+	}
+	server, err = authority.EnsureCertificate(ctx, c, serverMeta,
+		Request{CommonName: serverName, DNSNames: []string{serverName}, Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}})
+	return server, caller, err
+}
+
 // ensure applies the labels and owners in meta when it creates the Secret, and
 // later knows the Secret by those labels.
 func ensure(ctx context.Context, c client.Client, meta metav1.ObjectMeta, renew func(*corev1.Secret) error) (*corev1.Secret, error) {

@@ -2,7 +2,6 @@ package redisbackup
 
 import (
 	"context"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -42,18 +41,9 @@ const (
 var ErrBadCredentials = errors.New("credentialsSecretRef")
 
 // EnsureCertificates keeps the certificates of a cluster's agents and of their caller, and returns the agents'.
-// That one is for servers only, so one agent cannot call another. describe gives a Secret's metadata by its suffix.
+// describe gives a Secret's metadata by its suffix.
 func EnsureCertificates(ctx context.Context, c client.Client, describe func(suffix string) metav1.ObjectMeta) (*node.Certificate, error) {
-	authority, err := pki.EnsureAuthority(ctx, c, describe(authoritySuffix))
-	if err != nil {
-		return nil, err
-	}
-	if _, err := authority.EnsureCertificate(ctx, c, describe(clientSuffix),
-		pki.Request{CommonName: "bitspan-operator", Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}); err != nil {
-		return nil, err
-	}
-	secret, err := authority.EnsureCertificate(ctx, c, describe(serverSuffix),
-		pki.Request{CommonName: agentName, DNSNames: []string{agentName}, Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}})
+	secret, _, err := pki.EnsureMutual(ctx, c, describe(authoritySuffix), describe(serverSuffix), describe(clientSuffix), agentName)
 	if err != nil {
 		return nil, err
 	}

@@ -93,10 +93,10 @@ func (c *controllers) reconcileBackup(ctx context.Context, request reconcile.Req
 		return reconcile.Result{}, err
 	}
 	d := next(p.observation)
-	if d.verdict == attempt {
+	if d.action == attempt {
 		d = p.attempt(ctx, d)
 	}
-	if d.verdict == fail && b.Status.Attempts > 0 {
+	if d.action == fail && b.Status.Attempts > 0 {
 		p.discard(ctx)
 	}
 	if err := p.report(ctx, d); client.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
@@ -254,19 +254,19 @@ func (p *pass) report(ctx context.Context, d decision) error {
 	if changed { // so that the condition's time is that of its reason
 		meta.RemoveStatusCondition(&b.Status.Conditions, v1alpha1.BackupComplete)
 	}
-	owner.SetCondition(&b.Status.Conditions, b.Generation, v1alpha1.BackupComplete, d.verdict == done, d.reason, d.message)
-	owner.SetCondition(&b.Status.Conditions, b.Generation, v1alpha1.BackupFailed, d.verdict == fail, d.reason, d.message)
-	if d.verdict == done || d.verdict == fail {
+	owner.SetCondition(&b.Status.Conditions, b.Generation, v1alpha1.BackupComplete, d.action == done, d.reason, d.message)
+	owner.SetCondition(&b.Status.Conditions, b.Generation, v1alpha1.BackupFailed, d.action == fail, d.reason, d.message)
+	if d.action == done || d.action == fail {
 		b.Status.FinishedAt = new(metav1.Now())
 	}
-	if equality.Semantic.DeepEqual(before, &b.Status) && d.verdict != attempt {
+	if equality.Semantic.DeepEqual(before, &b.Status) && d.action != attempt {
 		return nil
 	}
 	if err := p.client.Status().Update(ctx, b); err != nil || !changed {
 		return err
 	}
 	kind := corev1.EventTypeNormal
-	if d.verdict == fail || d.reason == reasonRetrying {
+	if d.action == fail || d.reason == reasonRetrying {
 		kind = corev1.EventTypeWarning
 	}
 	p.event(b, kind, d.reason, d.message)

@@ -58,7 +58,7 @@ func measure(cluster *v1alpha1.RedisCluster, backups []v1alpha1.RedisBackup) map
 		return nil
 	}
 	// Backups from before the cluster are those of another, which had its name.
-	finished := slices.DeleteFunc(of(cluster, backups), func(b *v1alpha1.RedisBackup) bool {
+	finished := slices.DeleteFunc(backupsOf(cluster, backups), func(b *v1alpha1.RedisBackup) bool {
 		return b.Status.FinishedAt == nil || b.Status.FinishedAt.Before(&cluster.CreationTimestamp)
 	})
 	values, since := map[*prometheus.Desc]int64{lastFailed: 0}, cluster.CreationTimestamp.Time

@@ -50,10 +50,10 @@ type observation struct {
 	tooOld string
 }
 
-type verdict int
+type action int
 
 const (
-	wait verdict = iota
+	wait action = iota
 	attempt
 	done
 	fail
@@ -61,14 +61,14 @@ const (
 
 // decision is what to do with a backup, and what its status then says.
 type decision struct {
-	verdict         verdict
+	action          action
 	reason, message string
 	// shards is set for an attempt.
 	shards []backup.Shard
 }
 
-func decide(v verdict, reason, format string, args ...any) decision {
-	return decision{verdict: v, reason: reason, message: fmt.Sprintf(format, args...)}
+func decide(a action, reason, format string, args ...any) decision {
+	return decision{action: a, reason: reason, message: fmt.Sprintf(format, args...)}
 }
 
 // AgentTooOld is the message that goes with ReasonAgentTooOld.
@@ -142,7 +142,7 @@ func chooseSources(pods []*step.Pod) (shards []backup.Shard, obstacle string) {
 		switch n := pod.Node; {
 		case n == nil:
 			continue
-		case len(n.Migrating)+len(n.Importing) > 0 || n.Task != step.NoTask || n.Slots.Overlaps(served):
+		case n.HasOpenSlots() || n.Task != step.NoTask || n.Slots.Overlaps(served):
 			return nil, fmt.Sprintf("waiting for the slots of %s to settle", pod.Name)
 		case len(n.Slots) == 0:
 			continue
@@ -164,7 +164,7 @@ func chooseSources(pods []*step.Pod) (shards []backup.Shard, obstacle string) {
 // is finished, and else the oldest that waits.
 func Turn(cluster *v1alpha1.RedisCluster, backups []v1alpha1.RedisBackup) string {
 	turn := ""
-	for _, b := range of(cluster, backups) {
+	for _, b := range backupsOf(cluster, backups) {
 		switch {
 		case b.Status.FinishedAt != nil:
 		case b.Name == cluster.Status.Backup:
@@ -176,8 +176,8 @@ func Turn(cluster *v1alpha1.RedisCluster, backups []v1alpha1.RedisBackup) string
 	return turn
 }
 
-// of returns the cluster's backups, newest first.
-func of(cluster *v1alpha1.RedisCluster, backups []v1alpha1.RedisBackup) (own []*v1alpha1.RedisBackup) {
+// backupsOf returns the cluster's backups, newest first.
+func backupsOf(cluster *v1alpha1.RedisCluster, backups []v1alpha1.RedisBackup) (own []*v1alpha1.RedisBackup) {
 	for i := range backups {
 		if b := &backups[i]; b.Namespace == cluster.Namespace && b.Spec.ClusterRef.Name == cluster.Name && b.DeletionTimestamp == nil {
 			own = append(own, b)

@@ -120,7 +120,7 @@ func TestNext(t *testing.T) {
 	queued := func(o *observation) { o.cluster.Status.Backup = "other" }
 	for name, c := range map[string]struct {
 		changes changes
-		verdict verdict
+		action  action
 		want    string
 	}{
 		"healthy":              {nil, attempt, "a1 a0 | b1 b0"},
@@ -163,7 +163,7 @@ func TestNext(t *testing.T) {
 				words = append(words, pod.Name)
 			}
 		}
-		if got := strings.Join(words, " "); d.verdict != c.verdict || got != c.want {
+		if got := strings.Join(words, " "); d.action != c.action || got != c.want {
 			t.Errorf("%s: got %q (%+v), want %q", name, got, d, c.want)
 		}
 	}

@@ -45,7 +45,7 @@ func Schedule(cluster *v1alpha1.RedisCluster) (cron.Schedule, error) {
 
 // scheduled returns the backups that this cluster's schedule has made, newest first.
 func scheduled(cluster *v1alpha1.RedisCluster, backups []v1alpha1.RedisBackup) []*v1alpha1.RedisBackup {
-	return slices.DeleteFunc(of(cluster, backups), func(b *v1alpha1.RedisBackup) bool { return b.Labels[v1alpha1.LabelScheduledBy] != string(cluster.UID) })
+	return slices.DeleteFunc(backupsOf(cluster, backups), func(b *v1alpha1.RedisBackup) bool { return b.Labels[v1alpha1.LabelScheduledBy] != string(cluster.UID) })
 }
 
 // due is when the schedule makes its next backup, and zero while its last is unfinished. Counting from that one's

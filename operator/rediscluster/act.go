@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -77,8 +78,7 @@ func (p *pass) restart(ctx context.Context, pod *step.Pod) error {
 
 func (p *pass) grow(ctx context.Context, shard, size int) error {
 	if set := p.sets[shard]; set != nil {
-		set.Spec.Replicas = new(int32(size))
-		return p.client.Update(ctx, set)
+		return p.resize(ctx, set, size)
 	}
 	set, err := p.wantedSet(shard, size)
 	if err != nil {
@@ -91,7 +91,7 @@ func (p *pass) grow(ctx context.Context, shard, size int) error {
 // taken for one that may hold data.
 func (p *pass) shrink(ctx context.Context, shard, size int) error {
 	for pod, claim := range p.claims {
-		if index, ordinal, _ := p.place(pod); index == shard && ordinal >= size {
+		if index, ordinal, _ := p.parsePodName(pod); index == shard && ordinal >= size {
 			if err := p.remove(ctx, claim); err != nil {
 				return err
 			}
@@ -101,6 +101,10 @@ func (p *pass) shrink(ctx context.Context, shard, size int) error {
 	if size == 0 {
 		return p.remove(ctx, set)
 	}
+	return p.resize(ctx, set, size)
+}
+
+func (p *pass) resize(ctx context.Context, set *appsv1.StatefulSet, size int) error {
 	set.Spec.Replicas = new(int32(size))
 	return p.client.Update(ctx, set)
 }

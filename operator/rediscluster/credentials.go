@@ -99,12 +99,11 @@ func (p *pass) renewPasswords(ctx context.Context, state *credentials, c clock) 
 	return users, nil
 }
 
-// hashes covers each password also without the line end or byte order mark of the file that it may have come
-// from, since some clients strip those and others do not.
+// hashes covers each password as it is, and as node.BarePassword has it.
 func hashes(passwords [][]byte) []string {
 	var all []string
 	for _, password := range passwords {
-		for _, form := range [][]byte{password, bytes.TrimRight(bytes.TrimPrefix(password, []byte("\ufeff")), "\r\n")} {
+		for _, form := range [][]byte{password, node.BarePassword(password)} {
 			if len(form) > 0 {
 				all = append(all, fmt.Sprintf("%x", sha256.Sum256(form)))
 			}

@@ -53,19 +53,19 @@ func (p *pass) listObjects(ctx context.Context) error {
 	p.objects = objects{sets: map[int]*appsv1.StatefulSet{}, pods: map[string]*corev1.Pod{}, claims: map[string]*corev1.PersistentVolumeClaim{}}
 	for i := range sets.Items {
 		set := &sets.Items[i]
-		if shard, _, ok := p.place(set.Name + "-0"); ok && set.DeletionTimestamp == nil && p.checkOwner(set) == nil {
+		if shard, _, ok := p.parsePodName(set.Name + "-0"); ok && set.DeletionTimestamp == nil && p.checkOwner(set) == nil {
 			p.sets[shard] = set
 		}
 		p.leaving = p.leaving || set.DeletionTimestamp != nil && p.now.Sub(set.DeletionTimestamp.Time) < longTime
 	}
 	for i := range pods.Items {
-		if _, _, ok := p.place(pods.Items[i].Name); ok {
+		if _, _, ok := p.parsePodName(pods.Items[i].Name); ok {
 			p.pods[pods.Items[i].Name] = &pods.Items[i]
 		}
 	}
 	for i := range claims.Items {
 		pod := strings.TrimPrefix(claims.Items[i].Name, dataVolume+"-")
-		if _, _, ok := p.place(pod); ok {
+		if _, _, ok := p.parsePodName(pod); ok {
 			p.claims[pod] = &claims.Items[i]
 		}
 	}
@@ -73,8 +73,8 @@ func (p *pass) listObjects(ctx context.Context) error {
 	return nil
 }
 
-// place reads a pod's name. It fails for a pod that only carries the cluster's label.
-func (p *pass) place(pod string) (shard, ordinal int, ok bool) {
+// parsePodName fails for a pod that only carries the cluster's label.
+func (p *pass) parsePodName(pod string) (shard, ordinal int, ok bool) {
 	parts := strings.Split(pod, "-")
 	if len(parts) < 2 {
 		return 0, 0, false
@@ -112,7 +112,7 @@ func (p *pass) look(ctx context.Context) error {
 		shardAt(index).Size = int(*set.Spec.Replicas)
 	}
 	for name, claim := range p.claims {
-		if index, ordinal, _ := p.place(name); claim.DeletionTimestamp == nil && !p.cluster.Spec.Storage.Ephemeral {
+		if index, ordinal, _ := p.parsePodName(name); claim.DeletionTimestamp == nil && !p.cluster.Spec.Storage.Ephemeral {
 			shardAt(index).Volumes = max(shardAt(index).Volumes, ordinal+1)
 		}
 	}
@@ -158,7 +158,7 @@ func (p *pass) readNodes(ctx context.Context, pods []*step.Pod) {
 	}
 }
 
-// recallMove hands the planner the legacy move in status, unless its target has all of its slots.
+// recallMove hands package step the legacy move in status, unless its target has all of its slots.
 func (p *pass) recallMove(pods []*step.Pod) error {
 	move := p.saved.Move
 	if move == nil || move.Method != methodLegacy {
@@ -166,16 +166,16 @@ func (p *pass) recallMove(pods []*step.Pod) error {
 	}
 	slots, err := step.ParseSlots(move.Slots)
 	if !slices.ContainsFunc(pods, func(pod *step.Pod) bool {
-		return pod.Shard == int(move.To) && pod.Node != nil && len(slots.Minus(pod.Node.Slots)) == 0
+		return pod.Shard == int(move.To) && pod.Node != nil && pod.Node.Slots.Covers(slots)
 	}) {
-		p.seen.Unfinished = &step.Transfer{To: int(move.To), Slots: slots}
+		p.seen.Unfinished = &step.Batch{To: int(move.To), Slots: slots}
 	}
 	return err
 }
 
 // describe gives what Kubernetes knows of a pod.
 func (p *pass) describe(ctx context.Context, pod *corev1.Pod) (*step.Pod, error) {
-	shard, ordinal, _ := p.place(pod.Name)
+	shard, ordinal, _ := p.parsePodName(pod.Name)
 	out := &step.Pod{
 		Name: pod.Name, Shard: shard, Ordinal: ordinal, IP: pod.Status.PodIP, Host: pod.Spec.NodeName,
 		Terminating: pod.DeletionTimestamp != nil,

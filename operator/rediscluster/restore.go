@@ -59,7 +59,7 @@ func (p *pass) restore(ctx context.Context) step.Step {
 		if p.reports[name].AwaitsRestore {
 			continue
 		}
-		shard, _, _ := p.place(name)
+		shard, _, _ := p.parsePodName(name)
 		if pod, set := p.pods[name], p.sets[shard]; set == nil || !metav1.IsControlledBy(pod, set) || pod.DeletionTimestamp != nil {
 			leftover = name
 		} else {

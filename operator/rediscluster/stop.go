@@ -15,8 +15,7 @@ func (p *pass) stop(ctx context.Context) error {
 	var errs []error
 	for _, set := range p.sets {
 		if *set.Spec.Replicas > 0 {
-			set.Spec.Replicas = new(int32(0))
-			errs = append(errs, p.client.Update(ctx, set))
+			errs = append(errs, p.resize(ctx, set, 0))
 		}
 	}
 	return errors.Join(errs...)

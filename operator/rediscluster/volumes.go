@@ -39,7 +39,7 @@ func (p *pass) keepClaim(ctx context.Context, pod string, claim *corev1.Persiste
 	if claim.Status.Phase == corev1.ClaimBound {
 		return p.growClaim(ctx, claim)
 	}
-	shard, _, _ := p.place(pod)
+	shard, _, _ := p.parsePodName(pod)
 	blank := claim.Spec.VolumeName == "" && claim.Spec.DataSource == nil && claim.Spec.DataSourceRef == nil
 	if set := p.sets[shard]; set == nil || p.asksTooMuch(set) || !blank || !p.exceedsSize(claim) {
 		return nil

@@ -5,7 +5,6 @@ import (
 	"net"
 	"net/url"
 	"strconv"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/bitspan/bitspan/operator/api/v1alpha1"
+	"github.com/bitspan/bitspan/operator/node"
 	"github.com/bitspan/bitspan/operator/pki"
 )
 
@@ -57,8 +57,7 @@ func binding(p *v1alpha1.RedisProxy, password, authority []byte) map[string][]by
 	port := strconv.Itoa(int(p.Spec.Service.Port))
 	uri := url.URL{Scheme: "redis", Host: net.JoinHostPort(serviceHost(p), port)}
 	entries := map[string]string{"type": bindingType, "provider": "bitspan", "host": serviceHost(p), "port": port, "ssl": "false"}
-	// The nodes also accept a password without what an editor added to its file.
-	if password := strings.TrimRight(strings.TrimPrefix(string(password), "\ufeff"), "\r\n"); password != "" {
+	if password := string(node.BarePassword(password)); password != "" {
 		entries["username"], entries["password"], uri.User = "default", password, url.UserPassword("default", password)
 	}
 	if p.Spec.TLS != nil {

@@ -14,24 +14,10 @@ import (
 	"github.com/bitspan/bitspan/operator/pki"
 )
 
-var (
-	serverOnly = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
-	clientOnly = []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}
-)
-
-// ensureControlCertificates returns how to call p's proxies. Their own
-// certificate is for servers only, so one proxy cannot call another.
+// ensureControlCertificates returns how to call p's proxies.
 func (r *Reconciler) ensureControlCertificates(ctx context.Context, p *v1alpha1.RedisProxy) (*tls.Config, error) {
-	authority, err := pki.EnsureAuthority(ctx, r.client, owned(p, controlAuthoritySuffix))
-	if err != nil {
-		return nil, err
-	}
-	if _, err := authority.EnsureCertificate(ctx, r.client, owned(p, controlServerSuffix),
-		pki.Request{CommonName: controlServerName, DNSNames: []string{controlServerName}, Usages: serverOnly}); err != nil {
-		return nil, err
-	}
-	own, err := authority.EnsureCertificate(ctx, r.client, owned(p, controlClientSuffix),
-		pki.Request{CommonName: "bitspan-operator", Usages: clientOnly})
+	_, own, err := pki.EnsureMutual(ctx, r.client,
+		owned(p, controlAuthoritySuffix), owned(p, controlServerSuffix), owned(p, controlClientSuffix), controlServerName)
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +39,7 @@ func (r *Reconciler) ensureClientCertificate(ctx context.Context, p *v1alpha1.Re
 	}
 	names := []string{p.Name, p.Name + "." + p.Namespace, serviceHost(p), serviceHost(p) + "." + r.domain, "localhost"}
 	_, err = authority.EnsureCertificate(ctx, r.client, kept(p, clientTLSSuffix),
-		pki.Request{CommonName: p.Name, DNSNames: names, Usages: serverOnly})
+		pki.Request{CommonName: p.Name, DNSNames: names, Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}})
 	return err
 }
 

@@ -49,22 +49,22 @@ var needsPerson = map[string]bool{
 	reasonProxyNotFound: true, reasonConflict: true, reasonInvalid: true,
 }
 
-// verdict is a condition without its type.
-type verdict struct {
+// condition is what a status says under one type of condition.
+type condition struct {
 	ok              bool
 	reason, message string
 }
 
-func yes(reason, format string, args ...any) verdict {
-	return verdict{true, reason, fmt.Sprintf(format, args...)}
+func yes(reason, format string, args ...any) condition {
+	return condition{true, reason, fmt.Sprintf(format, args...)}
 }
 
-func no(reason, format string, args ...any) verdict {
-	return verdict{false, reason, fmt.Sprintf(format, args...)}
+func no(reason, format string, args ...any) condition {
+	return condition{false, reason, fmt.Sprintf(format, args...)}
 }
 
-func (v verdict) record(conditions *[]metav1.Condition, kind string, generation int64) {
-	owner.SetCondition(conditions, generation, kind, v.ok, v.reason, v.message)
+func (c condition) record(conditions *[]metav1.Condition, kind string, generation int64) {
+	owner.SetCondition(conditions, generation, kind, c.ok, c.reason, c.message)
 }
 
 // outcome is what one pass did.
@@ -100,7 +100,7 @@ func proxyStatus(seen *observation, done outcome) v1alpha1.RedisProxyStatus {
 	return status
 }
 
-func availability(seen *observation) verdict {
+func availability(seen *observation) condition {
 	name, managed := seen.proxy.Spec.ClusterRef.Name, seen.proxy.Spec.External == nil
 	switch {
 	case managed && seen.cluster == nil:
@@ -119,7 +119,7 @@ func clusterAvailable(cluster *v1alpha1.RedisCluster) bool {
 	return meta.IsStatusConditionTrue(cluster.Status.Conditions, v1alpha1.ClusterAvailable) && !cluster.IsBeingRestored()
 }
 
-func readiness(seen *observation) verdict {
+func readiness(seen *observation) condition {
 	want, have := *seen.proxy.Spec.Replicas, seen.deployment.Status
 	switch available := availability(seen); {
 	case !available.ok:
@@ -187,7 +187,7 @@ func policyStatus(p *v1alpha1.RoutingPolicy, seen *observation, done outcome) v1
 	return status
 }
 
-func acceptance(p *v1alpha1.RoutingPolicy, seen *observation, done outcome) verdict {
+func acceptance(p *v1alpha1.RoutingPolicy, seen *observation, done outcome) condition {
 	proxy, selected := p.Spec.ProxyRef.Name, done.snapshot.GetPolicy()
 	chosen := selected.GetUid() == string(p.UID)
 	switch _, err := policy.Compile(p.Spec.Spec); {

@@ -75,15 +75,16 @@ func (me Start) NeedsLog(others []*Pod) bool {
 	return !me.Alone && me.Files >= Short && (len(me.Slots)+len(me.Inherits) > 0 || me.TableLost) && find(others, settled) == nil
 }
 
-// Shown is what the node's peers see of its log. Only a replica's is compared from afar.
-func (me Start) Shown() AOF {
+// ReportedLog is what the node's peers see of its log. That is nothing for a primary, which makes the comparison itself.
+func (me Start) ReportedLog() AOF {
 	if len(me.Slots) > 0 {
 		return AOF{}
 	}
 	return me.Log
 }
 
-// LacksWritesOf reports whether the logs show that the replica has more, where the records leave that open.
+// LacksWritesOf reports whether the two logs show that the replica has more writes. It compares them only where
+// the two Copies cannot tell.
 func (me Start) LacksWritesOf(replica *Pod) bool {
 	open := me.Copy.History == "" || replica.Copy.History == "" && me.Missing > 0 || replica.Copy.isAhead(me.Copy, 0)
 	// Offsets also count pings, which are in no log, so they can hide a small loss.
@@ -119,12 +120,15 @@ func Gate(me Start, others []*Pod) Step {
 	} else {
 		s = n.admit(me, siblings)
 	}
-	if me.Full && (s.Kind == Done || s.Kind == Recover || s.Kind == SetAside) {
+	if me.Full && s.EndsGate() {
 		// A server ends when it cannot save its table.
 		return *hold(ReasonVolumeFull, "its volume is full; %s", cureForFull)
 	}
 	return s
 }
+
+// EndsGate reports whether a step of Gate is for the starting node itself. The others wait, or act on another node.
+func (s Step) EndsGate() bool { return s.Kind == Done || s.Kind == Recover || s.Kind == SetAside }
 
 // admit decides for a node that is new, or knows who it is.
 func (n *nodes) admit(me Start, siblings []*Pod) Step {
@@ -150,6 +154,7 @@ func (n *nodes) admit(me Start, siblings []*Pod) Step {
 			// Nodes cannot tell the older of two primaries without slots, so one with a log stays the primary.
 			return start
 		case !me.yieldsTo(heir):
+			// Its files are as good as the replica's, so the checks below decide.
 		case !heir.Node.Linked && (absent && !overdue || find(siblings, func(p *Pod) bool { return p.Phase == Starting && p.Copy.isAhead(heir.Copy, 0) }) != nil):
 			return unseen
 		default:
@@ -168,7 +173,7 @@ func (n *nodes) admit(me Start, siblings []*Pod) Step {
 			return joinAsNew()
 		case !me.Damaged():
 			return start
-		case len(me.Inherits.Minus(n.served)) > 0:
+		case !n.served.Covers(me.Inherits):
 			return me.stuck()
 		}
 		return *Step{Kind: SetAside, ID: me.ID}.because(ReasonFilesDamaged, "another node has the data")
@@ -224,7 +229,7 @@ func Handover(me *Pod, others []*Pod) Step {
 		return Step{Kind: Done}
 	}
 	importsFromMe := func(p *Pod) bool { return p.Node != nil && slotsOf(p.Node.Importing).Overlaps(me.Node.Slots) }
-	if len(me.Node.Migrating)+len(me.Node.Importing) > 0 || me.Node.Task != NoTask || find(others, importsFromMe) != nil {
+	if me.Node.HasOpenSlots() || me.Node.Task != NoTask || find(others, importsFromMe) != nil {
 		return *wait(ReasonClosingSlots, "waiting for a move of slots to end")
 	}
 	followers := filter(others, func(p *Pod) bool {

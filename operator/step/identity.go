@@ -9,7 +9,7 @@ import (
 // slots of the keys that it loads, and either wins them from a better copy or loses them and deletes the keys.
 func (n *nodes) identify(me Start, siblings []*Pod) Step {
 	overdue := me.Waited >= ElectionTime
-	replaced := find(siblings, (*Pod).ownsSlots) != nil || len(AllSlots().Minus(n.served)) == 0
+	replaced := find(siblings, (*Pod).ownsSlots) != nil || n.served.Covers(AllSlots())
 	id := me.ID
 	if id == "" && me.Alone && len(siblings) == 0 && me.Files != NoFiles {
 		id = n.onlyMissingPrimary()
@@ -18,12 +18,12 @@ func (n *nodes) identify(me Start, siblings []*Pod) Step {
 	if witness := n.bestWitness(id); witness != nil {
 		view := witness.Node.Peers[id]
 		// The spare is a moment old, and the node may have won slots in that moment.
-		gained := len(view.Slots) > 0 && (view.Epoch > me.Epoch || view.Epoch == me.Epoch && len(me.Slots) > 0 && len(view.Slots.Minus(me.Slots)) > 0)
+		gained := len(view.Slots) > 0 && (view.Epoch > me.Epoch || view.Epoch == me.Epoch && len(me.Slots) > 0 && !me.Slots.Covers(view.Slots))
 		if me.HasSpare && !gained {
 			return spare
 		}
 		// Until every slot is accounted for, a node that is still starting may know better.
-		if overdue || len(AllSlots().Minus(n.served).Minus(view.Slots).Minus(witness.Node.Peers[view.PrimaryID].Slots)) == 0 {
+		if overdue || n.served.Plus(view.Slots).Plus(witness.Node.Peers[view.PrimaryID].Slots).Covers(AllSlots()) {
 			return *Step{Kind: Recover, ID: id, Pod: witness}.because(ReasonFilesDamaged, "what %s knows", witness.Name)
 		}
 		return me.stuck()

@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// PrintSize is the bytes in a write's fingerprint. Anyone may read a report, so it is too few to tell what was written.
-const PrintSize = 2
+// FingerprintSize is the bytes in a write's fingerprint. Anyone may read a report, so it is too few to tell what was written.
+const FingerprintSize = 2
 
 // AOF is what an append-only file says of itself. A primary and its replica log the same writes in the same order,
 // so their logs can be compared where no record ties them to an offset. The zero value says nothing.
@@ -39,7 +39,7 @@ func (l AOF) lacks(replica AOF) bool {
 		return places > 1 && l.Torn // writes that repeat mark no place
 	}
 	// The base file may hold the first of the replica's last writes, or all of them.
-	for rest := replica.Writes; len(rest) > 0; rest = rest[min(PrintSize, len(rest)):] {
+	for rest := replica.Writes; len(rest) > 0; rest = rest[min(FingerprintSize, len(rest)):] {
 		if bytes.HasPrefix(l.Writes, rest) {
 			return l.Torn
 		}

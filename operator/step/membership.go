@@ -116,7 +116,7 @@ func (c *cluster) forget() *Step {
 	}
 	absent := c.absent()
 	for _, id := range slices.Sorted(maps.Keys(absent)) {
-		needed := len(absent[id].Slots.Minus(c.served)) > 0 || slices.ContainsFunc(c.pods, func(p *Pod) bool {
+		needed := !c.served.Covers(absent[id].Slots) || slices.ContainsFunc(c.pods, func(p *Pod) bool {
 			return p.ID == id || p.Node != nil && p.Node.PrimaryID == id
 		})
 		if !needed {

@@ -251,7 +251,7 @@ func TestNextFinishesMoves(t *testing.T) {
 		{"both marks", func(s *scene) { importing(s); migrating(s) }, "Move 0a to 1a 7"},
 		{"the source lost its mark", importing, "Move 0a to 1a 7"},
 		{"the target lost its mark", migrating, "Move 0a to 1a 7"},
-		{"both lost theirs", func(s *scene) { s.seen.Unfinished = &Transfer{To: 1, Slots: Span(7, 9)} }, "Move 0a to 1a 7-9"},
+		{"both lost theirs", func(s *scene) { s.seen.Unfinished = &Batch{To: 1, Slots: Span(7, 9)} }, "Move 0a to 1a 7-9"},
 		{"the target is down", func(s *scene) { migrating(s); s.stop("1a", "1b") }, "Wait PrimaryDown"},
 		{"a mark left behind", func(s *scene) { s.node("1a").Migrating = []OpenSlot{{7, "0a"}} }, "Close 1a 7"},
 		{"a promoted source reopens the slot", func(s *scene) { importing(s); s.wipe("0a") }, "Promote 0b reopening [{7 1a}]"},

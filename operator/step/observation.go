@@ -25,11 +25,11 @@ type Observation struct {
 	// Backup names the backup that has its turn, if one has.
 	Backup string
 	// Unfinished is a legacy move that was begun. Failovers erase the nodes' own marks of it.
-	Unfinished *Transfer
+	Unfinished *Batch
 }
 
-// Transfer is a batch of slots on its way to a shard.
-type Transfer struct {
+// Batch is the slots of one move, on their way to a shard.
+type Batch struct {
 	To    int
 	Slots Slots
 }
@@ -139,6 +139,9 @@ type Node struct {
 	Meeting []string
 }
 
+// HasOpenSlots reports whether the node is at either end of a legacy migration.
+func (n *Node) HasOpenSlots() bool { return len(n.Migrating)+len(n.Importing) > 0 }
+
 // OpenSlot is a slot in a legacy migration, and the node at the other end.
 type OpenSlot struct {
 	Slot int
@@ -183,7 +186,7 @@ func (p *Pod) knows(id string) bool {
 }
 
 func (p *Pod) hasKeysOnlyIn(slots Slots) bool {
-	return p.Node != nil && len(p.Node.KeySlots) > 0 && len(p.Node.KeySlots.Minus(slots)) == 0
+	return p.Node != nil && len(p.Node.KeySlots) > 0 && slots.Covers(p.Node.KeySlots)
 }
 
 // isEmpty reports whether the pod runs a primary with nothing to lose.

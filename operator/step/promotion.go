@@ -53,7 +53,9 @@ func (c *cluster) promoteHeir(shard Shard, heir *Pod) *Step {
 	gone := shard.reached(Starting) && find(shard.Pods, func(p *Pod) bool { return p.ID == id || p.isNameless() && p.Fault == nil }) == nil
 	switch {
 	case slices.Contains(c.want.Abandoned, id):
+		// The user has given the primary's data up.
 	case gone && (heir.Node.Linked || find(shard.Pods, func(p *Pod) bool { return p.Phase == Starting && p.ID != "" }) == nil):
+		// No pod has the primary's ID any more, and none that is starting can have a newer copy than the heir.
 	case heir.Node.Linked && heir.Node.Peers[id].Failing && overdue &&
 		// A pod that the kubelet finds ready may be serving on the far side of a partition.
 		find(shard.Pods, func(p *Pod) bool { return p.Phase == Silent && p.Ready }) == nil:
@@ -144,7 +146,7 @@ func (n *nodes) hasMajority(heir *Pod) bool {
 func (n *nodes) imports(slots Slots) (imported []OpenSlot) {
 	for _, p := range n.running {
 		for _, open := range p.Node.Importing {
-			if slots.Overlaps(Span(open.Slot, open.Slot)) {
+			if slots.Has(open.Slot) {
 				imported = append(imported, OpenSlot{Slot: open.Slot, Peer: p.ID})
 			}
 		}

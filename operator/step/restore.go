@@ -6,7 +6,8 @@ func BeforeRestore(want Spec, seen Observation) Step {
 	c := survey(want, seen)
 	if s := c.grow(); s != nil {
 		return *s
-	} else if c.delay != nil {
+	}
+	if c.delay != nil {
 		return *c.delay
 	}
 	// Pods that cannot be scheduled can be taken back.
@@ -35,6 +36,6 @@ func AllKnowEverySlot(seen Observation) bool {
 		for _, peer := range p.Node.Peers {
 			known = known.Plus(peer.Slots)
 		}
-		return len(AllSlots().Minus(known)) > 0
+		return !known.Covers(AllSlots())
 	}) == nil
 }

@@ -1,7 +1,6 @@
 package step
 
 import (
-	"cmp"
 	"maps"
 )
 
@@ -36,7 +35,7 @@ func (c *cluster) roll() *Step {
 		case len(replicas) > 0 && p.ownsSlots():
 			heir := freshest(replicas)
 			if !fits(p, heir) {
-				c.held = cmp.Or(c.held, hold(ReasonNoRoom, "shard %d uses %d MiB, more than the new maxmemory of %d MiB; give the nodes more memory",
+				c.noteHold(hold(ReasonNoRoom, "shard %d uses %d MiB, more than the new maxmemory of %d MiB; give the nodes more memory",
 					p.Shard, p.Node.UsedMemory>>20, heir.Node.MaxMemory>>20))
 				continue
 			}
@@ -44,7 +43,7 @@ func (c *cluster) roll() *Step {
 		case p.Saves && p.HasVolume && !p.LosesVolume:
 			return restart(p)
 		}
-		c.held = cmp.Or(c.held, hold(ReasonWouldErase, "restarting %s would erase shard %d, which has no replica and keeps nothing on a volume; raise replicasPerShard", p.Name, p.Shard))
+		c.noteHold(hold(ReasonWouldErase, "restarting %s would erase shard %d, which has no replica and keeps nothing on a volume; raise replicasPerShard", p.Name, p.Shard))
 	}
 	return nil
 }

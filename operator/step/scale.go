@@ -177,11 +177,11 @@ func (c *cluster) rebalance() *Step {
 		return nil
 	}
 	if s := c.checkRoom(); s != nil {
-		c.held = cmp.Or(c.held, s)
+		c.noteHold(s)
 		return nil
 	}
 	if source.Node.Version > target.Node.Version {
-		c.held = cmp.Or(c.held, hold(ReasonVersionsDiffer, "%s runs an older server than %s, and could not read its keys", target.Name, source.Name))
+		c.noteHold(hold(ReasonVersionsDiffer, "%s runs an older server than %s, and could not read its keys", target.Name, source.Name))
 		return nil
 	}
 	s := Step{Kind: Move, Pod: source, Target: target, Others: c.replicasOf(source, target), Remaining: c.surplus()}
@@ -252,7 +252,7 @@ func (c *cluster) isSpare(p *Pod) bool {
 func (c *cluster) removeShard(shard Shard) *Step {
 	if !c.canSpare(shard, 0) {
 		if p := find(shard.Pods, func(p *Pod) bool { return p.isPrimary() && !p.ownsSlots() && !p.isEmpty() }); p != nil {
-			c.held = cmp.Or(c.held, strayKeys(p))
+			c.noteHold(strayKeys(p))
 		}
 		return nil
 	}

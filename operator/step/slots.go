@@ -96,6 +96,12 @@ func (s Slots) Minus(other Slots) Slots {
 // Within returns the slots in both sets.
 func (s Slots) Within(other Slots) Slots { return s.Minus(s.Minus(other)) }
 
+// Has reports whether the slot is in the set.
+func (s Slots) Has(slot int) bool { return s.Overlaps(Span(slot, slot)) }
+
+// Covers reports whether the set has every slot of the other.
+func (s Slots) Covers(other Slots) bool { return len(other.Minus(s)) == 0 }
+
 // Overlaps reports whether the sets share a slot.
 func (s Slots) Overlaps(other Slots) bool {
 	for len(s) > 0 && len(other) > 0 {

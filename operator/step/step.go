@@ -144,11 +144,13 @@ func Next(want Spec, seen Observation) Step {
 	} {
 		for _, rule := range stage {
 			s := rule()
-			if s != nil && order > 0 && c.Backup != "" && s.Kind != Wait && s.Kind != Hold {
-				return *wait(ReasonBackingUp, "waiting for the backup %s, before %s", c.Backup, s.Message)
-			} else if s != nil {
-				return *s
+			if s == nil {
+				continue
 			}
+			if planned := order > 0 && s.Kind != Wait && s.Kind != Hold; planned && c.Backup != "" {
+				return *wait(ReasonBackingUp, "waiting for the backup %s, before %s", c.Backup, s.Message)
+			}
+			return *s
 		}
 		if c.delay != nil {
 			return *c.delay

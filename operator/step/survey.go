@@ -40,12 +40,13 @@ type cluster struct {
 	leads map[int]*Pod
 	gaps  []Gap
 
-	// delay keeps the later stages from running; held does not.
+	// delay and held say why the cluster is not Done, if no rule has a step. A delay also keeps the later stages
+	// of Next from running.
 	delay, held *Step
 }
 
 func survey(want Spec, seen Observation) *cluster {
-	seen.Shards = withoutUsurpers(seen.Shards)
+	seen.Shards = withoutLoneClaimants(seen.Shards)
 	var pods []*Pod
 	for _, shard := range seen.Shards {
 		pods = append(pods, shard.Pods...)
@@ -68,6 +69,9 @@ func (c *cluster) postpone(s *Step) {
 		c.delay = s
 	}
 }
+
+// noteHold keeps the first reason for which a planned change cannot be made. The others go on.
+func (c *cluster) noteHold(s *Step) { c.held = cmp.Or(c.held, s) }
 
 // findLead picks the shard's primary. Where none has slots, it picks only once it can see that no pod of
 // the shard has data that the choice would erase.
@@ -186,7 +190,7 @@ func (n *nodes) isHeir(p *Pod) bool {
 		return false
 	}
 	if len(p.inherits()) > 0 {
-		return len(p.inherits().Minus(n.served)) > 0
+		return !n.served.Covers(p.inherits())
 	}
 	return p.Node.Keys > 0 && !slices.ContainsFunc(n.running, func(q *Pod) bool {
 		return q.Shard == p.Shard && q.isPrimary() && !q.isEmpty()

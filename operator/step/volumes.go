@@ -44,10 +44,10 @@ func cannotWrite(p *Pod) *Step {
 	return hold(ReasonVolumeFull, "%s: it cannot write its files, and its log says why; if its volume is full, %s", p.Name, cureForFull)
 }
 
-// withoutUsurpers shows as not running each server that knows no other, and claims slots of a cluster that does
+// withoutLoneClaimants shows as not running each server that knows no other, and claims slots of a cluster that does
 // not know it. A server does that when it starts with data and no table, which an older agent allows. If it met
 // the cluster, one side would delete its keys.
-func withoutUsurpers(shards []Shard) []Shard {
+func withoutLoneClaimants(shards []Shard) []Shard {
 	var claimed Slots
 	for _, shard := range shards {
 		for _, p := range shard.Pods {
@@ -65,12 +65,12 @@ func withoutUsurpers(shards []Shard) []Shard {
 		shards[i].Pods = slices.Clone(shards[i].Pods)
 		for j, p := range shards[i].Pods {
 			if p.Node != nil && len(p.Node.Peers) == 0 && p.Node.Slots.Overlaps(claimed) && !isKnown(shards, p.ID) {
-				usurper := *p
-				usurper.Node, usurper.ID, usurper.Phase, usurper.Damaged = nil, "", Gated, true
-				usurper.Fault = &Fault{ReasonFilesDamaged, fmt.Sprintf(
+				claimant := *p
+				claimant.Node, claimant.ID, claimant.Phase, claimant.Damaged = nil, "", Gated, true
+				claimant.Fault = &Fault{ReasonFilesDamaged, fmt.Sprintf(
 					"it started with %s and no nodes.conf, and is kept from the cluster; restore that file, or replace the volume if another node has the shard",
 					counted(int(p.Node.Keys), "key"))}
-				shards[i].Pods[j] = &usurper
+				shards[i].Pods[j] = &claimant
 			}
 		}
 	}

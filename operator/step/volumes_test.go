@@ -74,7 +74,7 @@ func (w *world) advanceCopy(s *server) {
 func (s *server) readLog(all bool) AOF {
 	log := AOF{Began: time.Unix(0, 0), Ended: time.Unix(60, 0), Writes: s.writes}
 	if !all {
-		log.Writes = s.writes[max(0, len(s.writes)-4*PrintSize):]
+		log.Writes = s.writes[max(0, len(s.writes)-4*FingerprintSize):]
 	}
 	return log
 }

@@ -69,7 +69,7 @@ type world struct {
 	// The resource's status.
 	formed        bool
 	downSince     int64
-	unfinished    *Transfer
+	unfinished    *Batch
 	atomicRefused bool
 
 	// kept is the data that faults have spared.
@@ -235,7 +235,7 @@ func (w *world) gate(p *simPod) {
 		me.Log = p.server.readLog(len(me.Slots) > 0)
 	}
 	s := Gate(me, peers)
-	p.shown = me.Shown()
+	p.shown = me.ReportedLog()
 	p.fault = nil
 	if s.Kind == Hold {
 		p.fault = &Fault{s.Reason, s.Message}
@@ -383,7 +383,7 @@ func (w *world) operate(stages int) Step {
 			break
 		}
 		if s.Kind == Move && !s.Atomic && w.unfinished == nil {
-			w.unfinished = &Transfer{To: s.Target.Shard, Slots: s.Slots}
+			w.unfinished = &Batch{To: s.Target.Shard, Slots: s.Slots}
 		}
 		w.command(s, stages)
 	}
