@@ -19,6 +19,7 @@ const header = `# Resource reference
 <!-- Generated from operator/api by make generate. -->
 
 The group is ` + "`bitspan.dev/v1alpha1`. `kubectl explain`" + ` prints the same text, and [kubernetes.md](kubernetes.md) shows it in use.
+[Terms](terms.md) explains the words.
 `
 
 // Kubernetes documents what is inside these fields.

@@ -189,8 +189,9 @@ spec:
                   rule: self.all(k, !k.matches('^(include|loadmodule|rename-command|user|aclfile|requirepass|(master|primary)(auth|user)|(replica|slave)of|bind|bind-source-addr|port|protected-mode|unixsocket.*|daemonize|supervised|pidfile|logfile|dir|dbfilename|append(file|dir)name|shutdown-on-sig.*|(replica|slave)-(announce.*|read-only)|repl-diskless-load|tls-(port|cluster|replication|auth-clients|.*-file|.*-file-pass|ca-cert-dir)|cluster-(enabled|config-file|port|announce-.*|preferred-endpoint-type|allow-replica-migration|require-full-coverage|(replica|slave)-(no-failover|validity-factor)))$'))
               image:
                 default: redis:8.8.0
-                description: Image is a stock Redis (7.2 or later) or Valkey image.
-                  A change rolls the pods, replicas first.
+                description: |-
+                  Image is a stock Redis (7.2 or later) or Valkey image. A change rolls the pods: it restarts them one at a
+                  time, replicas first.
                 maxLength: 512
                 type: string
                 x-kubernetes-validations:
@@ -1998,8 +1999,8 @@ spec:
                 properties:
                   ephemeral:
                     default: false
-                    description: 'Ephemeral runs without volumes and without AOF:
-                      data then lives only in the memory of a shard''s nodes.'
+                    description: 'Ephemeral runs without volumes and without an append-only
+                      file: data then lives only in the memory of a shard''s nodes.'
                     type: boolean
                     x-kubernetes-validations:
                     - message: ephemeral cannot be changed

@@ -75,9 +75,11 @@ spec:
                   transactions:
                     description: |-
                       Transactions covers writes to several slots. Atomic (the default) has each
-                      take effect at one instant. Split, for caches, runs MSET, DEL, UNLINK and
-                      a MULTI without WATCH slot by slot, which is faster and not atomic. Refuse
-                      gives an error for a MULTI, RENAME, MSETNX and the like, before any write.
+                      take effect at one instant. Split, for caches, runs MSET, DEL, UNLINK,
+                      MSETEX without NX or XX, and a MULTI of independent commands without WATCH
+                      slot by slot, which is faster and not atomic. Refuse gives an error for a
+                      MULTI, a script, RENAME, MSETNX and the like, before any write; but a script
+                      that reaches a second slot only as it runs keeps its earlier writes.
                     enum:
                     - Atomic
                     - Split
@@ -155,9 +157,11 @@ spec:
                         transactions:
                           description: |-
                             Transactions covers writes to several slots. Atomic (the default) has each
-                            take effect at one instant. Split, for caches, runs MSET, DEL, UNLINK and
-                            a MULTI without WATCH slot by slot, which is faster and not atomic. Refuse
-                            gives an error for a MULTI, RENAME, MSETNX and the like, before any write.
+                            take effect at one instant. Split, for caches, runs MSET, DEL, UNLINK,
+                            MSETEX without NX or XX, and a MULTI of independent commands without WATCH
+                            slot by slot, which is faster and not atomic. Refuse gives an error for a
+                            MULTI, a script, RENAME, MSETNX and the like, before any write; but a script
+                            that reaches a second slot only as it runs keeps its earlier writes.
                           enum:
                           - Atomic
                           - Split

@@ -50,7 +50,8 @@ type RedisClusterList struct {
 // +kubebuilder:validation:XValidation:rule="!has(self.restore) || has(oldSelf.restore)",message="a restore never overwrites a cluster: give restore to a new RedisCluster",fieldPath=".restore"
 // +kubebuilder:validation:XValidation:rule="!has(self.stopped) || !self.stopped || !self.storage.ephemeral",message="stopping would erase a cluster with ephemeral storage",fieldPath=".stopped"
 type RedisClusterSpec struct {
-	// Image is a stock Redis (7.2 or later) or Valkey image. A change rolls the pods, replicas first.
+	// Image is a stock Redis (7.2 or later) or Valkey image. A change rolls the pods: it restarts them one at a
+	// time, replicas first.
 	// +kubebuilder:default="redis:8.8.0"
 	// +kubebuilder:validation:MaxLength=512
 	// +kubebuilder:validation:XValidation:rule="self.matches('^[!-~]+$')",message="must be the name of an image, with no spaces"
@@ -169,7 +170,7 @@ type ConfigValue string
 //
 // +kubebuilder:validation:XValidation:rule="has(self.storageClassName) == has(oldSelf.storageClassName) && (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)",message="storageClassName cannot be changed",fieldPath=".storageClassName"
 type ClusterStorage struct {
-	// Ephemeral runs without volumes and without AOF: data then lives only in the memory of a shard's nodes.
+	// Ephemeral runs without volumes and without an append-only file: data then lives only in the memory of a shard's nodes.
 	// +kubebuilder:default=false
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="ephemeral cannot be changed"
 	// +optional
