@@ -26,7 +26,7 @@ type Shard struct {
 	Ranges   []Range
 }
 
-// Nodes lists the primary, and then the replicas.
+// Nodes returns the primary, and then the replicas.
 func (s Shard) Nodes() []Node { return append([]Node{s.Primary}, s.Replicas...) }
 
 // LiveReplicas counts the replicas that follow the primary itself, and are not failing.
@@ -37,6 +37,11 @@ func (s Shard) LiveReplicas() (count int) {
 		}
 	}
 	return count
+}
+
+// ReplicaAt returns the index of the replica at an address, or -1.
+func (s Shard) ReplicaAt(addr string) int {
+	return slices.IndexFunc(s.Replicas, func(n Node) bool { return n.Addr == addr })
 }
 
 const unowned = -1
@@ -74,9 +79,7 @@ func build(shards []Shard, owners *[Slots]int16) *Map {
 	placed := slices.Repeat([]int16{unowned}, len(shards))
 	place := func(i int) {
 		replicas := slices.Clone(shards[i].Replicas)
-		slices.SortFunc(replicas, func(a, b Node) int {
-			return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Addr, b.Addr))
-		})
+		slices.SortFunc(replicas, compareNodes)
 		placed[i] = int16(len(m.all))
 		m.all = append(m.all, Shard{Primary: shards[i].Primary, Replicas: replicas})
 	}
@@ -102,11 +105,11 @@ func build(shards []Shard, owners *[Slots]int16) *Map {
 			place(i)
 		}
 	}
-	slices.SortFunc(m.all[m.owning:], func(a, b Shard) int {
-		return cmp.Or(cmp.Compare(a.Primary.ID, b.Primary.ID), cmp.Compare(a.Primary.Addr, b.Primary.Addr))
-	})
+	slices.SortFunc(m.all[m.owning:], func(a, b Shard) int { return compareNodes(a.Primary, b.Primary) })
 	return m
 }
+
+func compareNodes(a, b Node) int { return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Addr, b.Addr)) }
 
 // Shards returns the shards that own slots, in the order of their lowest slot.
 // A failover does not change that order.
@@ -127,6 +130,19 @@ func (m *Map) Primary(slot int) string {
 	return ""
 }
 
+// Find returns the node at an address, or the zero Node if there is none.
+func (m *Map) Find(addr string) (node Node, replica bool) {
+	for _, shard := range m.all {
+		if shard.Primary.Addr == addr {
+			return shard.Primary, false
+		}
+		if i := shard.ReplicaAt(addr); i >= 0 {
+			return shard.Replicas[i], true
+		}
+	}
+	return Node{}, false
+}
+
 // Complete reports whether every slot has an owner.
 func (m *Map) Complete() bool { return m.complete }
 
@@ -134,7 +150,7 @@ func (m *Map) Complete() bool { return m.complete }
 // agrees already. A replica's address promotes that replica, with all the
 // slots of its shard. An unknown address becomes a shard of its own.
 func (m *Map) WithOwner(slot int, addr string) *Map {
-	if owner := m.Owner(slot); owner != unowned && m.all[owner].Primary.Addr == addr {
+	if m.Primary(slot) == addr {
 		return m
 	}
 	shards := slices.Clone(m.all)
@@ -156,7 +172,7 @@ func (m *Map) WithOwner(slot int, addr string) *Map {
 func promote(shards []Shard, addr string) int {
 	for i := range shards {
 		shard := &shards[i]
-		if r := slices.IndexFunc(shard.Replicas, func(n Node) bool { return n.Addr == addr }); r >= 0 {
+		if r := shard.ReplicaAt(addr); r >= 0 {
 			shard.Replicas = slices.Clone(shard.Replicas)
 			shard.Primary, shard.Replicas[r] = shard.Replicas[r], shard.Primary
 			shard.Primary.Failing, shard.Primary.Chained = false, false
@@ -164,17 +180,6 @@ func promote(shards []Shard, addr string) int {
 		}
 	}
 	return -1
-}
-
-// SameOwners reports whether both maps send every slot to the same primary at
-// the same address. Replicas, zones and failure flags do not count.
-func (m *Map) SameOwners(other *Map) bool {
-	if m == other {
-		return true
-	}
-	return other != nil && slices.EqualFunc(m.Shards(), other.Shards(), func(a, b Shard) bool {
-		return a.Primary.ID == b.Primary.ID && a.Primary.Addr == b.Primary.Addr && slices.Equal(a.Ranges, b.Ranges)
-	})
 }
 
 // Equal reports whether both maps give the same All, in every detail.

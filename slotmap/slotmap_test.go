@@ -70,9 +70,6 @@ func TestWithOwnerCorrectsACopy(t *testing.T) {
 		if !reflect.DeepEqual(before.Shards(), []Shard{a, b}) {
 			t.Errorf("to %s: the original became %v", addr, before.Shards())
 		}
-		if got := after.SameOwners(twoShardsAndASpare()); got != (addr == "a:6379") {
-			t.Errorf("to %s: SameOwners = %v", addr, got)
-		}
 	}
 }
 

@@ -157,16 +157,17 @@ func (q *Queue) Join() []byte {
 
 // Bytes is the whole queue in one slice, which is valid until the queue changes.
 func (q *Queue) Bytes() []byte {
-	if q.head == q.tail {
-		return q.Front()
+	if q.head != q.tail {
+		q.moveInto(Get(q.size))
 	}
-	whole := Get(q.size)
-	for chunk := q.head; chunk != nil; chunk = chunk.next {
-		whole.B = append(whole.B, chunk.B[chunk.read:]...)
-	}
+	return q.Front()
+}
+
+// moveInto puts the queue in one chunk, which is empty and has room for it.
+func (q *Queue) moveInto(whole *Chunk) {
+	whole.B = q.appendTo(whole.B)
 	q.Release()
 	*q = Queue{head: whole, tail: whole, size: len(whole.B)}
-	return whole.B
 }
 
 // Discard drops the first n bytes.
@@ -210,11 +211,7 @@ func (q *Queue) Borrow(p []byte) {
 }
 
 // Reserve puts the queue in one slice, with room for n more bytes.
-func (q *Queue) Reserve(n int) {
-	whole := &Chunk{B: q.appendTo(make([]byte, 0, q.size+n))}
-	q.Release()
-	*q = Queue{head: whole, tail: whole, size: len(whole.B)}
-}
+func (q *Queue) Reserve(n int) { q.moveInto(&Chunk{B: make([]byte, 0, q.size+n)}) }
 
 // Detach empties the queue, and gives its bytes in a slice of their own. It copies none that lie in a reserved slice.
 func (q *Queue) Detach() []byte {

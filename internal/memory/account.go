@@ -20,9 +20,8 @@ type Account struct {
 	mu            sync.Mutex
 	held, charged int64
 
-	// These belong to the command's own goroutine. taken is the part of the reservation that is in use.
-	reservation *Reservation
-	taken       int64
+	// reserved is what it has of the plans' share, and taken the part of that in use. They belong to the command's own goroutine.
+	reserved, taken int64
 }
 
 // Grow counts n more bytes, or gives ErrNoRoom. It never waits.
@@ -81,11 +80,11 @@ func (a *Account) Take(n int64) bool {
 	if a == nil {
 		return true
 	}
-	if a.reservation == nil {
-		a.reservation = &Reservation{budget: a.Budget}
-	}
-	if lacking := a.taken + n - a.reservation.Size(); lacking > 0 && !a.reservation.tryGrow(lacking) {
-		return false
+	if lacking := a.taken + n - a.reserved; lacking > 0 {
+		if !a.Budget.tryReserve(lacking) {
+			return false
+		}
+		a.reserved += lacking
 	}
 	a.taken += n
 	return true
@@ -101,17 +100,26 @@ func (a *Account) Give(n int64) {
 	}
 	a.taken -= n
 	if a.taken == 0 {
-		a.reservation.Release()
-		a.reservation = nil
+		a.unreserve()
 	}
 }
 
-// Reserve waits, as [Budget.Reserve] does, until Take can count n bytes in all. It waits with nothing reserved, so that two
-// commands never wait for each other.
-func (a *Account) Reserve(ctx context.Context, n int64) (err error) {
-	a.reservation.Release()
-	a.reservation, err = a.Budget.Reserve(ctx, n)
-	return err
+func (a *Account) unreserve() {
+	if a.reserved > 0 {
+		a.Budget.settle(a.reserved, 0)
+		a.reserved = 0
+	}
+}
+
+// Reserve waits, first come first served, until Take can count n bytes in all. It fails with ctx's cause, or at once if
+// they could never fit. It waits with nothing reserved, so that two commands never wait for each other.
+func (a *Account) Reserve(ctx context.Context, n int64) error {
+	a.unreserve()
+	if err := a.Budget.reserve(ctx, n); err != nil {
+		return err
+	}
+	a.reserved = n
+	return nil
 }
 
 // Close gives everything back, and leaves the account ready for another command.

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/bitspan/bitspan/internal/wait"
 )
 
 const (
@@ -153,7 +155,7 @@ func (b *Budget) settle(plans, cache int64) (lacking int64) {
 		if !b.takeShare(&b.plans, next.n) {
 			lacking = b.shortfall(next.n)
 			if lacking <= b.cache {
-				next.nudge()
+				next.nudged.Raise()
 			}
 			return lacking
 		}
@@ -164,112 +166,72 @@ func (b *Budget) settle(plans, cache int64) (lacking int64) {
 	return 0
 }
 
-// TooLargeError is the refusal of a plan that could never fit.
-type TooLargeError struct{ Need, Most, Limit int64 }
-
-func (e *TooLargeError) Error() string {
-	size := func(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
-	return fmt.Sprintf("this command needs %s of the proxy's memory, and --memory %s allows a command %s; raise --memory, or give its keys one {tag}",
-		size(e.Need), size(e.Limit), size(e.Most))
-}
-
+// waiter is a plan that waits for n bytes.
 type waiter struct {
 	n       int64
 	granted chan struct{}
 	// nudged asks the waiter's goroutine to shrink the cache. Whoever frees
 	// memory cannot do that, for it may be the cache.
-	nudged chan struct{}
+	nudged wait.Signal
 }
 
-func (w *waiter) nudge() {
-	select {
-	case w.nudged <- struct{}{}:
-	default:
-	}
-}
-
-// Reservation is the memory of one plan.
-type Reservation struct {
-	budget *Budget
-	n      atomic.Int64
-}
-
-// Reserve waits, first come first served, until a plan may hold n bytes. It
-// fails with ctx's cause, or at once with a *TooLargeError.
-//
-// A plan must not call it while it holds another reservation, or two such
-// plans could wait for each other.
-func (b *Budget) Reserve(ctx context.Context, n int64) (*Reservation, error) {
+// reserve waits, first come first served, until a plan may hold n bytes, which
+// settle gives back. It fails with ctx's cause, or at once if n could never fit.
+func (b *Budget) reserve(ctx context.Context, n int64) error {
 	if n > b.share {
-		return nil, &TooLargeError{Need: n, Most: b.share, Limit: b.limit}
+		size := func(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
+		return fmt.Errorf("this command needs %s of the proxy's memory, and --memory %s allows a command %s; raise --memory, or give its keys one {tag}",
+			size(n), size(b.limit), size(b.share))
 	}
-	r := &Reservation{budget: b}
-	r.n.Store(n)
 	b.mu.Lock()
 	if len(b.queue) == 0 && b.takeShare(&b.plans, n) {
 		b.mu.Unlock()
-		return r, nil
+		return nil
 	}
-	w := &waiter{n: n, granted: make(chan struct{}), nudged: make(chan struct{}, 1)}
+	w := &waiter{n: n, granted: make(chan struct{}), nudged: wait.NewSignal()}
 	b.queue = append(b.queue, w)
 	b.waiting.Store(true)
 	b.mu.Unlock()
 	b.settle(0, 0)
-	return r.await(ctx, w)
+	return b.await(ctx, w)
 }
 
 // pinnedPause spaces out the attempts to shrink a cache whose values are in use.
 const pinnedPause = 2 * time.Millisecond
 
-func (r *Reservation) await(ctx context.Context, w *waiter) (*Reservation, error) {
-	b := r.budget
+func (b *Budget) await(ctx context.Context, w *waiter) error {
 	nudged := w.nudged
 	var pause <-chan time.Time
 	for {
 		select {
 		case <-w.granted:
-			return r, nil
+			return nil
 		case <-nudged:
 			b.shrinkCache(b.settle(0, 0))
 			nudged, pause = nil, time.After(pinnedPause)
 		case <-pause:
 			nudged = w.nudged
 		case <-ctx.Done():
+			granted := w.n
 			b.mu.Lock()
 			if i := slices.Index(b.queue, w); i >= 0 {
-				b.queue = slices.Delete(b.queue, i, i+1)
-				r.n.Store(0)
+				b.queue, granted = slices.Delete(b.queue, i, i+1), 0
 			}
 			b.mu.Unlock()
-			r.Release()
-			return nil, context.Cause(ctx)
+			b.settle(granted, 0)
+			return context.Cause(ctx)
 		}
 	}
 }
 
-// tryGrow adds n bytes if no plan waits, and they are free once the cache has given way.
-func (r *Reservation) tryGrow(n int64) bool {
-	b := r.budget
+// tryReserve is reserve if no plan waits, and the bytes are free once the cache has given way.
+func (b *Budget) tryReserve(n int64) bool {
 	if lacking := b.Lacking(n); lacking <= b.Usage().Cache {
 		b.shrinkCache(lacking)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if len(b.queue) > 0 || !b.takeShare(&b.plans, n) {
-		return false
-	}
-	r.n.Add(n)
-	return true
-}
-
-// Size is the number of bytes reserved.
-func (r *Reservation) Size() int64 { return r.n.Load() }
-
-// Release gives the memory back. It may be called twice, or on nil.
-func (r *Reservation) Release() {
-	if r != nil {
-		r.budget.settle(r.n.Swap(0), 0)
-	}
+	return len(b.queue) == 0 && b.takeShare(&b.plans, n)
 }
 
 // OnPressure names the function that makes the cache give way: it should

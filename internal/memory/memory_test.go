@@ -2,7 +2,6 @@ package memory
 
 import (
 	"context"
-	"errors"
 	"os"
 	"runtime"
 	"strconv"
@@ -22,21 +21,24 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	}
 }
 
-func reserve(t *testing.T, b *Budget, n int64) *Reservation {
+func reserve(t *testing.T, b *Budget, n int64) *Account {
 	t.Helper()
-	r, err := b.Reserve(t.Context(), n)
-	if err != nil {
+	r := &Account{Budget: b}
+	if err := r.Reserve(t.Context(), n); err != nil {
 		t.Fatal(err)
 	}
 	return r
 }
 
-// enqueue returns once the plan waits. Its reservation is nil if ctx ends first.
-func enqueue(ctx context.Context, t *testing.T, b *Budget, n int64) <-chan *Reservation {
+// enqueue returns once the plan waits. Its account is nil if ctx ends first.
+func enqueue(ctx context.Context, t *testing.T, b *Budget, n int64) <-chan *Account {
 	t.Helper()
-	ahead, granted := b.Usage().Waiting, make(chan *Reservation, 1)
+	ahead, granted := b.Usage().Waiting, make(chan *Account, 1)
 	go func() {
-		r, _ := b.Reserve(ctx, n)
+		r := &Account{Budget: b}
+		if r.Reserve(ctx, n) != nil {
+			r = nil
+		}
 		granted <- r
 	}()
 	eventually(t, "the plan waits", func() bool { return b.Usage().Waiting > ahead })
@@ -51,13 +53,13 @@ func TestPlansStartInTheOrderTheyCame(t *testing.T) {
 	if b.Borrow(1) {
 		t.Error("the cache passed those that wait")
 	}
-	first.Release()
+	first.Close()
 	second := <-large
 	if b.Usage().Waiting != 1 {
 		t.Error("the small plan did not wait for the large one")
 	}
-	second.Release()
-	(<-small).Release()
+	second.Close()
+	(<-small).Close()
 	if got := b.Usage(); got != (Usage{Limit: 512 * mib}) {
 		t.Errorf("left over: %+v", got)
 	}
@@ -76,8 +78,8 @@ func TestAPlanThatGivesUpLetsTheNextStart(t *testing.T) {
 }
 
 func TestAPlanThatCouldNeverFitIsRefused(t *testing.T) {
-	_, err := New(128*mib).Reserve(t.Context(), 119*mib)
-	if _, ok := errors.AsType[*TooLargeError](err); !ok || !strings.Contains(err.Error(), "needs 119 MiB") {
+	err := (&Account{Budget: New(128 * mib)}).Reserve(t.Context(), 119*mib)
+	if err == nil || !strings.Contains(err.Error(), "needs 119 MiB") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -88,7 +90,7 @@ func TestTheDefaultHoldsTheLargestValue(t *testing.T) {
 	if !b.Charge(256 * mib) {
 		t.Error("the plan left no room for clients")
 	}
-	r.Release()
+	r.Close()
 	if !b.Charge(512 * mib) {
 		t.Error("a 512 MiB request does not fit")
 	}
@@ -117,8 +119,8 @@ func TestTightOnlyWhenClientsAreInTheWay(t *testing.T) {
 	if b.Tight() {
 		t.Error("tight, though the plan waits for another plan")
 	}
-	r.Release()
-	(<-next).Release()
+	r.Close()
+	(<-next).Close()
 
 	b.ForceCharge(mib)
 	next = enqueue(t.Context(), t, b, b.Share())

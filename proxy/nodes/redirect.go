@@ -5,9 +5,9 @@ import (
 	"net"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/internal/wait"
 	"github.com/bitspan/bitspan/proxy/metrics"
 	"github.com/bitspan/bitspan/slotmap"
 )
@@ -85,13 +85,14 @@ func ParseRedirect(reply resp.Error, from string) Redirect {
 	return redirect
 }
 
-func (b Redirect) meaning(reply resp.Error) string {
+// meaning says why the reply was a redirect, in words on which no client retries.
+func (r Redirect) meaning(reply resp.Error) string {
 	for _, later := range laterReplies {
 		if strings.Contains(string(reply), later.prefix) {
 			return later.meaning
 		}
 	}
-	if b.Kind == NoRedirect {
+	if r.Kind == NoRedirect {
 		return string(reply)
 	}
 	return "the nodes do not agree on who owns it"
@@ -124,28 +125,12 @@ func (c *Cluster) Follow(verdict Verdict, script bool) Place {
 }
 
 func (c *Cluster) known(addr string) bool {
-	for _, shard := range c.Map().Shards() {
-		if shard.Primary.Addr == addr {
-			return true
-		}
-		for _, replica := range shard.Replicas {
-			if replica.Addr == addr {
-				return true
-			}
-		}
-	}
-	return false
+	node, _ := c.Map().Find(addr)
+	return node.Addr != ""
 }
 
 // Pause waits for RetryPause, or fails with the reason why ctx ended.
-func Pause(ctx context.Context) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(RetryPause):
-		return nil
-	}
-}
+func Pause(ctx context.Context) error { return wait.For(ctx, RetryPause) }
 
 // FirstError gives the error of a request whose own reply is last, when an ASKING, a MULTI or a queued command before it
 // was answered with early, if that is not empty.

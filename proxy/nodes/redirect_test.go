@@ -10,7 +10,7 @@ import (
 	"github.com/bitspan/bitspan/slotmap/discovery"
 )
 
-func TestBouncesAreToldFromOtherErrors(t *testing.T) {
+func TestRedirectsAreToldFromOtherErrors(t *testing.T) {
 	later := Redirect{Kind: Later}
 	for reply, want := range map[resp.Error]Redirect{
 		"MOVED 12 127.0.0.2:7000":         {Moved, 12, "127.0.0.2:7000"},

@@ -54,13 +54,9 @@ func (cs *connections) read(ctx context.Context, addr string) (*view, error) {
 	}
 	c, err := cs.open(ctx, addr)
 	if err != nil {
-		return nil, classify(addr, err)
+		return nil, err
 	}
-	v, err := cs.readOn(ctx, c, addr)
-	if err != nil {
-		return nil, classify(addr, err)
-	}
-	return v, nil
+	return cs.readOn(ctx, c, addr)
 }
 
 // open dials here rather than in go-redis, which would retry in the background

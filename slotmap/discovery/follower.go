@@ -21,14 +21,10 @@ const (
 	hurryFor        = 2 * time.Second
 	// leastInterval keeps a storm of redirects from becoming a storm of refreshes.
 	leastInterval = 20 * time.Millisecond
-
-	// Redis's defaults for proto-max-bulk-len, client-query-buffer-limit and maxclients.
-	defaultBulkLimit    = 512 << 20
-	defaultRequestLimit = 1 << 30
-	defaultClientLimit  = 10_000
 )
 
-var defaultLimits = Limits{Bulk: defaultBulkLimit, Request: defaultRequestLimit, Clients: defaultClientLimit, Databases: 1}
+// defaultLimits are Redis's defaults for proto-max-bulk-len, client-query-buffer-limit and maxclients.
+var defaultLimits = Limits{Bulk: 512 << 20, Request: 1 << 30, Clients: 10_000, Databases: 1}
 
 // Refresh wraps one of these errors. The first and last may pass with time.
 var (
@@ -118,19 +114,20 @@ func (f *Follower) Moved(slot int, addr string) {
 	f.topology.moved(slot, addr)
 	f.publish()
 	f.mu.Unlock()
-	f.wakeUp()
+	signal(f.wake)
 }
 
 // Suspect reports that a node failed. Run refreshes at once, and often for a
 // short while.
 func (f *Follower) Suspect() {
 	f.suspected.Store(true)
-	f.wakeUp()
+	signal(f.wake)
 }
 
-func (f *Follower) wakeUp() {
+// signal wakes the reader of a channel that has room for one, and never blocks.
+func signal(wake chan<- struct{}) {
 	select {
-	case f.wake <- struct{}{}:
+	case wake <- struct{}{}:
 	default:
 	}
 }

@@ -145,7 +145,7 @@ func (r *round) ask(ctx context.Context, addr string, viaSeed bool) answer {
 
 	v, err := r.conns.read(ctx, addr)
 	if err != nil {
-		return answer{err: err}
+		return answer{err: classify(addr, err)}
 	}
 	v.asked, v.viaSeed = asked, viaSeed
 
@@ -182,10 +182,7 @@ func (r *round) confirm(ctx context.Context, addr string) {
 	defer r.mu.Unlock()
 	r.confirming--
 	if r.confirming == 0 {
-		select {
-		case r.settled <- struct{}{}:
-		default:
-		}
+		signal(r.settled)
 	}
 }
 

@@ -108,7 +108,7 @@ func (t *topology) moved(slot int, addr string) {
 	// A promotion moves more slots than the one named.
 	for _, r := range t.slots.Shards()[t.slots.Owner(slot)].Ranges {
 		for s := r.First; s <= r.Last; s++ {
-			if owner := before.Owner(s); owner < 0 || before.Shards()[owner].Primary.Addr != addr {
+			if before.Primary(s) != addr {
 				t.claims[s] = claim{now, t.highestEpoch}
 			}
 		}

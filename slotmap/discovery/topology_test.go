@@ -2,6 +2,7 @@ package discovery
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -141,7 +142,7 @@ func TestAJoiningNodesPartialViewRemovesNothing(t *testing.T) {
 	topo := discovered(t)
 	before := topo.slots
 	topo.merge(viewOf(t, topo, "n", "b 2 100-16383", "n 0 -"))
-	if !topo.slots.SameOwners(before) || len(topo.slots.Shards()[0].Replicas) != 1 {
+	if !reflect.DeepEqual(topo.slots.Shards(), before.Shards()) || len(topo.slots.Shards()[0].Replicas) != 1 {
 		t.Errorf("got %v", topo.slots.Shards())
 	}
 }

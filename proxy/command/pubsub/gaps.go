@@ -2,7 +2,6 @@ package pubsub
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/slotmap"
@@ -52,7 +51,7 @@ func (s *subscriber) relieve(m *slotmap.Map) {
 		}
 	})
 	for l, topics := range left {
-		node, _ := findNode(m, l.id.addr)
+		node, _ := m.Find(l.id.addr)
 		well := !node.Failing
 		if well {
 			_, err := l.Do()
@@ -73,7 +72,7 @@ func (s *subscriber) relieve(m *slotmap.Map) {
 // been promoted since before does not count: its former primary tells of the same events. It needs mu.
 func (s *subscriber) lateForEvents(before, m *slotmap.Map) bool {
 	for _, shard := range m.Shards() {
-		if _, replica := findNode(before, shard.Primary.Addr); replica {
+		if _, replica := before.Find(shard.Primary.Addr); replica {
 			continue
 		}
 		for t, state := range s.topics {
@@ -88,22 +87,9 @@ func (s *subscriber) lateForEvents(before, m *slotmap.Map) bool {
 // hears reports whether some node of a shard has a topic. It needs mu.
 func (s *subscriber) hears(shard slotmap.Shard, t topic) bool {
 	for id, l := range s.links {
-		if l.topics[t] && (id.addr == shard.Primary.Addr || slices.ContainsFunc(shard.Replicas, func(n slotmap.Node) bool { return n.Addr == id.addr })) {
+		if l.topics[t] && (id.addr == shard.Primary.Addr || shard.ReplicaAt(id.addr) >= 0) {
 			return true
 		}
 	}
 	return false
-}
-
-// findNode gives the zero node if the map has none at that address.
-func findNode(m *slotmap.Map, addr string) (node slotmap.Node, replica bool) {
-	for _, shard := range m.All() {
-		if shard.Primary.Addr == addr {
-			return shard.Primary, false
-		}
-		if i := slices.IndexFunc(shard.Replicas, func(n slotmap.Node) bool { return n.Addr == addr }); i >= 0 {
-			return shard.Replicas[i], true
-		}
-	}
-	return slotmap.Node{}, false
 }

@@ -43,7 +43,7 @@ func (d *deposed) observe(m *slotmap.Map, now time.Time) {
 		sameNode := heir.ID == before.Primary.ID // at a new address
 		// Gossip can show the heir as a primary without slots first, so it need not have been a replica in the last map.
 		failing := slices.ContainsFunc(m.All(), func(s slotmap.Shard) bool { return s.Primary.Addr == before.Primary.Addr && s.Primary.Failing })
-		if sameNode || failing || slices.ContainsFunc(before.Replicas, func(n slotmap.Node) bool { return n.Addr == heir.Addr }) {
+		if sameNode || failing || before.ReplicaAt(heir.Addr) >= 0 {
 			d.since[before.Primary.Addr] = now
 		}
 	}

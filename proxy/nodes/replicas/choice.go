@@ -1,7 +1,6 @@
 package replicas
 
 import (
-	"context"
 	"fmt"
 	"math/rand/v2"
 	"time"
@@ -71,34 +70,6 @@ func (r *Router) Choose(m *slotmap.Map, shard int, hashes []uint64, s policy.Set
 	return m.Shards()[shard].Primary.Addr, UsePrimary
 }
 
-// Await is Choose for callers that may block. It reports whether addr is a
-// replica; the caller then needs a READONLY link, and must confirm a miss.
-func (r *Router) Await(ctx context.Context, m *slotmap.Map, shard int, hashes []uint64, s policy.Settings) (addr string, replica bool, err error) {
-	primary, since := m.Shards()[shard].Primary, time.Now()
-	for {
-		addr, verdict := r.Choose(m, shard, hashes, s, since)
-		switch verdict {
-		case UsePrimary, UseReplica:
-			return addr, verdict == UseReplica, nil
-		case Unavailable:
-			return "", false, ErrUnavailable
-		case Wait:
-		}
-		select {
-		case <-ctx.Done():
-			return "", false, context.Cause(ctx)
-		case <-time.After(AskAgainAfter):
-		}
-		// Only the current map is sampled. If the shard has lost slots meanwhile,
-		// its primary will redirect the caller.
-		current := r.config.Map()
-		if !current.SameOwners(m) {
-			return primary.Addr, false, nil
-		}
-		m = current
-	}
-}
-
 func (r *Router) choose(m *slotmap.Map, shard int, hashes []uint64, s policy.Settings, waitingSince time.Time) choice {
 	st, v, now := r.state.Load(), r.view.Load(), r.clock.now()
 	if st.writes == nil {
@@ -114,7 +85,7 @@ func (r *Router) choose(m *slotmap.Map, shard int, hashes []uint64, s policy.Set
 
 	c := choice{why: metrics.FallbackTopology}
 	if v.slots != m || v.state.writes != st.writes {
-		r.outdated.raise()
+		r.outdated.Raise()
 	} else {
 		written := st.writes.last(hashes)
 		if strict {

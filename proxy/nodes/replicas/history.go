@@ -2,6 +2,7 @@ package replicas
 
 import (
 	"errors"
+	"slices"
 	"sort"
 	"strconv"
 
@@ -71,7 +72,7 @@ func (h *history) thin() {
 			drop, least = i, share
 		}
 	}
-	h.marks = append(h.marks[:drop], h.marks[drop+1:]...)
+	h.marks = slices.Delete(h.marks, drop, drop+1)
 }
 
 // reachedBy returns the instant as of which a replica at p is fresh, or zero.

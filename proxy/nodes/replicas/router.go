@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/bitspan/bitspan/internal/wait"
 	"github.com/bitspan/bitspan/policy"
 	"github.com/bitspan/bitspan/slotmap"
 )
@@ -60,7 +61,7 @@ type Snapshot struct {
 	Zones         Zones
 }
 
-// Router is safe for concurrent use. Only Apply, Run, Await, Vouch and Status block.
+// Router is safe for concurrent use. Only Apply, Run, Vouch and Status block.
 type Router struct {
 	config Config
 	clock  clock
@@ -70,7 +71,7 @@ type Router struct {
 	state atomic.Pointer[state]
 	// view is written only by Run, which outdated wakes.
 	view     atomic.Pointer[view]
-	outdated signal
+	outdated wait.Signal
 }
 
 // state is immutable.
@@ -86,7 +87,7 @@ func New(config Config) *Router {
 	if config.Logger == nil {
 		config.Logger = slog.New(slog.DiscardHandler)
 	}
-	r := &Router{config: config, clock: clock{start: time.Now()}, outdated: newSignal()}
+	r := &Router{config: config, clock: clock{start: time.Now()}, outdated: wait.NewSignal()}
 	r.state.Store(&state{Snapshot: Snapshot{Policy: policy.Default()}})
 	r.view.Store(&view{})
 	return r
@@ -114,7 +115,7 @@ func (r *Router) Apply(s Snapshot) {
 		}
 	}
 	r.state.Store(next)
-	r.outdated.raise()
+	r.outdated.Raise()
 	if s.Name != old.Name || s.Version != old.Version {
 		r.config.Logger.Info("policy in force", "name", s.Name, "version", s.Version,
 			"reads", s.Policy.Base().From, "rules", s.Policy.Rules())
@@ -140,17 +141,5 @@ func (r *Router) MayHaveWritten(hashes []uint64) {
 func (r *Router) ReplicaFailed(addr string) {
 	if replica := r.view.Load().replicas[addr]; replica != nil {
 		replica.failedAt.Store(r.clock.tick())
-	}
-}
-
-// signal wakes one goroutine, and never blocks the one that raises it.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
 	}
 }

@@ -248,9 +248,11 @@ func TestReplicaWaitsAndIsNotStarvedByLaterWrites(t *testing.T) {
 		w.Wrote(hot)
 		w.pass(time.Millisecond)
 		since = time.Now()
-		_, _, err := w.Await(w.t.Context(), w.slots.Load(), 0, hot, w.Policy().Base())
-		if !errors.Is(err, ErrUnavailable) || time.Since(since) != replicaWait {
-			w.t.Fatalf("got %v after %v", err, time.Since(since))
+		for _, want := range []Verdict{Wait, Wait, Unavailable} {
+			if _, verdict := w.Choose(w.slots.Load(), 0, hot, w.Policy().Base(), since); verdict != want {
+				w.t.Fatalf("verdict %d after %v", verdict, time.Since(since))
+			}
+			w.pass(max(replicaWait-AskAgainAfter-time.Since(since), AskAgainAfter))
 		}
 		if _, verdict := w.Choose(w.slots.Load(), 0, hot, w.Policy().Base(), time.Now()); verdict != Unavailable {
 			w.t.Fatalf("the next read got verdict %d", verdict)

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/bitspan/bitspan/internal/wait"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -28,7 +29,7 @@ type sampler struct {
 	router   *Router
 	primary  string
 	replicas []*replica
-	hurry    signal
+	hurry    wait.Signal
 	stop     context.CancelFunc
 	// missed is the latest instant that a read has waited in vain for a replica to reach.
 	missed atomic.Int64
@@ -40,7 +41,7 @@ type sampler struct {
 // replica is what the sampler knows of one replica.
 type replica struct {
 	addr string
-	due  signal
+	due  wait.Signal
 	// vouch takes requests for a sample at once, each with room for its verdict.
 	vouch chan chan error
 	// stopped is closed when the replica is no longer sampled.
@@ -60,9 +61,9 @@ func (r *replica) freshAsOf() instant {
 
 func (r *Router) startSampler(ctx context.Context, running *sync.WaitGroup, shard slotmap.Shard) *sampler {
 	ctx, stop := context.WithCancel(ctx)
-	s := &sampler{router: r, primary: shard.Primary.Addr, hurry: newSignal(), stop: stop}
+	s := &sampler{router: r, primary: shard.Primary.Addr, hurry: wait.NewSignal(), stop: stop}
 	for _, node := range shard.Replicas {
-		replica := &replica{addr: node.Addr, due: newSignal(), vouch: make(chan chan error), stopped: ctx.Done()}
+		replica := &replica{addr: node.Addr, due: wait.NewSignal(), vouch: make(chan chan error), stopped: ctx.Done()}
 		s.replicas = append(s.replicas, replica)
 		running.Go(func() { s.followReplica(ctx, replica) })
 	}
@@ -80,7 +81,7 @@ func (s *sampler) covers(shard slotmap.Shard) bool {
 // should give up. Once one has, others do so at once until a replica gets that
 // far; otherwise a pipeline would wait out the time for each of its reads.
 func (s *sampler) wanted(since instant, expired bool) (giveUp bool) {
-	s.hurry.raise()
+	s.hurry.Raise()
 	if expired {
 		raise(&s.missed, since)
 	}
@@ -92,14 +93,14 @@ func (s *sampler) followPrimary(ctx context.Context) {
 	for ctx.Err() == nil {
 		at := s.router.clock.tick()
 		p, err := s.router.position(ctx, s.primary)
-		s.mu.Lock()
 		if err == nil && p.primary {
+			s.mu.Lock()
 			s.history.add(p, at)
+			s.mu.Unlock()
 		}
-		s.mu.Unlock()
 		// Asked just after their primary, healthy replicas already have its offset.
 		for _, replica := range s.replicas {
-			replica.due.raise()
+			replica.due.Raise()
 		}
 
 		interval := min(sampleInterval, s.router.Policy().ShortestLag()/samplesPerLag)

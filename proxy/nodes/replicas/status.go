@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -32,9 +33,7 @@ func (r *Router) Status(ctx context.Context) []string {
 		asking.Go(func() { shards[i] = r.shardStatus(ctx, st, i, shard) })
 	}
 	asking.Wait()
-	for _, shard := range shards {
-		lines = append(lines, shard...)
-	}
+	lines = append(lines, slices.Concat(shards...)...)
 	for _, shard := range m.All()[len(m.Shards()):] {
 		state := "empty"
 		if shard.Primary.Failing {

@@ -79,7 +79,7 @@ func (r *Router) renew(ctx context.Context, samplers *sync.WaitGroup, old *view,
 			if slices.Equal(was.ranges, shard.Ranges) {
 				s.since = was.since
 			} else {
-				s.sampler.hurry.raise()
+				s.sampler.hurry.Raise()
 			}
 		} else {
 			s.sampler = r.startSampler(ctx, samplers, shard)
@@ -104,14 +104,8 @@ func (r *Router) member(st *state, node slotmap.Node) member {
 
 // ZoneOf returns the zone of the node at addr, or "" if that is not known.
 func (r *Router) ZoneOf(addr string) string {
-	node := slotmap.Node{Addr: addr}
-	for _, shard := range r.config.Map().Shards() {
-		if shard.Primary.Addr == addr {
-			node = shard.Primary
-		} else if i := slices.IndexFunc(shard.Replicas, func(n slotmap.Node) bool { return n.Addr == addr }); i >= 0 {
-			node = shard.Replicas[i]
-		}
-	}
+	node, _ := r.config.Map().Find(addr)
+	node.Addr = addr // also for a node that the map lacks
 	return r.zoneOf(r.state.Load(), node)
 }
 
