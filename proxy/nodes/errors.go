@@ -34,7 +34,6 @@ type Outcome uint8
 // The outcomes.
 const (
 	NothingRan Outcome = iota
-	Ran
 	PartRan
 	Unknown
 )

@@ -80,11 +80,8 @@ type Request struct {
 	// Alone asks for a private link for this request only, since it may block or has to pass one that does.
 	Alone bool
 
-	// Shared lets the requests of one turn that are alike be sent as one, after the turn's others. It suits Args or a
-	// Pipeline that is costly, is no Write, and has a small reply. That reply is not counted, and nobody may change it.
-	Shared bool
-	// Joins lets Args, a read of the key that is its first argument, take the reply to an equal one that waits on its link.
-	// It may so pass requests that were sent in between. Unlike a Shared one it keeps its own tries, Fence and Visit.
+	// Joins lets the equal requests of one turn be sent as one, after those that were asked for before. Each keeps its own
+	// tries, Fence and Visit. It suits Args or a Pipeline that is costly, is no Write, and has no Private.
 	Joins bool
 
 	// Write keeps it from being sent again when its outcome is unknown.

@@ -140,5 +140,5 @@ func (o *Outage) Refusal(addr string) error {
 	if !o.At(addr) || !o.Silent {
 		return nil
 	}
-	return &link.Error{Addr: addr, Err: errStillSilent}
+	return link.NotSent(addr, errStillSilent)
 }

@@ -2,7 +2,6 @@ package nodes
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -36,8 +35,8 @@ type Sender struct {
 	streams sync.WaitGroup
 	open    []*Batch
 	spare   []*try
-	sharing sharing
-	joint   jointReads
+	// joinable has the last try of each of this turn's groups, by hash.
+	joinable map[uint64]*try
 	// home is the shard that a request for any node goes to first.
 	home int
 }
@@ -45,8 +44,7 @@ type Sender struct {
 // NewSender makes the sender of a loop that has not started. loops is how many the proxy has. The first one also
 // serves [Cluster.Send].
 func (c *Cluster) NewSender(ctx context.Context, loop *reactor.Loop, loops int, events link.Events) *Sender {
-	s := &Sender{Loop: loop, Links: link.NewPool(ctx, loop, loops, c.Dialer, events), cluster: c, ctx: ctx}
-	s.joint.open = map[uint64]*jointRead{}
+	s := &Sender{Loop: loop, Links: link.NewPool(ctx, loop, loops, c.Dialer, events), cluster: c, ctx: ctx, joinable: map[uint64]*try{}}
 	if c.background == nil {
 		c.background = s
 	}
@@ -100,12 +98,9 @@ func (s *Sender) Send(b *Batch) {
 	b.place, b.left, b.tries = len(s.open), len(b.Requests)+1, b.tries[:0]
 	s.open = append(s.open, b)
 	for i := range b.Requests {
-		switch r := &b.Requests[i]; {
-		case r.Shared && b.Fence == nil && b.Outage == nil:
-			s.share(b.newTry(i))
-		case r.Target.Scope >= AllPrimaries:
+		if b.Requests[i].Target.Scope >= AllPrimaries {
 			newBroadcast(b, i).advance()
-		default:
+		} else {
 			b.newTry(i).start()
 		}
 	}
@@ -160,8 +155,6 @@ type finished Batch
 
 func (b *finished) Work() { b.Done() }
 
-var errNoAnswer = errors.New("it did not answer in time")
-
 func (s *Sender) check() {
 	s.Links.Check()
 	var old []*Batch
@@ -187,12 +180,10 @@ func (t *try) check(now time.Time) {
 		t.fail(ErrStalled)
 	case t.queued && overdue > 0:
 		t.fail(TimedOut(t.request().Target.Slot, errNoPrivateLink))
-	case t.shares && overdue > 2*grace: // the one that is sent has the latest of their deadlines
-		t.fail(TimedOut(t.request().Target.Slot, errNoAnswer))
 	case t.link == nil:
 	case overdue > grace && t.link.Silence() > grace:
 		t.Late = true
-		t.leave().conclude(&link.Error{Addr: t.at.Addr, Sent: true, Err: errNoAnswer})
+		t.replace().conclude(link.Unanswered(t.at.Addr, link.ErrSilent))
 	case t.request().Target.Scope == AnyNode && !t.seconded && now.Sub(t.sent) >= hedgeAfter:
 		t.hedge()
 	}

@@ -1,14 +1,11 @@
 package nodes
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/bitspan/bitspan/internal/buffer"
-	"github.com/bitspan/bitspan/internal/memory"
 	"github.com/bitspan/bitspan/internal/panics"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
@@ -19,8 +16,6 @@ const (
 	mostSpare = 4096
 	// largeRequest is the size from which a request would hold up the others on a shared link.
 	largeRequest = 1 << 20
-	// largeString is the size from which a string in a write's reply is received in place, with replyTail for what follows it.
-	largeString, replyTail = 1 << 20, 16 << 10
 )
 
 // try is a request on its way to one node at a time. It is a [link.Waiter].
@@ -41,10 +36,11 @@ type try struct {
 	// own is the private link that it has borrowed for itself.
 	own        *link.Private
 	stopStream context.CancelCauseFunc
-	// pausing and queued say that a timer, or the queue for private links, will call it.
+	// pausing says that a timer or the end of the turn will call it, and queued that the queue for private links will.
 	pausing, queued bool
-	// shares says that it waits for the result of a request like its own.
-	shares bool
+	// joiner is the next try of its group, and hash is what the group is found by. See join.go.
+	joiner *try
+	hash   uint64
 	// hedged says that another try has the same request, and seconded that this one has started one.
 	hedged, seconded bool
 
@@ -78,6 +74,15 @@ func (t *try) request() *Request { return &t.batch.Requests[t.index] }
 
 // start sends the request to t.at, or if that is empty to where its target is now.
 func (t *try) start() {
+	if t.request().Joins {
+		t.sender.join(t)
+	} else {
+		t.resume()
+	}
+}
+
+// route fills in t.at. It reports whether the request may go there, and otherwise concludes the try.
+func (t *try) route() bool {
 	b, r := t.batch, t.request()
 	switch {
 	case t.at.Addr != "":
@@ -93,62 +98,84 @@ func (t *try) start() {
 	case refusal == nil && b.Fence != nil:
 		refusal = b.Fence.Fence(t.at.Addr)
 	}
-	switch {
-	case refusal != nil:
+	if refusal != nil {
 		t.conclude(refusal)
-	case r.Stream != nil:
-		t.stream(r.Stream)
-	default:
-		t.send(r)
 	}
+	return refusal == nil
 }
 
-func (t *try) send(r *Request) {
-	pipeline := r.Pipeline
-	if t.broadcast != nil {
-		pipeline = t.broadcast.commands
+// sending is how far send has come.
+type sending uint8
+
+const (
+	// notOnLink is a stream, or a try that has failed.
+	notOnLink sending = iota
+	queuedForLink
+	sentOnLink
+)
+
+func (t *try) send() sending {
+	r := t.request()
+	if r.Stream != nil {
+		t.stream(r.Stream)
+		return notOnLink
 	}
-	size := resp.CommandSize(r.Args) + resp.CommandsSize(r.Multi) + resp.CommandsSize(pipeline)
+	size := resp.CommandSize(r.Args) + resp.CommandsSize(r.Multi) + resp.CommandsSize(t.pipeline())
 	to := t.linkFor(r, size)
-	if to == nil {
-		return
+	switch {
+	case t.queued:
+		return queuedForLink
+	case to == nil:
+		t.conclude(link.NotSent(t.at.Addr, errLinkGone))
+		return notOnLink
 	}
-	// Its own link ends with it, and so may refer to its arguments. Any other gets a copy.
-	how := link.Sending{Waiter: t, Asking: t.at.Asking, Copy: t.own == nil}
+	// Its own link ends with it unless others have joined, and so may refer to its arguments. Any other gets a copy.
+	how := link.Sending{Waiter: t, Asking: t.at.Asking, Copy: t.own == nil || r.Joins}
 	if how.Copy {
 		if err := t.batch.Memory.Grow(size); err != nil {
 			t.fail(err)
-			return
+			return notOnLink
 		}
 		t.copied = size
 	}
-	t.link, t.sent, t.awaited = to, t.sender.Loop.Now, max(len(pipeline), 1)
+	t.await(to)
 	switch {
-	case pipeline != nil:
-		var header [24]byte
-		t.keep(resp.AppendArray(header[:0], len(pipeline)))
-		for _, args := range pipeline {
+	case t.pipeline() != nil:
+		for _, args := range t.pipeline() {
 			to.SendCommand(how, args)
 		}
-	case r.Joins && how.Copy && !how.Asking && size <= largestJoint:
-		t.sender.join(t, to, r.Args)
 	case r.Args != nil:
 		to.SendCommand(how, r.Args)
 	default:
 		to.SendMulti(how, r.Multi)
 	}
+	return sentOnLink
 }
 
-// linkFor is nil if the try has failed, or has to wait for a private link.
+// pipeline is the commands whose replies make up one array, or nil.
+func (t *try) pipeline() []resp.Args {
+	if t.broadcast != nil {
+		return t.broadcast.commands
+	}
+	return t.request().Pipeline
+}
+
+// await readies the try for its replies from a link.
+func (t *try) await(from *link.Link) {
+	t.link, t.sent, t.awaited = from, t.sender.Loop.Now, 1
+	if pipeline := t.pipeline(); pipeline != nil {
+		var header [24]byte
+		t.awaited = max(len(pipeline), 1)
+		t.keep(resp.AppendArray(header[:0], len(pipeline)))
+	}
+}
+
+// linkFor is nil if the try is queued for a private link, or if the link that it needs has ended.
 func (t *try) linkFor(r *Request, size int) *link.Link {
 	private := r.Private
 	switch {
 	case private != nil && t.Once: // it needs the state of the link that was there
-		to := private.Has(t.at.Addr)
-		if to == nil {
-			t.conclude(&link.Error{Addr: t.at.Addr, Err: errLinkGone})
-		}
-		return to
+		return private.Has(t.at.Addr)
 	case private != nil:
 	case r.Alone || t.Alone() || size >= largeRequest && r.Login.Identity.IsOwn():
 		if t.own == nil {
@@ -158,20 +185,9 @@ func (t *try) linkFor(r *Request, size int) *link.Link {
 	default:
 		return t.sender.Links.Group(r.Login).To(t.at.Addr)
 	}
-	to := private.To(t.at.Addr, t.dequeue)
+	to := private.To(t.at.Addr, t.resume)
 	t.queued = to == nil
 	return to
-}
-
-// dequeue is called when a private link may be free.
-func (t *try) dequeue() bool {
-	t.queued = false
-	if t.batch == nil {
-		t.recycle()
-		return false
-	}
-	t.start()
-	return true
 }
 
 func (t *try) stream(exchange func(context.Context, Place) error) {
@@ -195,170 +211,8 @@ func (t *try) stream(exchange func(context.Context, Place) error) {
 	})
 }
 
-// Receive takes a piece of a reply.
-func (t *try) Receive(piece []byte, last bool, early resp.Error) {
-	if last {
-		t.awaited--
-	}
-	if t.batch == nil {
-		t.landUnwanted()
-		return
-	}
-	t.hasError = t.hasError || !t.midReply && resp.Kind(piece[0]) == resp.SimpleError
-	t.midReply = !last
-	if t.awaited == 0 && t.reply.Len() == 0 && !t.dropped {
-		t.land()
-		t.answer(piece, early, false)
-		return
-	}
-	t.keep(piece)
-	if t.awaited > 0 {
-		return
-	}
-	size := t.reply.Len()
-	t.land()
-	if t.dropped || !t.count(size) { // for the copy
-		t.fail(memory.ErrNoRoom)
-		return
-	}
-	whole := t.reply.Detach()
-	t.batch.Memory.Shrink(size)
-	t.answer(whole, early, true)
-}
-
-// count reports whether there is memory for n bytes of the reply. A write's reply is kept in any case: it may be the only
-// copy of what the write has removed, and a shared link cannot wait.
-func (t *try) count(n int) bool {
-	if t.Write {
-		t.batch.Memory.ForceGrow(n)
-		return true
-	}
-	return t.batch.Memory.Grow(n) == nil
-}
-
-func (t *try) keep(piece []byte) {
-	t.dropped = t.dropped || !t.count(len(piece))
-	if t.dropped {
-		t.forgetReply()
-		return
-	}
-	if left := t.link.Announced(); t.Write && t.midReply && left >= largeString && t.reply.Len() < replyTail {
-		t.reply.Reserve(len(piece) + left + replyTail)
-	}
-	t.reply.Append(piece)
-}
-
-func (t *try) forgetReply() {
-	t.batch.Memory.Shrink(t.reply.Len())
-	t.reply.Reset()
-}
-
-// answer takes the whole reply. owned says that it is on the heap, and counted.
-func (t *try) answer(reply resp.Value, early resp.Error, owned bool) {
-	b, r := t.batch, t.request()
-	if refusal := t.refusalIn(reply, early); refusal != nil {
-		verdict := t.next(refusal)
-		if verdict.Action != Done {
-			t.follow(verdict)
-			return
-		}
-		if reply.Err() != nil {
-			reply, owned = resp.AppendError(nil, refusal), true
-		}
-	}
-	result := Result{From: t.at}
-	switch {
-	case r.Visit != nil && reply.Err() == nil:
-		result.Err = visit(r.Visit, reply)
-		if owned {
-			b.Memory.Shrink(len(reply))
-		}
-	case owned:
-		result.Reply = reply
-	case !t.count(len(reply)):
-		t.fail(memory.ErrNoRoom)
-		return
-	default:
-		result.Reply = bytes.Clone(reply)
-	}
-	if t.broadcast != nil {
-		t.broadcast.take(t, result.Reply)
-	} else {
-		b.settle(t, result)
-	}
-}
-
-func visit(f func(resp.Value), reply resp.Value) (err error) {
-	defer panics.Catch(&err)
-	f(reply)
-	return nil
-}
-
-// refusalIn is what the retry rule has to see of a reply, or nil.
-func (t *try) refusalIn(reply resp.Value, early resp.Error) error {
-	hasError := t.hasError
-	t.hasError = false
-	if t.broadcast != nil {
-		if demoted := t.broadcast.demoted(t, reply); demoted != nil {
-			return demoted
-		}
-	}
-	if !hasError {
-		return nil
-	}
-	replies := []resp.Value{reply}
-	if reply.Err() == nil {
-		replies = reply.Elems()
-	}
-	var refusal resp.Error
-	for _, one := range replies {
-		if one.Err() == nil {
-			continue
-		}
-		refusal = FirstError(early, resp.Error(one.Bytes()))
-		if refusal.Code() == "BUSY" && t.request().Target.Scope == AnyNode {
-			return Again(fmt.Errorf("node %s is busy with a script", t.at.Addr))
-		}
-		if ParseRedirect(refusal, t.at.Addr).Kind != NoRedirect {
-			break
-		}
-	}
-	return refusal
-}
-
-// Lost takes the failure of the link, once for each reply that was to come.
-func (t *try) Lost(err error) {
-	if t.lost == nil {
-		t.lost = err
-	}
-	t.awaited--
-	if t.batch == nil {
-		t.landUnwanted()
-	} else if t.awaited == 0 {
-		err = t.lost
-		t.land()
-		t.forgetReply()
-		t.conclude(err)
-	}
-}
-
-// land takes the try off its link.
-func (t *try) land() {
-	if t.batch != nil {
-		t.batch.Memory.Shrink(t.copied)
-	}
-	t.link, t.copied, t.lost, t.midReply = nil, 0, nil, false
-}
-
-func (t *try) landUnwanted() {
-	if t.awaited == 0 {
-		t.land()
-		t.recycle()
-	}
-}
-
-// leave gives up the link's reply, and returns a try that takes this one's place.
-func (t *try) leave() *try {
+// replace gives up the link's reply, and returns a try that takes this one's place.
+func (t *try) replace() *try {
 	next := t.batch.newTry(t.index)
 	next.Attempt, next.at, next.broadcast, next.hedged = t.Attempt, t.at, t.broadcast, t.hedged
 	t.end()
@@ -376,12 +230,14 @@ func (t *try) conclude(outcome error) {
 	if verdict.Action == Done {
 		verdict = Verdict{Action: Fail, Cause: outcome}
 	}
-	t.follow(verdict)
+	t.apply(verdict)
 }
 
-func (t *try) follow(verdict Verdict) {
+// apply does what the retry rule has decided.
+func (t *try) apply(verdict Verdict) {
 	t.dropped, t.hasError = false, false
 	t.own.Release()
+	t.own = nil
 	next := t.sender.cluster.Follow(verdict, false)
 	r := t.request()
 	switch {
@@ -424,7 +280,7 @@ func (t *try) end() {
 	t.batch.tries[t.position], t.batch = nil, nil
 	if t.link == nil && !t.pausing && !t.queued {
 		t.recycle()
-	} else if t.link != nil {
+	} else if t.link != nil && t.joiner == nil {
 		t.own.Release() // which closes the link, and so recycles the try
 	}
 }

@@ -67,7 +67,7 @@ func (s *Session) checkScriptRefusal(r *request, follow func()) {
 			r.stamp(s.host.Router.Wrote)
 			r.leave()
 		case err != nil:
-			r.Lost(&link.Error{Addr: r.addr, Sent: true, Err: err})
+			r.Lost(link.Unanswered(r.addr, err))
 		case turnedDown:
 			follow()
 		default:

@@ -62,7 +62,7 @@ func (k *keyspace) ask(run *engine.Run, questions ...question) ([]answer, error)
 		if q.scan != nil && q.expected.run != "" {
 			asked, requests = append(asked, i), append(requests,
 				nodes.Request{Target: nodes.Node(q.addr), Login: run.Own(), Args: q.scan}, // one try, since a second could follow the description
-				nodes.Request{Target: q.target, Login: run.Own(), Pipeline: describe, Shared: true})
+				nodes.Request{Target: q.target, Login: run.Own(), Pipeline: describe, Joins: true})
 		}
 	}
 	held := run.Memory.Held()

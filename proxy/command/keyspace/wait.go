@@ -163,7 +163,7 @@ func (p *primary) request(shard slotmap.Shard, ask resp.Args, first bool) nodes.
 	}
 	slot := shard.Ranges[0].First
 	if first {
-		request.Private, request.Alone, request.Shared = nil, true, true
+		request.Private, request.Alone, request.Joins = nil, true, true
 	} else { // any slot will do, and that one may be moving
 		r := shard.Ranges[rand.IntN(len(shard.Ranges))]
 		slot = r.First + rand.IntN(r.Last-r.First+1)

@@ -17,14 +17,14 @@ const permitEvery = 250 * time.Millisecond
 // open makes a link as the subscriber's user. A client whose password has been changed since it logged in carries on, as
 // on Redis: its link is the proxy's own user's, and it is closed when it loses the right to a topic.
 func (s *subscriber) open(ctx context.Context, id linkID) (*link.Push, error) {
-	opened, refusal := s.cluster.OpenPush(ctx, id.addr, id.identity)
+	opened, refusal := s.cluster.OpenPush(ctx, id.addr, link.Login{Identity: id.identity})
 	if _, refused := errors.AsType[*link.LoginError](refusal); !refused {
 		return opened, refusal
 	}
 	if s.permitted(ctx, id.identity) != nil {
 		return nil, refusal
 	}
-	opened, err := s.cluster.OpenPush(ctx, id.addr, link.Own(resp.RESP3).Identity)
+	opened, err := s.cluster.OpenPush(ctx, id.addr, link.Own(resp.RESP3))
 	if err != nil {
 		return nil, err
 	}

@@ -48,7 +48,7 @@ func TestAPanicInASubscribersGoroutineEndsOnlyItsClient(t *testing.T) {
 		},
 		"following the map": func(s *subscriber) {
 			s.links[linkID{addr: addr}] = nil
-			s.alert()
+			s.wake.Raise()
 			s.follow(t.Context(), nil, m)
 			clear(s.links)
 		},

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/bitspan/bitspan/internal/panics"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/nodes"
@@ -173,24 +175,19 @@ func (s *subscriber) place(ctx context.Context, m *slotmap.Map, topics []topic) 
 		}
 	})
 
-	var (
-		mu      sync.Mutex
-		nodes   sync.WaitGroup
-		failure error
-	)
+	var placing errgroup.Group
 	for id, topics := range missing {
-		nodes.Go(func() {
+		placing.Go(func() error {
 			defer panics.Contain(s.client.Kill)
 			// A primary without slots has next to no events. It is tried again when it gets a slot.
 			if err := s.placeOn(ctx, id, id.addr == home(m), topics); err != nil && owners[id.addr] {
 				s.cluster.Suspect()
-				mu.Lock()
-				defer mu.Unlock()
-				failure = err
+				return err
 			}
+			return nil
 		})
 	}
-	nodes.Wait()
+	failure := placing.Wait()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return cmp.Or(failure, s.rely(m, topics))
@@ -256,7 +253,7 @@ func (s *subscriber) linkTo(ctx context.Context, id linkID) (*feed, error) {
 				s.lose(l, t)
 			}
 			s.drop(l)
-			s.alert()
+			s.wake.Raise()
 		}
 	}()
 	return l, nil

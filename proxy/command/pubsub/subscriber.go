@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/internal/wait"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
@@ -33,7 +34,7 @@ type subscriber struct {
 	*pubsub
 	client *client.Client
 	// wake tells follow that a subscription was lost, or may be on the wrong node.
-	wake chan struct{}
+	wake wait.Signal
 
 	// working is held while subscriptions are changed on the nodes.
 	working sync.Mutex
@@ -53,7 +54,7 @@ type subscriber struct {
 
 func newSubscriber(p *pubsub, c *client.Client) *subscriber {
 	return &subscriber{
-		pubsub: p, client: c, wake: make(chan struct{}, 1),
+		pubsub: p, client: c, wake: wait.NewSignal(),
 		topics: map[topic]state{}, counts: map[kind]int{}, links: map[linkID]*feed{},
 	}
 }
@@ -74,7 +75,7 @@ func (s *subscriber) subscribe(ctx context.Context, topics []topic) error {
 	)
 	s.locked(func() {
 		if s.identity != s.client.Login.Identity && len(s.topics) > 0 {
-			s.alert() // its links belong to the user that it was before
+			s.wake.Raise() // its links belong to the user that it was before
 		}
 		s.identity = s.client.Login.Identity
 		for _, t := range topics {
@@ -90,7 +91,7 @@ func (s *subscriber) subscribe(ctx context.Context, topics []topic) error {
 	})
 
 	if err == nil {
-		err = s.insist(ctx, fresh)
+		err = s.placePatiently(ctx, fresh)
 	}
 	if err != nil {
 		s.withdraw(fresh)
@@ -121,8 +122,8 @@ func (s *subscriber) subscribe(ctx context.Context, topics []topic) error {
 	return nil
 }
 
-// insist places topics, and waits out a failover to do so.
-func (s *subscriber) insist(ctx context.Context, topics []topic) error {
+// placePatiently places topics, and waits out a failover to do so.
+func (s *subscriber) placePatiently(ctx context.Context, topics []topic) error {
 	if len(topics) == 0 {
 		return nil
 	}
@@ -130,7 +131,7 @@ func (s *subscriber) insist(ctx context.Context, topics []topic) error {
 		m := s.cluster.Map()
 		err := s.place(ctx, m, topics)
 		if err == nil && s.cluster.Map() != m {
-			s.alert() // follow may have dealt with the change before these topics were on the old node
+			s.wake.Raise() // follow may have dealt with the change before these topics were on the old node
 		}
 		return err
 	})
@@ -210,13 +211,6 @@ func (s *subscriber) confirm(k kind, verb string, name resp.Value) {
 	s.client.Push(resp.AppendInt(frame, int64(count)))
 }
 
-func (s *subscriber) alert() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
-}
-
 // receive takes a message from one of the subscriber's links.
 func (s *subscriber) receive(l *feed, message resp.Value) {
 	parts := message.Elems()
@@ -238,7 +232,7 @@ func (s *subscriber) receive(l *feed, message resp.Value) {
 		delete(l.topics, t)
 		s.lose(l, t)
 		if s.wanted(t) {
-			s.alert()
+			s.wake.Raise()
 		}
 	}
 }

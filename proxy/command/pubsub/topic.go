@@ -26,7 +26,7 @@ type topic struct {
 }
 
 // command gives SUBSCRIBE or UNSUBSCRIBE for the topic.
-func (t topic) command(verb string) [][]byte { return resp.Command(string(t.kind)+verb, t.name) }
+func (t topic) command(verb string) resp.Args { return resp.Command(string(t.kind)+verb, t.name) }
 
 // eventPrefixes begin the channels of keyspace events, which a node tells only its own subscribers of.
 var eventPrefixes = []string{"__keyspace@", "__keyevent@", "__subkeyspace", "__subkeyevent@"}

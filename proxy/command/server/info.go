@@ -128,7 +128,7 @@ func (s *server) nodeInfos(run *engine.Run, call *client.Call) ([]string, error)
 		run.Patience = min(sumPatience, run.Timeout()/2)
 	}
 	request := call.To(nodes.AllPrimaries)
-	request.Shared = true
+	request.Joins = true
 	answers, err := run.Broadcast(request)
 	run.Patience = 0
 	if err != nil && plain {

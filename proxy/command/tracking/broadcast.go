@@ -11,6 +11,7 @@ import (
 
 	"github.com/bitspan/bitspan/internal/panics"
 	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/internal/wait"
 	"github.com/bitspan/bitspan/policy"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/acl"
@@ -96,12 +97,7 @@ func (bs *broadcasts) remove(b *broadcast) {
 }
 
 func (bs *broadcasts) followRights(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(rightsInterval):
-		}
+	for wait.For(ctx, rightsInterval) == nil {
 		for user, clients := range bs.byUser() {
 			bs.refresh(ctx, user, clients)
 		}

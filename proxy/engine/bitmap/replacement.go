@@ -100,7 +100,7 @@ func (r *runner) watch(ctx context.Context, node cache.Node, key []byte, length 
 	}
 	replies, err := w.conn.Do(resp.Command("WATCH", key), resp.Command("PEXPIRETIME", key), askSettings)
 	if broken, ok := errors.AsType[*link.Error](err); ok {
-		w.err = &link.Error{Addr: broken.Addr, Err: broken.Err} // the write has not been sent
+		w.err = link.NotSent(broken.Addr, broken.Err) // the write has not been sent
 		return w
 	}
 	if replies[0].Err() == nil && replies[1].Int() == noExpiry && suitPatches(replies[2], length) {

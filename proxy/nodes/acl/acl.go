@@ -90,7 +90,7 @@ func verdict(result nodes.Result) error {
 }
 
 // DryRun is the question that a Checker asks, as the proxy's own user.
-func DryRun(caller link.Identity, args resp.Args) [][]byte {
+func DryRun(caller link.Identity, args resp.Args) resp.Args {
 	return resp.Command("ACL", "DRYRUN", caller.Name(), withoutSecrets(args))
 }
 

@@ -39,7 +39,7 @@ func (h *Hub) arm(a *arming) {
 
 // read tries entries on one node, and returns those that are not yet armed. Its error is about the first entry.
 func (h *Hub) read(target nodes.Place, entries []*entry) (rest []*entry, err error) {
-	push, err := h.keyLinks.to(h.life, target.Addr)
+	push, err := h.keyLinks.to(target.Addr)
 	if err != nil {
 		return entries, err
 	}

@@ -26,11 +26,11 @@ type Listener interface {
 type Hub struct {
 	cluster *nodes.Cluster
 	budget  *memory.Budget
-	// life ends with Run.
+	// life ends with Run, and every link with it.
 	life context.Context
 	stop context.CancelFunc
 
-	keyLinks links
+	keyLinks *links
 	mu       sync.Mutex
 	entries  map[string]*entry
 	// bytes is what the watches that are not pinned hold.
@@ -43,29 +43,24 @@ type Hub struct {
 func New(c *nodes.Cluster, budget *memory.Budget) *Hub {
 	h := &Hub{cluster: c, budget: budget, entries: map[string]*entry{}}
 	h.life, h.stop = context.WithCancel(context.Background())
-	h.keyLinks = links{
-		cluster: c, budget: budget, open: map[string]*link.Push{},
-		track: resp.Command("CLIENT", "TRACKING", "ON"), changed: h.changed, lost: h.lost, idle: h.idle,
-	}
-	h.prefixes.links = links{
-		cluster: c, budget: budget, open: map[string]*link.Push{},
-		track: resp.Command("CLIENT", "TRACKING", "ON", "BCAST"), changed: h.prefixes.changed, lost: func(*link.Push) { h.prefixes.lost() },
-	}
+	h.keyLinks = h.newLinks(h.changed, h.lost)
+	h.keyLinks.idle = h.idle
+	h.prefixes.listeners, h.prefixes.lengths = map[string]map[Listener]struct{}{}, map[int]int{}
+	h.prefixes.links = h.newLinks(h.prefixes.changed, func(*link.Push) { h.prefixes.lost() })
+	h.prefixes.links.track = resp.Command("CLIENT", "TRACKING", "ON", "BCAST")
 	return h
 }
 
 // Run keeps the links in step with the primaries until ctx ends.
 func (h *Hub) Run(ctx context.Context) {
-	defer h.keyLinks.closeUnless(func(string) bool { return false })
-	defer h.prefixes.links.closeUnless(func(string) bool { return false })
-	defer context.AfterFunc(ctx, h.stop)()
+	defer h.stop()
+	context.AfterFunc(ctx, h.stop) // which also ends a dial
 	for {
 		changed := h.cluster.Changed()
 		h.keyLinks.closeUnless(h.isPrimary)
 		h.keepPrefixLinks()
 		select {
 		case <-ctx.Done():
-			h.stop()
 			return
 		case <-changed:
 		case <-time.After(beatInterval):

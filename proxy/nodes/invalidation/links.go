@@ -1,6 +1,7 @@
 package invalidation
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -8,10 +9,8 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"github.com/bitspan/bitspan/internal/memory"
 	"github.com/bitspan/bitspan/internal/panics"
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/slotmap"
 )
@@ -24,10 +23,9 @@ var askSelf = resp.Command("CLUSTER", "NODES")
 
 // links holds at most one tracking link to each node. A link ends when its node's role, slots or migrations change.
 type links struct {
-	cluster *nodes.Cluster
-	budget  *memory.Budget
+	hub *Hub
 	// track is the command that turns tracking on.
-	track [][]byte
+	track resp.Args
 	// changed is given the keys of an invalidation, and lost a link that may have missed one.
 	changed func(keys []resp.Value)
 	lost    func(*link.Push)
@@ -43,6 +41,13 @@ type links struct {
 	syncs map[string][]func()
 }
 
+func (h *Hub) newLinks(changed func(keys []resp.Value), lost func(*link.Push)) *links {
+	return &links{
+		hub: h, track: resp.Command("CLIENT", "TRACKING", "ON"), changed: changed, lost: lost,
+		open: map[string]*link.Push{}, syncs: map[string][]func(){},
+	}
+}
+
 func (s *links) get(addr string) *link.Push {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -50,7 +55,7 @@ func (s *links) get(addr string) *link.Push {
 }
 
 // to gives the link to a node, which it makes if there is none.
-func (s *links) to(ctx context.Context, addr string) (*link.Push, error) {
+func (s *links) to(addr string) (*link.Push, error) {
 	if push := s.get(addr); push != nil {
 		return push, nil
 	}
@@ -58,30 +63,21 @@ func (s *links) to(ctx context.Context, addr string) (*link.Push, error) {
 		if push := s.get(addr); push != nil {
 			return push, nil
 		}
-		return s.dial(ctx, addr)
+		return s.dial(addr)
 	})
 	return push.(*link.Push), err
 }
 
-func (s *links) dial(ctx context.Context, addr string) (*link.Push, error) {
-	push, err := s.cluster.OpenPush(ctx, addr, link.Own(resp.RESP3).Identity)
+func (s *links) dial(addr string) (*link.Push, error) {
+	push, err := s.hub.cluster.OpenPush(s.hub.life, addr, link.Own(resp.RESP3))
 	if err != nil {
 		return nil, err
 	}
 	go func() {
-		_ = push.Listen(s.budget, func(message resp.Value) { s.receive(push, message) }) // any end is a loss
+		defer context.AfterFunc(s.hub.life, push.Close)()
+		_ = push.Listen(s.hub.budget, func(message resp.Value) { s.receive(push, message) }) // any end is a loss
 	}()
-	replies, err := push.Do(s.track, askSelf)
-	for _, reply := range replies {
-		if reply.Err() != nil {
-			push.Close()
-			return nil, fmt.Errorf("node %s does not let the proxy track keys: %s", addr, reply.Text())
-		}
-	}
-	if err != nil {
-		return nil, err
-	}
-	self, err := slotmap.ParseSelf(replies[1].Text())
+	self, err := s.startTracking(push, addr)
 	if err != nil {
 		push.Close()
 		return nil, err
@@ -91,18 +87,27 @@ func (s *links) dial(ctx context.Context, addr string) (*link.Push, error) {
 	s.mu.Unlock()
 	go func() {
 		defer panics.Contain(push.Close)
-		_ = panics.Try(func() error { // however it ends, the link is lost
-			s.beat(push, self)
-			return nil
-		})
+		s.beat(push, self)
 		push.Close()
 		s.mu.Lock()
 		delete(s.open, addr)
 		s.mu.Unlock()
 		s.lost(push)
-		s.cluster.Suspect()
+		s.hub.cluster.Suspect()
 	}()
 	return push, nil
+}
+
+// startTracking gives what the node says of itself once it tracks.
+func (s *links) startTracking(push *link.Push, addr string) (self slotmap.NodeLine, err error) {
+	replies, err := push.Do(s.track, askSelf)
+	if err != nil {
+		return self, err
+	}
+	if refusal := cmp.Or(replies[0].Err(), replies[1].Err()); refusal != nil {
+		return self, fmt.Errorf("node %s does not let the proxy track keys: %v", addr, refusal)
+	}
+	return slotmap.ParseSelf(replies[1].Text())
 }
 
 func (s *links) receive(push *link.Push, message resp.Value) {
@@ -117,7 +122,8 @@ func (s *links) receive(push *link.Push, message resp.Value) {
 
 // beat returns when the link has ended, or its node is no longer as it was.
 func (s *links) beat(push *link.Push, was slotmap.NodeLine) {
-	for changed := s.cluster.Changed(); ; {
+	defer panics.Contain(push.Close)
+	for changed := s.hub.cluster.Changed(); ; {
 		var due <-chan time.Time
 		if !s.quiet {
 			due = time.After(beatInterval)
@@ -128,7 +134,7 @@ func (s *links) beat(push *link.Push, was slotmap.NodeLine) {
 		case <-changed:
 		case <-due:
 		}
-		changed = s.cluster.Changed()
+		changed = s.hub.cluster.Changed()
 		if s.idle != nil && s.idle() {
 			continue // a change meanwhile shows at the first beat after that
 		}

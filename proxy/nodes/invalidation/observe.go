@@ -2,6 +2,7 @@ package invalidation
 
 import (
 	"context"
+	"slices"
 
 	"github.com/bitspan/bitspan/internal/panics"
 	"github.com/bitspan/bitspan/internal/resp"
@@ -10,26 +11,18 @@ import (
 
 // Observer reads keys on tracking links of its own, so that a reply takes its place among the invalidations in the
 // node's own order. A cache that is told of no change between two replies on one link knows that there was none.
-type Observer struct {
-	hub   *Hub
-	links links
-}
+type Observer struct{ links *links }
 
 // Observer makes an Observer. changed is given the name of a key that has changed, in some database of some node, and
 // lost a link on which any key may have. They are called with no lock held, and must not block.
 func (h *Hub) Observer(changed func(key []byte), lost func(*link.Push)) *Observer {
-	o := &Observer{hub: h}
-	o.links = links{
-		cluster: h.cluster, budget: h.budget, open: map[string]*link.Push{}, track: resp.Command("CLIENT", "TRACKING", "ON"),
-		quiet: true, lost: lost,
-		changed: func(keys []resp.Value) {
-			for _, key := range keys {
-				changed(key.Bytes())
-			}
-		},
-	}
-	context.AfterFunc(h.life, func() { o.links.closeUnless(func(string) bool { return false }) })
-	return o
+	own := h.newLinks(func(keys []resp.Value) {
+		for _, key := range keys {
+			changed(key.Bytes())
+		}
+	}, lost)
+	own.quiet = true
+	return &Observer{own}
 }
 
 // Observe sends reads to a node, which then tracks their keys. Of the login only Replica and DB count. saw gets each
@@ -43,7 +36,7 @@ func (o *Observer) Observe(ctx context.Context, addr string, login link.Login, r
 		before, after = append(before, resp.Command("SELECT", login.DB)), append(after, resp.Command("SELECT", 0))
 	}
 	ask := func() error {
-		push, err := o.links.to(o.hub.life, addr)
+		push, err := o.links.to(addr)
 		if err != nil {
 			return err
 		}
@@ -56,8 +49,8 @@ func (o *Observer) Observe(ctx context.Context, addr string, login link.Login, r
 			case i < len(before)+len(reads):
 				saw(push, i-len(before), reply)
 			}
-		}, append(append(before, reads...), after...)...)
-		if err != nil {
+		}, slices.Concat(before, reads, after)...)
+		if err != nil { // refusal may yet be written
 			return err
 		}
 		return refusal

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/bitspan/bitspan/internal/panics"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
@@ -14,7 +16,7 @@ import (
 // prefixes tells of every change under a prefix. Its links ask for all keys, because a node can change a link's
 // prefixes only by starting afresh, and allows none that overlap.
 type prefixes struct {
-	links links
+	links *links
 	// keeping is held while links are opened or closed.
 	keeping sync.Mutex
 
@@ -35,9 +37,6 @@ func (h *Hub) Follow(listener Listener, prefixes []string) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.listeners == nil {
-		p.listeners, p.lengths = map[string]map[Listener]struct{}{}, map[int]int{}
-	}
 	for _, prefix := range prefixes {
 		if p.listeners[prefix] == nil {
 			p.listeners[prefix] = map[Listener]struct{}{}
@@ -80,25 +79,25 @@ func (h *Hub) keepPrefixLinks() {
 
 // openPrefixLinks needs keeping. A node that cannot be reached is no error: nobody reads from it either.
 func (h *Hub) openPrefixLinks() error {
-	p, shards := &h.prefixes, h.cluster.Map().All()
-	refusals := make([]error, len(shards))
-	var dials sync.WaitGroup
-	for i, shard := range shards {
+	p := &h.prefixes
+	var dials errgroup.Group
+	for _, shard := range h.cluster.Map().All() {
 		if p.links.get(shard.Primary.Addr) != nil || shard.Primary.Failing && len(shard.Ranges) == 0 {
 			continue
 		}
-		dials.Go(func() {
-			defer panics.Catch(&refusals[i])
-			_, err := p.links.to(h.life, shard.Primary.Addr)
-			if _, unreachable := errors.AsType[*link.Error](err); err == nil {
+		dials.Go(func() (err error) {
+			defer panics.Catch(&err)
+			_, err = p.links.to(shard.Primary.Addr)
+			if err == nil {
 				p.lost() // what was read from it until now is not covered
-			} else if !unreachable && len(shard.Ranges) > 0 {
-				refusals[i] = err
 			}
+			if _, unreachable := errors.AsType[*link.Error](err); unreachable || len(shard.Ranges) == 0 {
+				return nil
+			}
+			return err
 		})
 	}
-	dials.Wait()
-	return errors.Join(refusals...)
+	return dials.Wait()
 }
 
 func (p *prefixes) changed(keys []resp.Value) {

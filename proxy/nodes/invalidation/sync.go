@@ -8,15 +8,12 @@ import (
 // Sync calls done, from any goroutine, once listeners have been told of every change that a node had made before the
 // call. broadcast says whether they are those of Follow or of a Watch. It does not block.
 func (h *Hub) Sync(addr string, broadcast bool, done func()) {
-	s := &h.keyLinks
+	s := h.keyLinks
 	if broadcast {
-		s = &h.prefixes.links
+		s = h.prefixes.links
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.syncs == nil {
-		s.syncs = map[string][]func(){}
-	}
 	waiting, running := s.syncs[addr]
 	s.syncs[addr] = append(waiting, done)
 	if !running {

@@ -30,7 +30,6 @@ var (
 	errDeposed = errors.New("it does not answer, and a replica has taken over")
 	errIdle    = errors.New("the link was idle")
 	errUnasked = errors.New("it sent a reply that was not asked for")
-	errSilent  = errors.New("it did not answer in time")
 )
 
 // Waiter is whoever has sent a request. It gets either its whole reply, or Lost after any part of it.
@@ -38,7 +37,7 @@ type Waiter interface {
 	// Receive gets a piece of the reply, which is valid only during the call. early is the first error among the
 	// replies that come before its own, if there was one.
 	Receive(piece []byte, last bool, early resp.Error)
-	// Lost gets a [Error] or a [LoginError].
+	// Lost gets an [Error] or a [LoginError].
 	Lost(err error)
 }
 
@@ -126,7 +125,7 @@ func (l *Link) AnsweredWithin(d time.Duration) bool { return l.pool.loop.Now.Sub
 func (l *Link) connect(losses uint64) {
 	pool := l.pool
 	var socket *reactor.Socket
-	conn, err := pool.dialer.Connect(pool.ctx, l.addr, l.login, reactor.Wrap)
+	conn, err := pool.dialer.connect(pool.ctx, l.addr, l.login, reactor.Wrap)
 	if err == nil && pool.dialer.losses(l.addr, l.login) != losses {
 		_ = conn.Close()
 		err = errLostPlace
@@ -280,7 +279,7 @@ func (l *Link) check(now time.Time) {
 			l.Failed(errIdle)
 		}
 	case silence > dialer.Timeout() || l.ToReplica() && !l.login.Patient && silence > replicaTimeout:
-		l.Failed(errSilent)
+		l.Failed(ErrSilent)
 	case dialer.Deposed(l.addr, l.heard):
 		l.Failed(errDeposed)
 	case silence > suspectAfter:

@@ -6,13 +6,24 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 )
 
+// batchEnd follows each batch on a link that takes messages, because a subscribing command has a reply only if it fails.
+// Every user may send it, and no command that is sent there has a map as its reply.
+var batchEnd = resp.Command("HELLO")
+
+// listenerBatch is the [Waiter] of a call of Do.
+type listenerBatch struct {
+	replies []resp.Value
+	done    func(replies []resp.Value, err error)
+}
+
+func (b *listenerBatch) Receive([]byte, bool, resp.Error) { b.done(b.replies, nil) }
+func (b *listenerBatch) Lost(err error)                   { b.done(nil, err) }
+
 // listener is the state of a Link that takes messages.
 type listener struct {
 	receive func(message resp.Value)
 	// value is the start of one that has not come whole.
 	value []byte
-	// replies are those so far to the oldest call of Do.
-	replies []resp.Value
 }
 
 // Listen has a new RESP3 link give its messages to receive, during which they are valid. It is [Push] for an event loop,
@@ -21,23 +32,14 @@ func (l *Link) Listen(receive func(message resp.Value)) { l.listener = &listener
 
 // Do sends commands on a link that listens. done gets the replies that are no messages, or the link's failure.
 func (l *Link) Do(commands []resp.Args, done func(replies []resp.Value, err error)) {
-	how := Sending{Waiter: fenced(done)}
+	how := Sending{Waiter: &listenerBatch{done: done}}
 	out := l.begin(how)
 	for _, args := range commands {
 		l.encode(out, args, true)
 	}
-	l.encode(out, fence, true)
+	l.encode(out, batchEnd, true)
 	l.await(how, 0)
 }
-
-// fenced is the waiter of a call of Do. Its reply is an array of all those before the fence's.
-type fenced func([]resp.Value, error)
-
-func (done fenced) Receive(replies []byte, _ bool, _ resp.Error) {
-	done(resp.Value(replies).Elems(), nil)
-}
-
-func (done fenced) Lost(err error) { done(nil, err) }
 
 // hear takes a piece of a value that has come on a link that listens.
 func (l *Link) hear(piece []byte, last bool) {
@@ -56,10 +58,9 @@ func (l *Link) hear(piece []byte, last bool) {
 	case !l.Busy():
 		l.Failed(errUnasked)
 	case value.Kind() == resp.Map:
-		replies := resp.AppendElems(nil, in.replies)
-		in.replies = nil
-		l.deliver(&l.pending[l.first], replies, true)
+		l.deliver(&l.pending[l.first], nil, true)
 	default:
-		in.replies = append(in.replies, slices.Clone(value))
+		oldest := l.pending[l.first].waiter.(*listenerBatch)
+		oldest.replies = append(oldest.replies, slices.Clone(value))
 	}
 }

@@ -38,7 +38,7 @@ func (i Identity) Name() string {
 }
 
 // Credentials are the arguments of the AUTH that gave a client this identity.
-func (i Identity) Credentials() [][]byte {
+func (i Identity) Credentials() resp.Args {
 	if i.User == "" {
 		return nil
 	}
@@ -87,9 +87,9 @@ func (e *LoginError) Error() string {
 	return fmt.Sprintf("node %s refused the login of %s: %s", e.Addr, e.Login.Identity, e.Reply)
 }
 
-// Connect dials a node and logs in. wrap may put a layer of its own beneath TLS. Since the node has answered by then,
+// connect dials a node and logs in. wrap may put a layer of its own beneath TLS. Since the node has answered by then,
 // no command is ever handed to one that was frozen from the start.
-func (d *Dialer) Connect(ctx context.Context, addr string, login Login, wrap func(*net.TCPConn) net.Conn) (net.Conn, error) {
+func (d *Dialer) connect(ctx context.Context, addr string, login Login, wrap func(*net.TCPConn) net.Conn) (net.Conn, error) {
 	conn, err := d.config.dial(ctx, addr, wrap)
 	if err != nil {
 		return nil, err

@@ -41,9 +41,7 @@ func (g *Group) Opening() bool {
 func (g *Group) openAll() {
 	g.opened = g.pool.loop.Now
 	for _, shard := range g.pool.dialer.topology.Map().Shards() {
-		if len(shard.Ranges) > 0 {
-			g.To(shard.Primary.Addr)
-		}
+		g.To(shard.Primary.Addr)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,12 +16,8 @@ import (
 // ErrNoMemory ends a link on which a message came that there is no room for.
 var ErrNoMemory = errors.New("the proxy has no memory for a message")
 
-// overhead is about the memory of a link's buffers and goroutines.
-const overhead = 40 << 10
-
-// fence ends each batch, because a subscribing command has a reply only if it fails. Every user may send it, and no
-// command that is sent here has a map as its reply.
-var fence = resp.Command("HELLO")
+// pushOverhead is about the memory of a Push's buffers and goroutines.
+const pushOverhead = 40 << 10
 
 // Push is a RESP3 link on which a node sends messages unasked. It never interprets them, and never reconnects. Any
 // goroutine may use it.
@@ -32,43 +29,35 @@ type Push struct {
 	writing sync.Mutex
 
 	mu       sync.Mutex
-	awaiting []pushBatch
+	awaiting []*pushBatch
 	// failure is set before ended is closed.
 	failure error
 	ended   chan struct{}
 }
 
-// pushBatch is commands that wait for their replies.
+// pushBatch is a call of DoEach. Its replies belong to Listen until answered is closed.
 type pushBatch struct {
-	answer chan []resp.Value
-	each   func(i int, reply resp.Value)
+	each     func(i int, reply resp.Value)
+	replies  []resp.Value
+	answered chan struct{}
 }
 
-// OpenPush makes a link, which needs Listen.
-func (d *Dialer) OpenPush(ctx context.Context, addr string, identity Identity) (*Push, error) {
-	return d.OpenPushAs(ctx, addr, Login{Identity: identity})
-}
-
-// OpenPushAs is OpenPush for a link that may have a name.
-func (d *Dialer) OpenPushAs(ctx context.Context, addr string, login Login) (*Push, error) {
-	login.Proto, login.Keyless = resp.RESP3, true
-	conn, err := d.Open(ctx, addr, login)
+// OpenPush makes a link, which needs Listen. Of the login only Identity and Name count.
+func (d *Dialer) OpenPush(ctx context.Context, addr string, login Login) (*Push, error) {
+	conn, err := d.Open(ctx, addr, Login{Identity: login.Identity, Name: login.Name, Proto: resp.RESP3, Keyless: true})
 	if err != nil {
 		return nil, err
 	}
-	conn.Patient(true)
+	conn.stream.endless = true
 	return &Push{conn: conn, timeout: d.Timeout(), ended: make(chan struct{})}, nil
 }
 
 // Listen gives each message to receive, in order, until the link ends, and returns the reason. A message that came
 // before a reply has been received by the time Do returns that reply.
 func (l *Push) Listen(budget *memory.Budget, receive func(message resp.Value)) error {
-	budget.ForceCharge(overhead)
-	defer budget.Refund(overhead)
-	var (
-		replies []resp.Value
-		charged int64
-	)
+	budget.ForceCharge(pushOverhead)
+	defer budget.Refund(pushOverhead)
+	var charged int64
 	grow := func(n int) error {
 		const uncounted = 16 << 10
 		if n > uncounted {
@@ -82,10 +71,7 @@ func (l *Push) Listen(budget *memory.Budget, receive func(message resp.Value)) e
 	for {
 		value, err := l.conn.Value(grow)
 		if err == nil {
-			err = panics.Try(func() error {
-				replies = l.take(value, replies, receive)
-				return nil
-			})
+			err = l.take(value, receive)
 		}
 		if err != nil {
 			l.failure = l.conn.Fail(err)
@@ -101,58 +87,63 @@ func (l *Push) Listen(budget *memory.Budget, receive func(message resp.Value)) e
 	}
 }
 
-func (l *Push) nextBatch() pushBatch {
+func (l *Push) take(value resp.Value, receive func(message resp.Value)) (err error) {
+	defer panics.Catch(&err)
+	if value.Kind() == resp.Push {
+		receive(value)
+		return nil
+	}
+	oldest := l.oldestBatch(value.Kind() == resp.Map)
+	switch {
+	case oldest == nil:
+		return errUnasked
+	case value.Kind() == resp.Map:
+		close(oldest.answered)
+		return nil
+	case oldest.each != nil:
+		oldest.each(len(oldest.replies), value)
+	}
+	oldest.replies = append(oldest.replies, value)
+	return nil
+}
+
+// oldestBatch is nil if none awaits replies.
+func (l *Push) oldestBatch(remove bool) (oldest *pushBatch) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.awaiting) == 0 {
-		return pushBatch{}
-	}
-	return l.awaiting[0]
-}
-
-// take deals with one value, and returns the replies so far of the batch under way.
-func (l *Push) take(value resp.Value, replies []resp.Value, receive func(message resp.Value)) []resp.Value {
-	switch value.Kind() {
-	case resp.Push:
-		receive(value)
-		return replies
-	case resp.Map:
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.awaiting[0].answer <- replies
-		l.awaiting = l.awaiting[1:]
 		return nil
-	default:
-		if each := l.nextBatch().each; each != nil {
-			each(len(replies), value)
-		}
-		return append(replies, value)
 	}
+	oldest = l.awaiting[0]
+	if remove {
+		l.awaiting = slices.Delete(l.awaiting, 0, 1)
+	}
+	return oldest
 }
 
-// Do sends commands and gives the replies that are no messages. Its error is a [Error], after which the
+// Do sends commands and gives the replies that are no messages. Its error is an [Error], after which the
 // link is closed.
-func (l *Push) Do(commands ...[][]byte) ([]resp.Value, error) { return l.DoEach(nil, commands...) }
+func (l *Push) Do(commands ...resp.Args) ([]resp.Value, error) { return l.DoEach(nil, commands...) }
 
 // DoEach is Do, and has Listen give each reply to each: after the messages that came before it, and before the later ones.
-func (l *Push) DoEach(each func(i int, reply resp.Value), commands ...[][]byte) ([]resp.Value, error) {
-	answer := make(chan []resp.Value, 1)
+func (l *Push) DoEach(each func(i int, reply resp.Value), commands ...resp.Args) ([]resp.Value, error) {
+	batch := &pushBatch{each: each, answered: make(chan struct{})}
 	l.writing.Lock()
 	l.mu.Lock()
-	l.awaiting = append(l.awaiting, pushBatch{answer, each})
+	l.awaiting = append(l.awaiting, batch)
 	l.mu.Unlock()
 	for _, command := range commands {
 		l.conn.Send(command)
 	}
-	l.conn.Send(fence)
+	l.conn.Send(batchEnd)
 	err := l.conn.Flush()
 	l.writing.Unlock()
 	if err != nil {
 		return nil, l.conn.Fail(err)
 	}
 	select {
-	case replies := <-answer:
-		return replies, nil
+	case <-batch.answered:
+		return batch.replies, nil
 	case <-l.ended:
 		return nil, l.failure
 	case <-time.After(l.timeout):

@@ -41,14 +41,14 @@ type Stream struct {
 // Open makes a link that the caller keeps, and ends with Close. ctx bounds only the dial and the login.
 func (d *Dialer) Open(ctx context.Context, addr string, login Login) (*Stream, error) {
 	conn := &Stream{dialer: d, addr: addr, login: login, opened: time.Now()}
-	secured, err := d.Connect(ctx, addr, login, func(tcp *net.TCPConn) net.Conn {
+	secured, err := d.connect(ctx, addr, login, func(tcp *net.TCPConn) net.Conn {
 		conn.tcp = tcp
 		return tcp
 	})
 	if _, refused := errors.AsType[*LoginError](err); refused {
 		return nil, err
 	} else if err != nil {
-		return nil, &Error{Addr: addr, Err: err}
+		return nil, NotSent(addr, err)
 	}
 	conn.stream = deadlines{conn: secured, timeout: d.config.Timeout}
 	conn.Reader, conn.out = resp.NewReader(&conn.stream), bufio.NewWriter(&conn.stream)
@@ -72,9 +72,9 @@ func (c *Stream) Send(args resp.Args) {
 // Flush writes what Send has buffered.
 func (c *Stream) Flush() error { return c.out.Flush() }
 
-// Do sends the commands in one batch and reads a reply for each. If it fails, the link is closed, and the error is a
+// Do sends the commands in one batch and reads a reply for each. If it fails, the link is closed, and the error is an
 // [Error] that counts the commands as sent.
-func (c *Stream) Do(commands ...[][]byte) ([]resp.Value, error) {
+func (c *Stream) Do(commands ...resp.Args) ([]resp.Value, error) {
 	for _, args := range commands {
 		c.Send(args)
 	}
@@ -116,12 +116,8 @@ func (c *Stream) ReadPart(part []byte, following int) error {
 // Fail closes a link on which a read or a write has failed, and gives the [Error] for it.
 func (c *Stream) Fail(err error) error {
 	c.Close()
-	return &Error{Addr: c.addr, Sent: true, Err: err}
+	return Unanswered(c.addr, err)
 }
-
-// Patient says whether reads wait for ever, as those of a blocking command or a subscription must. It belongs to the
-// reading goroutine, and ends at Release.
-func (c *Stream) Patient(forever bool) { c.stream.patient = forever }
 
 // Close ends the link. It may be called more than once.
 func (c *Stream) Close() {
@@ -151,12 +147,13 @@ func (c *Stream) control(call func(fd int) error) (failure error) {
 type deadlines struct {
 	conn    net.Conn
 	timeout time.Duration
-	patient bool
+	// endless lets reads wait for ever, as those of a Push must.
+	endless bool
 }
 
 func (s *deadlines) Read(p []byte) (int, error) {
 	var deadline time.Time
-	if !s.patient {
+	if !s.endless {
 		deadline = time.Now().Add(s.timeout)
 	}
 	if err := s.conn.SetReadDeadline(deadline); err != nil {

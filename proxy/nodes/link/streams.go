@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// maxIdle bounds the idle streams to one node, over all logins, and those that are borrowed.
-	maxIdle        = 48
+	// mostStreams bounds the borrowed streams to one node, over all logins, and likewise the idle ones.
+	mostStreams    = 48
 	streamIdleLife = 30 * time.Second
 )
 
@@ -62,7 +62,7 @@ func (c *Stream) Bind(ctx context.Context) error {
 	}
 	if c.unbind != nil && (!c.unbind() || !c.quiet()) {
 		c.Close()
-		return &Error{Addr: c.addr, Err: net.ErrClosed}
+		return NotSent(c.addr, net.ErrClosed)
 	}
 	c.unbind = context.AfterFunc(ctx, c.Close)
 	return nil
@@ -72,7 +72,7 @@ func (p *streams) lentTo(addr string) *semaphore.Weighted {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.lent[addr] == nil {
-		p.lent[addr] = semaphore.NewWeighted(maxIdle)
+		p.lent[addr] = semaphore.NewWeighted(mostStreams)
 	}
 	return p.lent[addr]
 }
@@ -90,11 +90,9 @@ func (c *Stream) Release() {
 		c.Close()
 		return
 	}
-	c.unbind, c.stream.patient = nil, false
+	c.unbind = nil
 	c.giveBack()
-	if surplus := c.dialer.streams.put(c); surplus != nil {
-		_ = surplus.tcp.Close()
-	}
+	c.dialer.streams.put(c)
 }
 
 // Streams is the number of streams that are open.
@@ -115,27 +113,25 @@ func (p *streams) take(addr string, login Login) *Stream {
 	defer p.mu.Unlock()
 	for _, conn := range slices.Backward(p.idle[addr]) {
 		if conn.login == login {
-			p.wake(conn)
+			p.unlist(conn)
 			return conn
 		}
 	}
 	return nil
 }
 
-// put makes a link idle, and returns the one that has to be closed to make room for it, if any.
-func (p *streams) put(conn *Stream) (surplus *Stream) {
+// put makes a link idle, and closes the longest idle one if there are too many.
+func (p *streams) put(conn *Stream) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if _, open := p.open[conn]; !open {
-		return nil
+		return
 	}
-	if idle := p.idle[conn.addr]; len(idle) == maxIdle {
-		surplus = idle[0]
-		p.forget(surplus)
+	if idle := p.idle[conn.addr]; len(idle) == mostStreams {
+		p.close(idle[0])
 	}
 	conn.idleSince = time.Now()
 	p.idle[conn.addr] = append(p.idle[conn.addr], conn)
-	return surplus
 }
 
 func (p *streams) remove(conn *Stream) {
@@ -149,19 +145,24 @@ func (p *streams) closeWhere(doomed func(*Stream) bool) {
 	defer p.mu.Unlock()
 	for conn := range p.open {
 		if doomed(conn) {
-			p.forget(conn)
-			_ = conn.tcp.Close()
+			p.close(conn)
 		}
 	}
 }
 
-func (p *streams) forget(conn *Stream) {
-	delete(p.open, conn)
-	p.wake(conn)
+// close, forget and unlist need mu.
+func (p *streams) close(conn *Stream) {
+	p.forget(conn)
+	_ = conn.tcp.Close()
 }
 
-// wake takes a link off the idle list, if it is there.
-func (p *streams) wake(conn *Stream) {
+func (p *streams) forget(conn *Stream) {
+	delete(p.open, conn)
+	p.unlist(conn)
+}
+
+// unlist takes a link off the idle list, if it is there.
+func (p *streams) unlist(conn *Stream) {
 	if conn.idleSince.IsZero() {
 		return
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/internal/wait"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/proxy/nodes/scratch"
@@ -26,11 +27,7 @@ const (
 var inboxSlots = [...]int{0, slotmap.Slots - 1}
 
 // login gives the messages links of their own.
-var login = func() link.Login {
-	own := link.Own(resp.RESP2)
-	own.Keyless, own.Name = true, "bitspan-peers"
-	return own
-}()
+var login = link.Login{Identity: link.Own(resp.RESP2).Identity, Proto: resp.RESP2, Keyless: true, Name: "bitspan-peers"}
 
 // Run listens until ctx ends.
 func (n *Network) Run(ctx context.Context) {
@@ -38,27 +35,18 @@ func (n *Network) Run(ctx context.Context) {
 	defer inboxes.Wait()
 	for _, slot := range inboxSlots {
 		inboxes.Go(func() {
-			for wait(ctx, time.After(checkEvery)) {
+			for wait.For(ctx, checkEvery) == nil {
 				if len(n.members.Peers()) > 0 {
 					n.listen(ctx, slot)
 				}
 			}
 		})
 	}
-	for wait(ctx, time.After(n.cluster.Timeout())) {
+	for wait.For(ctx, n.cluster.Timeout()) == nil {
 		n.mu.Lock()
 		n.taken = [2]map[secret]bool{{}, n.taken[0]}
 		maps.DeleteFunc(n.tokens, func(proxy uint64, _ secret) bool { return !n.isMember(proxy) })
 		n.mu.Unlock()
-	}
-}
-
-func wait(ctx context.Context, until <-chan time.Time) bool {
-	select {
-	case <-until:
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 
@@ -67,7 +55,7 @@ func (n *Network) listen(ctx context.Context, slot int) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	addr := n.cluster.Map().Primary(slot)
-	inbox, err := n.cluster.OpenPushAs(ctx, addr, login)
+	inbox, err := n.cluster.OpenPush(ctx, addr, login)
 	if err != nil {
 		return
 	}
@@ -93,7 +81,7 @@ func (n *Network) listen(ctx context.Context, slot int) {
 		n.cluster.Suspect()
 		return
 	}
-	for turn := 1; err == nil && wait(ctx, time.After(checkEvery)); turn++ {
+	for turn := 1; err == nil && wait.For(ctx, checkEvery) == nil; turn++ {
 		if n.cluster.Map().Primary(slot) != addr || len(n.members.Peers()) == 0 {
 			return
 		}
@@ -119,8 +107,9 @@ func (n *Network) send(ctx context.Context, proxy uint64, m message) error {
 		if !n.isMember(proxy) {
 			return ErrGone
 		}
-		if !wait(ctx, n.pause(turn)) {
-			return context.Cause(ctx)
+		n.doubtMembers(turn)
+		if err := wait.For(ctx, checkEvery); err != nil {
+			return err
 		}
 	}
 }
@@ -133,10 +122,9 @@ func (n *Network) publish(ctx context.Context, slot int, proxy uint64, encoded [
 	return err == nil && listeners.Err() == nil && listeners.Int() > 0
 }
 
-// pause is one turn of the wait for a proxy, which may have gone without anyone having noticed.
-func (n *Network) pause(turn int) <-chan time.Time {
+// doubtMembers is called in each turn of the wait for a proxy, which may have gone without anyone having noticed.
+func (n *Network) doubtMembers(turn int) {
 	if turn%recheckTurns == 0 {
 		n.members.Recheck()
 	}
-	return time.After(checkEvery)
 }

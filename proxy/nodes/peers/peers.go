@@ -18,6 +18,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/bitspan/bitspan/internal/memory"
 	"github.com/bitspan/bitspan/internal/panics"
@@ -197,12 +198,13 @@ func (n *Network) exchange(ctx context.Context, proxy uint64, m message) (messag
 		return message{}, err
 	}
 	for turn := 1; ; turn++ {
+		n.doubtMembers(turn)
 		select {
 		case reply := <-replies:
 			return reply, nil
 		case <-ctx.Done():
 			return message{}, context.Cause(ctx)
-		case <-n.pause(turn):
+		case <-time.After(checkEvery):
 			if !n.isMember(proxy) {
 				return message{}, ErrGone
 			}
@@ -225,8 +227,7 @@ func (n *Network) receive(ctx context.Context, m message) {
 	case !n.taken[0][m.number] && !n.taken[1][m.number]:
 		n.taken[0][m.number] = true
 		go func() {
-			body, err := n.answer(ctx, m)
-			if err != nil {
+			if body, err := n.answer(ctx, m); err != nil {
 				n.reply(ctx, m, message{kind: failure, body: []byte(err.Error())})
 			} else {
 				n.reply(ctx, m, message{kind: answer, body: body})
@@ -236,14 +237,12 @@ func (n *Network) receive(ctx context.Context, m message) {
 }
 
 func (n *Network) answer(ctx context.Context, m message) (body []byte, err error) {
+	defer panics.Catch(&err)
 	topic := n.topics[m.topic]
 	if topic == nil {
 		return nil, errors.New("it is of a release that cannot answer this")
 	}
-	err = panics.Try(func() (err error) {
-		body, err = topic(ctx, m.body)
-		return err
-	})
+	body, err = topic(ctx, m.body)
 	if len(body) > maxAnswer {
 		return nil, fmt.Errorf("its answer has more than %d MiB", maxAnswer>>20)
 	}
