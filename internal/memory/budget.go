@@ -14,7 +14,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/bitspan/bitspan/internal/wait"
+	"github.com/bitspan/bitspan/internal/pause"
 )
 
 const (
@@ -172,7 +172,7 @@ type waiter struct {
 	granted chan struct{}
 	// nudged asks the waiter's goroutine to shrink the cache. Whoever frees
 	// memory cannot do that, for it may be the cache.
-	nudged wait.Signal
+	nudged pause.Signal
 }
 
 // reserve waits, first come first served, until a plan may hold n bytes, which
@@ -188,7 +188,7 @@ func (b *Budget) reserve(ctx context.Context, n int64) error {
 		b.mu.Unlock()
 		return nil
 	}
-	w := &waiter{n: n, granted: make(chan struct{}), nudged: wait.NewSignal()}
+	w := &waiter{n: n, granted: make(chan struct{}), nudged: pause.NewSignal()}
 	b.queue = append(b.queue, w)
 	b.waiting.Store(true)
 	b.mu.Unlock()
@@ -201,15 +201,15 @@ const pinnedPause = 2 * time.Millisecond
 
 func (b *Budget) await(ctx context.Context, w *waiter) error {
 	nudged := w.nudged
-	var pause <-chan time.Time
+	var paused <-chan time.Time
 	for {
 		select {
 		case <-w.granted:
 			return nil
 		case <-nudged:
 			b.shrinkCache(b.settle(0, 0))
-			nudged, pause = nil, time.After(pinnedPause)
-		case <-pause:
+			nudged, paused = nil, time.After(pinnedPause)
+		case <-paused:
 			nudged = w.nudged
 		case <-ctx.Done():
 			granted := w.n

@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/bitspan/bitspan/internal/pause"
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/internal/wait"
 	"github.com/bitspan/bitspan/proxy/metrics"
 	"github.com/bitspan/bitspan/slotmap"
 )
@@ -130,7 +130,10 @@ func (c *Cluster) known(addr string) bool {
 }
 
 // Pause waits for RetryPause, or fails with the reason why ctx ended.
-func Pause(ctx context.Context) error { return wait.For(ctx, RetryPause) }
+func Pause(ctx context.Context) error {
+	pause.For(ctx, RetryPause)
+	return context.Cause(ctx)
+}
 
 // FirstError gives the error of a request whose own reply is last, when an ASKING, a MULTI or a queued command before it
 // was answered with early, if that is not empty.

@@ -115,10 +115,13 @@ func batch(requests ...nodes.Request) *nodes.Batch { return &nodes.Batch{Request
 func show(results []nodes.Result) string {
 	var shown []string
 	for _, result := range results {
-		if result.Err != nil {
+		switch {
+		case result.Err != nil:
 			shown = append(shown, result.Err.Error())
-		} else {
-			shown = append(shown, fmt.Sprint(result.Reply.Decode()))
+		case result.Reply.Kind() == resp.Array:
+			shown = append(shown, fmt.Sprintf("%s", result.Reply.Strings()))
+		default:
+			shown = append(shown, result.Reply.Text())
 		}
 	}
 	return strings.Join(shown, ", ")

@@ -73,13 +73,13 @@ func (p *pubsub) askHome(run *engine.Run, call *client.Call) ([]byte, error) {
 }
 
 func (p *pubsub) shardChannels(run *engine.Run, call *client.Call) ([]byte, error) {
-	answers, err := run.Broadcast(call.To(nodes.AllPrimaries))
-	if _, err := nodes.Agreed(answers, err); err != nil {
+	replies, err := nodes.Replies(run.Broadcast(call.To(nodes.AllPrimaries)))
+	if err != nil {
 		return nil, err
 	}
 	names := map[string]bool{}
-	for _, answer := range answers {
-		for _, name := range answer.Replies[0].Elems() {
+	for _, fromNode := range replies {
+		for _, name := range fromNode.Elems() {
 			if !slotmap.Reserved(name.Bytes()) {
 				names[name.Text()] = true
 			}
@@ -89,14 +89,14 @@ func (p *pubsub) shardChannels(run *engine.Run, call *client.Call) ([]byte, erro
 }
 
 func (p *pubsub) shardSubscribers(run *engine.Run, call *client.Call) ([]byte, error) {
-	answers, err := run.Broadcast(call.To(nodes.AllPrimaries))
-	if _, err := nodes.Agreed(answers, err); err != nil {
+	replies, err := nodes.Replies(run.Broadcast(call.To(nodes.AllPrimaries)))
+	if err != nil {
 		return nil, err
 	}
 	names := call.Args[2:]
 	counts := make([]int64, len(names))
-	for _, answer := range answers {
-		elems := answer.Replies[0].Elems()
+	for _, fromNode := range replies {
+		elems := fromNode.Elems()
 		for i := range counts {
 			counts[i] += elems[2*i+1].Int()
 		}

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/bitspan/bitspan/internal/pause"
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/internal/wait"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
@@ -34,7 +34,7 @@ type subscriber struct {
 	*pubsub
 	client *client.Client
 	// wake tells follow that a subscription was lost, or may be on the wrong node.
-	wake wait.Signal
+	wake pause.Signal
 
 	// working is held while subscriptions are changed on the nodes.
 	working sync.Mutex
@@ -54,7 +54,7 @@ type subscriber struct {
 
 func newSubscriber(p *pubsub, c *client.Client) *subscriber {
 	return &subscriber{
-		pubsub: p, client: c, wake: wait.NewSignal(),
+		pubsub: p, client: c, wake: pause.NewSignal(),
 		topics: map[topic]state{}, counts: map[kind]int{}, links: map[linkID]*feed{},
 	}
 }

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/bitspan/bitspan/internal/panics"
+	"github.com/bitspan/bitspan/internal/pause"
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/internal/wait"
 	"github.com/bitspan/bitspan/policy"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/acl"
@@ -97,7 +97,7 @@ func (bs *broadcasts) remove(b *broadcast) {
 }
 
 func (bs *broadcasts) followRights(ctx context.Context) {
-	for wait.For(ctx, rightsInterval) == nil {
+	for pause.For(ctx, rightsInterval) {
 		for user, clients := range bs.byUser() {
 			bs.refresh(ctx, user, clients)
 		}

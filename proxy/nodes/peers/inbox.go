@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/bitspan/bitspan/internal/pause"
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/internal/wait"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/proxy/nodes/scratch"
@@ -35,14 +35,14 @@ func (n *Network) Run(ctx context.Context) {
 	defer inboxes.Wait()
 	for _, slot := range inboxSlots {
 		inboxes.Go(func() {
-			for wait.For(ctx, checkEvery) == nil {
+			for pause.For(ctx, checkEvery) {
 				if len(n.members.Peers()) > 0 {
 					n.listen(ctx, slot)
 				}
 			}
 		})
 	}
-	for wait.For(ctx, n.cluster.Timeout()) == nil {
+	for pause.For(ctx, n.cluster.Timeout()) {
 		n.mu.Lock()
 		n.taken = [2]map[secret]bool{{}, n.taken[0]}
 		maps.DeleteFunc(n.tokens, func(proxy uint64, _ secret) bool { return !n.isMember(proxy) })
@@ -81,7 +81,7 @@ func (n *Network) listen(ctx context.Context, slot int) {
 		n.cluster.Suspect()
 		return
 	}
-	for turn := 1; err == nil && wait.For(ctx, checkEvery) == nil; turn++ {
+	for turn := 1; err == nil && pause.For(ctx, checkEvery); turn++ {
 		if n.cluster.Map().Primary(slot) != addr || len(n.members.Peers()) == 0 {
 			return
 		}
@@ -108,8 +108,8 @@ func (n *Network) send(ctx context.Context, proxy uint64, m message) error {
 			return ErrGone
 		}
 		n.doubtMembers(turn)
-		if err := wait.For(ctx, checkEvery); err != nil {
-			return err
+		if !pause.For(ctx, checkEvery) {
+			return context.Cause(ctx)
 		}
 	}
 }

@@ -15,7 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/bitspan/bitspan/internal/wait"
+	"github.com/bitspan/bitspan/internal/pause"
 	"github.com/bitspan/bitspan/policy"
 	"github.com/bitspan/bitspan/slotmap"
 )
@@ -71,7 +71,7 @@ type Router struct {
 	state atomic.Pointer[state]
 	// view is written only by Run, which outdated wakes.
 	view     atomic.Pointer[view]
-	outdated wait.Signal
+	outdated pause.Signal
 }
 
 // state is immutable.
@@ -87,7 +87,7 @@ func New(config Config) *Router {
 	if config.Logger == nil {
 		config.Logger = slog.New(slog.DiscardHandler)
 	}
-	r := &Router{config: config, clock: clock{start: time.Now()}, outdated: wait.NewSignal()}
+	r := &Router{config: config, clock: clock{start: time.Now()}, outdated: pause.NewSignal()}
 	r.state.Store(&state{Snapshot: Snapshot{Policy: policy.Default()}})
 	r.view.Store(&view{})
 	return r

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/bitspan/bitspan/internal/wait"
+	"github.com/bitspan/bitspan/internal/pause"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -29,7 +29,7 @@ type sampler struct {
 	router   *Router
 	primary  string
 	replicas []*replica
-	hurry    wait.Signal
+	hurry    pause.Signal
 	stop     context.CancelFunc
 	// missed is the latest instant that a read has waited in vain for a replica to reach.
 	missed atomic.Int64
@@ -41,7 +41,7 @@ type sampler struct {
 // replica is what the sampler knows of one replica.
 type replica struct {
 	addr string
-	due  wait.Signal
+	due  pause.Signal
 	// vouch takes requests for a sample at once, each with room for its verdict.
 	vouch chan chan error
 	// stopped is closed when the replica is no longer sampled.
@@ -61,9 +61,9 @@ func (r *replica) freshAsOf() instant {
 
 func (r *Router) startSampler(ctx context.Context, running *sync.WaitGroup, shard slotmap.Shard) *sampler {
 	ctx, stop := context.WithCancel(ctx)
-	s := &sampler{router: r, primary: shard.Primary.Addr, hurry: wait.NewSignal(), stop: stop}
+	s := &sampler{router: r, primary: shard.Primary.Addr, hurry: pause.NewSignal(), stop: stop}
 	for _, node := range shard.Replicas {
-		replica := &replica{addr: node.Addr, due: wait.NewSignal(), vouch: make(chan chan error), stopped: ctx.Done()}
+		replica := &replica{addr: node.Addr, due: pause.NewSignal(), vouch: make(chan chan error), stopped: ctx.Done()}
 		s.replicas = append(s.replicas, replica)
 		running.Go(func() { s.followReplica(ctx, replica) })
 	}
