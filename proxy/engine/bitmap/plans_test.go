@@ -1,6 +1,7 @@
 package bitmap
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -47,6 +48,43 @@ func TestPlansTakeTheseSteps(t *testing.T) {
 			t.Errorf("the steps are %q", got)
 		}
 	})
+}
+
+// The sources have each combination of three bits, and a and b are shorter than c.
+func TestOperatorsPadShortSourcesAndCountRepeatedOnes(t *testing.T) {
+	replies := map[string]string{"GETRANGE a 0 16384": "$1\r\n\xf0\r\n", "GETRANGE b 0 16384": "$1\r\n\xcc\r\n", "GETRANGE c 0 16384": "$2\r\n\xaa\x01\r\n"}
+	for command, want := range map[string]string{
+		"BITOP AND d a b c": "\x80\x00", "BITOP OR d a b c": "\xfe\x01", "BITOP XOR d a b c": "\x96\x01", "BITOP NOT d c": "\x55\xfe",
+		"BITOP DIFF d a b c": "\x10\x00", "BITOP DIFF1 d a b c": "\x0e\x01", "BITOP ANDOR d a b c": "\xe0\x00", "BITOP ONE d a b c": "\x16\x01",
+		"BITOP XOR d c a c": "\xf0\x00", "BITOP ONE d c a c": "\x50\x00", "BITOP DIFF d a b a": "\x00",
+		"BITSPAN.QUERY 3 a b c STORE d ATLEAST(2,$1..$3)":  "\xe8\x00",
+		"BITSPAN.QUERY 3 a b c STORE d EXACTLY(0,$1..$3)":  "\x01\xfe",
+		"BITSPAN.QUERY 3 a b c STORE d ALL(NOT($1),$2,$3)": "\x08\x00",
+	} {
+		n := &enginetest.Nodes{Replies: replies}
+		if reply := run(t, n, command); strings.TrimPrefix(reply, "*1\r\n") != fmt.Sprintf(":%d\r\n", len(want)) || !slices.Contains(n.Steps, "send SET d "+want) {
+			t.Errorf("%s gave %q after %q", command, reply, n.Steps)
+		}
+	}
+}
+
+func TestAScanGoesOnAtTheNextSetBitAndEndsWithZero(t *testing.T) {
+	replies := map[string]string{
+		"GETRANGE a 0 1023": "$1\r\n\x41\r\n", "BITPOS a 1 1024": ":800002\r\n", "GETRANGE a 0 16384": "$1\r\n\x41\r\n",
+		"GETRANGE a 100000 101023": "$1\r\n\x20\r\n", "BITPOS a 1 101024": ":-1\r\n",
+	}
+	for command, want := range map[string]any{
+		"BITSPAN.SCAN a 0":                       []any{0, []any{1, 7, 800002}},
+		"BITSPAN.SCAN a 0 COUNT 1":               []any{7, []any{1}},
+		"BITSPAN.SCAN a 0 COUNT 2":               []any{800002, []any{1, 7}},
+		"BITSPAN.SCAN a 2":                       []any{0, []any{7, 800002}},
+		"BITSPAN.QUERY 1 a SCAN $1 0 1 COUNT $1": []any{[]any{7, []any{1}}, 2},
+		"BITSPAN.QUERY 1 a SCAN NOT($1) 5 9":     []any{[]any{0, []any{5, 6}}},
+	} {
+		if reply := run(t, &enginetest.Nodes{Replies: replies}, command); reply != string(resp.RESP2.Encode(want)) {
+			t.Errorf("%s gave %q, want %v", command, reply, want)
+		}
+	}
 }
 
 func run(t *testing.T, n *enginetest.Nodes, line string) string {
