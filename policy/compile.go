@@ -40,14 +40,9 @@ func badField(field, format string, args ...any) error {
 	return &FieldError{Field: field, Problem: fmt.Sprintf(format, args...)}
 }
 
-var defaultPolicy = &Policy{base: defaults, shortestLag: DefaultMaxLag}
-
-var defaults = Settings{
-	From:         DefaultReadFrom,
-	MaxLag:       DefaultMaxLag,
-	Transactions: DefaultTransactions,
-	MaxBitOffset: DefaultMaxBitOffset,
-}
+var defaultPolicy = &Policy{shortestLag: DefaultMaxLag, base: Explanation{Settings: Settings{
+	From: DefaultReadFrom, MaxLag: DefaultMaxLag, Transactions: DefaultTransactions, MaxBitOffset: DefaultMaxBitOffset,
+}}}
 
 // Default returns the policy of an empty Spec.
 func Default() *Policy { return defaultPolicy }
@@ -62,10 +57,10 @@ func Compile(spec Spec) (*Policy, error) {
 	if len(spec.Rules) > MaxRules {
 		return nil, badField("rules", "has %d rules, and the most is %d; one rule can list many keys", len(spec.Rules), MaxRules)
 	}
-	p := &Policy{base: defaults, baseSets: top.sets}
-	p.base.take(&top.values, top.sets)
-	p.shortestLag = p.base.MaxLag
-	p.note(p.base, allSettings)
+	p := &Policy{base: defaultPolicy.base}
+	p.base.take(&top.values, top.sets, SourceSpec)
+	p.shortestLag = p.Base().MaxLag
+	p.note(p.Base(), allSettings)
 	for i, written := range spec.Rules {
 		r, err := compileRule(fmt.Sprintf("rules[%d]", i), written)
 		if err != nil {

@@ -29,21 +29,6 @@ type Sources struct {
 	From, MaxLag, Transactions, MaxBitOffset Source
 }
 
-func (s *Sources) record(source Source, sets settingSet) {
-	if sets&setsFrom != 0 {
-		s.From = source
-	}
-	if sets&setsMaxLag != 0 {
-		s.MaxLag = source
-	}
-	if sets&setsTransactions != 0 {
-		s.Transactions = source
-	}
-	if sets&setsMaxBitOffset != 0 {
-		s.MaxBitOffset = source
-	}
-}
-
 // Explanation is a decision together with the rules behind it.
 type Explanation struct {
 	Settings Settings
@@ -57,6 +42,22 @@ func (e Explanation) Lines() []string {
 		fmt.Sprintf("reads.maxLag=%s (%s)", e.Settings.MaxLag, e.Sources.MaxLag),
 		fmt.Sprintf("crossSlot.transactions=%s (%s)", e.Settings.Transactions, e.Sources.Transactions),
 		fmt.Sprintf("limits.maxBitOffset=%d (%s)", e.Settings.MaxBitOffset, e.Sources.MaxBitOffset),
+	}
+}
+
+// take copies some settings, and notes their source.
+func (e *Explanation) take(from *Settings, sets settingSet, source Source) {
+	if sets&setsFrom != 0 {
+		e.Settings.From, e.Sources.From = from.From, source
+	}
+	if sets&setsMaxLag != 0 {
+		e.Settings.MaxLag, e.Sources.MaxLag = from.MaxLag, source
+	}
+	if sets&setsTransactions != 0 {
+		e.Settings.Transactions, e.Sources.Transactions = from.Transactions, source
+	}
+	if sets&setsMaxBitOffset != 0 {
+		e.Settings.MaxBitOffset, e.Sources.MaxBitOffset = from.MaxBitOffset, source
 	}
 }
 

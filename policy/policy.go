@@ -17,9 +17,9 @@ type Settings struct {
 
 // Policy is a compiled Spec. It is immutable, and safe for concurrent use.
 type Policy struct {
-	base     Settings
-	baseSets settingSet
-	rules    []rule
+	// base is the decision for a command that no rule matches.
+	base  Explanation
+	rules []rule
 
 	usesReplicas  bool
 	limitsOffsets bool
@@ -36,7 +36,7 @@ func (p *Policy) LimitsOffsets() bool { return p.limitsOffsets }
 func (p *Policy) ShortestLag() time.Duration { return p.shortestLag }
 
 // Base returns the settings of a command that no rule matches.
-func (p *Policy) Base() Settings { return p.base }
+func (p *Policy) Base() Settings { return p.base.Settings }
 
 // Rules returns the number of rules.
 func (p *Policy) Rules() int { return len(p.rules) }
@@ -54,7 +54,7 @@ func (p *Policy) Commands() (names []string) {
 // lists keys never matches a command without any. Decide does not allocate.
 func (p *Policy) Decide(user, command string, keys [][]byte) Settings {
 	if len(p.rules) == 0 {
-		return p.base
+		return p.Base()
 	}
 	return p.Explain(user, command, keys).Settings
 }
@@ -82,14 +82,12 @@ func (p *Policy) Explain(user, command string, keys [][]byte) Explanation {
 
 // forKey applies those of the candidate rules that match key.
 func (p *Policy) forKey(candidates uint64, key []byte) Explanation {
-	e := Explanation{Settings: p.base}
-	e.Sources.record(SourceSpec, p.baseSets)
+	e := p.base
 	for open := allSettings; candidates != 0 && open != 0; candidates &= candidates - 1 {
 		i := bits.TrailingZeros64(candidates)
 		r := &p.rules[i]
 		if sets := r.sets & open; sets != 0 && r.coversKey(key) {
-			e.Settings.take(&r.values, sets)
-			e.Sources.record(firstRule+Source(i), sets)
+			e.take(&r.values, sets, firstRule+Source(i))
 			open &^= sets
 		}
 	}
@@ -114,35 +112,10 @@ type override struct {
 	sets   settingSet
 }
 
-func (s *Settings) take(from *Settings, sets settingSet) {
-	if sets&setsFrom != 0 {
-		s.From = from.From
-	}
-	if sets&setsMaxLag != 0 {
-		s.MaxLag = from.MaxLag
-	}
-	if sets&setsTransactions != 0 {
-		s.Transactions = from.Transactions
-	}
-	if sets&setsMaxBitOffset != 0 {
-		s.MaxBitOffset = from.MaxBitOffset
-	}
-}
-
 // boldness orders the modes from the most cautious, and is negative for an
 // unknown one. Replica is last, because it alone can fail a read.
 func (f ReadFrom) boldness() int {
-	switch f {
-	case Primary:
-		return 0
-	case Nearest:
-		return 1
-	case PreferReplica:
-		return 2
-	case Replica:
-		return 3
-	}
-	return -1
+	return slices.Index([]ReadFrom{Primary, Nearest, PreferReplica, Replica}, f)
 }
 
 // rule is a compiled Rule. A nil list matches anything.

@@ -41,7 +41,6 @@ func (p *Proxy) wireCommands(sessions *session.Config) {
 	commands.Handle(map[string]engine.Handler{"bitspan.status": engine.OnGoroutine(p.status)})
 	commands.Handle(session.Handlers())
 	commands.Handle(p.catalog.Handlers())
-	commands.Handle(server.Handlers(p.nodes, &p.clients, p.config.MaxClients))
 	commands.Handle(connection.Handlers(&p.clients))
 	commands.Handle(keyspace.Handlers(p.nodes))
 	commands.Handle(pubsub.Handlers(p.nodes, p.budget))
@@ -67,6 +66,7 @@ func (p *Proxy) wireCommands(sessions *session.Config) {
 	commands.Handle(keeper.Handlers(network))
 	commands.Handle(tracking.Handlers(p.nodes, hub, &p.clients, network))
 	sessions.Activity, p.background = activity.New(), append(p.background, network.Run)
+	commands.Handle(server.Handlers(p.nodes, &p.clients, p.config.MaxClients, observe.NewStats(network, sessions.Activity)))
 	p.whenReady(observe.Extend(commands.Handlers, observe.Config{
 		Cluster: p.nodes, Network: network, Log: sessions.Activity, LinkName: p.holds.LinkName(),
 		RunPlan: func(plan engine.Plan) error { return p.hosts[0].Engine().RunPlan(plan) },

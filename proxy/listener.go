@@ -7,6 +7,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/bitspan/bitspan/internal/pause"
 	"github.com/bitspan/bitspan/internal/reactor"
 	"github.com/bitspan/bitspan/proxy/session"
 )
@@ -28,7 +29,7 @@ func (p *Proxy) accept(ctx context.Context) error {
 			return nil
 		case err != nil: // such as too many open files, which passes
 			p.config.Logger.Warn("cannot accept a client", "error", err)
-			sleep(ctx, acceptPause)
+			pause.For(ctx, acceptPause)
 		case p.config.TLS == nil:
 			p.adopt(host, reactor.Wrap(conn.(*net.TCPConn)))
 		default:
@@ -64,14 +65,14 @@ func (p *Proxy) drain(ctx context.Context) {
 	p.config.Logger.Info("stopping", "drain", p.config.Drain.String())
 	// A load balancer sends clients here until it has seen readiness fail.
 	notice := p.config.Drain / 5
-	sleep(ctx, notice)
+	pause.For(ctx, notice)
 	_ = p.config.Listener.Close()
 	for _, host := range p.hosts {
 		host.Drain(p.config.Drain - notice)
 	}
 	ctx, cancel := context.WithTimeout(ctx, p.config.Drain-notice+p.nodes.Timeout())
 	defer cancel()
-	for left := 1; left > 0 && sleep(ctx, drainCheckEvery); {
+	for left := 1; left > 0 && pause.For(ctx, drainCheckEvery); {
 		left, _ = p.clients.Count()
 	}
 }

@@ -63,7 +63,6 @@ type Proxy struct {
 	// background has what runs for as long as the proxy does.
 	background []func(context.Context)
 
-	ready    chan struct{}
 	draining atomic.Bool
 }
 
@@ -72,7 +71,7 @@ func New(config Config) (*Proxy, error) {
 	topology := discovery.New(discovery.Config{
 		Seeds: config.Seeds, Dial: config.Nodes.Dial, Credentials: config.Nodes.Credentials, Logger: config.Logger,
 	})
-	p := &Proxy{config: config, budget: memory.New(config.Memory), ready: make(chan struct{})}
+	p := &Proxy{config: config, budget: memory.New(config.Memory)}
 	p.router = replicas.New(replicas.Config{Map: topology.Map, Info: p.replicationInfo, Zones: config.Zones, Logger: config.Logger})
 	config.Nodes.Vouch = p.router.Vouch
 	p.nodes = nodes.New(topology, config.Nodes)
@@ -92,7 +91,7 @@ func New(config Config) (*Proxy, error) {
 func (p *Proxy) Router() *replicas.Router { return p.router }
 
 // Ready is closed once the proxy has found its cluster.
-func (p *Proxy) Ready() <-chan struct{} { return p.ready }
+func (p *Proxy) Ready() <-chan struct{} { return p.catalog.Loaded() }
 
 // Run serves until ctx ends, and then until its clients are drained. It waits for a cluster that cannot be reached, but
 // fails if what it reaches will never do.

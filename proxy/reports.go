@@ -7,6 +7,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/bitspan/bitspan/internal/pause"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/policy"
@@ -46,7 +47,7 @@ func (p *Proxy) collect(out chan<- prometheus.Metric) {
 // the nodes may get that command with a module or an upgrade.
 func (p *Proxy) checkPolicies(ctx context.Context) {
 	var checked *policy.Policy
-	for running := true; running; running = sleep(ctx, policyCheckEvery) {
+	for running := true; running; running = pause.For(ctx, policyCheckEvery) {
 		rules := p.router.Policy()
 		if rules == checked {
 			continue
@@ -62,12 +63,7 @@ func (p *Proxy) checkPolicies(ctx context.Context) {
 
 // status answers BITSPAN.STATUS.
 func (p *Proxy) status(ctx context.Context, _ *client.Call) ([]byte, error) {
-	lines := append(p.router.Status(ctx), p.holds.Status()...)
-	reply := resp.AppendArray(nil, len(lines))
-	for _, line := range lines {
-		reply = resp.AppendBulkString(reply, line)
-	}
-	return reply, nil
+	return resp.RESP2.Encode(append(p.router.Status(ctx), p.holds.Status()...)), nil
 }
 
 // explainRouting gives BITSPAN.EXPLAIN the rule behind each setting, and for a read the node of each of its shards.

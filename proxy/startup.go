@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/bitspan/bitspan/internal/pause"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/acl"
@@ -44,13 +45,12 @@ func (p *Proxy) followCatalog(ctx context.Context) error {
 			reminded = time.Now()
 			p.config.Logger.Warn("waiting for the cluster; if it is running, check --cluster and --cluster-tls", "error", err)
 		}
-		if !sleep(ctx, findEvery) {
+		if !pause.For(ctx, findEvery) {
 			return nil
 		}
 	}
-	close(p.ready)
 	p.config.Logger.Info("ready", "listen", p.config.Listener.Addr().String(), "shards", len(p.nodes.Map().Shards()), "version", p.config.Version)
-	for sleep(ctx, catalogEvery) {
+	for pause.For(ctx, catalogEvery) {
 		if err := p.catalog.Load(ctx); err != nil && ctx.Err() == nil {
 			p.config.Logger.Warn("keeping the last command table", "error", err)
 		}
@@ -117,19 +117,9 @@ func (p *Proxy) checkOwnRights(ctx context.Context) error {
 func (p *Proxy) whenReady(job func(context.Context)) {
 	p.background = append(p.background, func(ctx context.Context) {
 		select {
-		case <-p.ready:
+		case <-p.Ready():
 			job(ctx)
 		case <-ctx.Done():
 		}
 	})
-}
-
-// sleep reports whether the whole time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

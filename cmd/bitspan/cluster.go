@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -35,40 +36,46 @@ func (f clusterFlags) nodes(logger *slog.Logger) (seeds []string, config link.Co
 	if f.Timeout <= 0 {
 		return nil, config, errors.New("--timeout must be above zero")
 	}
-	files := certificates.Files{Cert: f.ClusterCertFile, Key: f.ClusterKeyFile, CA: f.ClusterCAFile}
-	secure := f.ClusterTLS || files != certificates.Files{} || f.ClusterServerName != ""
-	user, password := f.ClusterUser, os.Getenv(passwordVariable)
+	user, password, secure := f.ClusterUser, os.Getenv(passwordVariable), f.ClusterTLS
 	for i, text := range f.Cluster {
 		seed, ok := parseSeed(text)
 		if !ok { // the text is not repeated, as it may hold a password
 			return nil, config, fmt.Errorf("seed %d of --cluster is not HOST:PORT, or a redis:// or rediss:// URL of database 0 without ?options", i+1)
 		}
-		seeds = append(seeds, net.JoinHostPort(seed.Hostname(), cmp.Or(seed.Port(), "6379")))
+		seeds = append(seeds, hostPort(seed))
 		inURL, _ := seed.User.Password()
 		user, password, secure = cmp.Or(user, seed.User.Username()), cmp.Or(password, inURL), secure || seed.Scheme == "rediss"
 	}
 
 	config = link.Config{Timeout: f.Timeout, Credentials: func() (string, string) { return user, password }}
 	if f.ClusterPasswordFile != "" {
-		if _, err := readPassword(f.ClusterPasswordFile); err != nil {
+		if _, err := readPassword(f.ClusterPasswordFile, "--cluster-password-file"); err != nil {
 			return nil, config, err
 		}
 		config.Credentials = func() (string, string) {
-			current, err := readPassword(f.ClusterPasswordFile)
+			current, err := readPassword(f.ClusterPasswordFile, "--cluster-password-file")
 			if err != nil {
 				logger.Error("cannot log in to a node", "error", err)
 			}
 			return user, current
 		}
 	}
-	if secure {
-		source, err := certificates.Open(files, logger)
-		if err != nil {
-			return nil, config, err
-		}
-		config.TLS = source.Client(f.ClusterServerName)
+	files := certificates.Files{Cert: f.ClusterCertFile, Key: f.ClusterKeyFile, CA: f.ClusterCAFile}
+	config.TLS, err = clientTLS(secure, files, f.ClusterServerName, logger)
+	return seeds, config, err
+}
+
+// clientTLS is nil unless TLS is asked for, or is implied by a file or a server's name.
+func clientTLS(asked bool, files certificates.Files, serverName string, logger *slog.Logger) (func(host string) *tls.Config, error) {
+	if !asked && files == (certificates.Files{}) && serverName == "" {
+		return nil, nil
 	}
-	return seeds, config, nil
+	source, err := certificates.Open(files, logger)
+	return source.Client(serverName), err
+}
+
+func hostPort(seed *url.URL) string {
+	return net.JoinHostPort(seed.Hostname(), cmp.Or(seed.Port(), "6379"))
 }
 
 func parseSeed(text string) (*url.URL, bool) {
@@ -82,10 +89,10 @@ func parseSeed(text string) (*url.URL, bool) {
 }
 
 // readPassword leaves out what an editor adds: a byte order mark, and line ends.
-func readPassword(path string) (string, error) {
+func readPassword(path, flag string) (string, error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
-		return "", fmt.Errorf("--cluster-password-file: %w", err)
+		return "", fmt.Errorf("%s: %w", flag, err)
 	}
 	return strings.Trim(strings.TrimPrefix(string(text), "\ufeff"), "\r\n"), nil
 }

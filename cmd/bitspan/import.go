@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/url"
 	"os"
 	"os/signal"
@@ -105,32 +104,27 @@ func (c *importCommand) config(logger *slog.Logger) (config importer.Config, err
 	return config, nil
 }
 
-func (f endpointFlags) endpoint(side, text string, logger *slog.Logger) (importer.Endpoint, error) {
+func (f endpointFlags) endpoint(side, text string, logger *slog.Logger) (endpoint importer.Endpoint, err error) {
 	address, db, ok := parseDatabaseURL(text)
 	if !ok { // the text is not repeated, as it may hold a password
-		return importer.Endpoint{}, fmt.Errorf("--%s is not redis://[USER@]HOST[:PORT][/DB], or the same with rediss://. Give a password with --%[1]s-password-file", side)
+		return endpoint, fmt.Errorf("--%s is not redis://[USER@]HOST[:PORT][/DB], or the same with rediss://. Give a password with --%[1]s-password-file", side)
 	}
 	inURL, _ := address.User.Password()
-	endpoint := importer.Endpoint{
-		Addr: net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), "6379")), DB: db,
+	endpoint = importer.Endpoint{
+		Addr: hostPort(address), DB: db,
 		User: address.User.Username(), Password: cmp.Or(os.Getenv("BITSPAN_"+strings.ToUpper(side)+"_PASSWORD"), inURL),
 	}
 	if f.PasswordFile != "" {
-		var err error
-		if endpoint.Password, err = readPassword(f.PasswordFile); err != nil {
-			return endpoint, fmt.Errorf("--%s-password-file: %w", side, cmp.Or(errors.Unwrap(err), err))
+		if endpoint.Password, err = readPassword(f.PasswordFile, "--"+side+"-password-file"); err != nil {
+			return endpoint, err
 		}
 		if endpoint.Password == "" {
 			return endpoint, fmt.Errorf("--%s-password-file: the file holds no password", side)
 		}
 	}
 	files := certificates.Files{Cert: f.CertFile, Key: f.KeyFile, CA: f.CAFile}
-	if address.Scheme == "rediss" || files != (certificates.Files{}) || f.ServerName != "" {
-		source, err := certificates.Open(files, logger)
-		if err != nil {
-			return endpoint, fmt.Errorf("TLS for --%s: %w", side, err)
-		}
-		endpoint.TLS = source.Client(f.ServerName)
+	if endpoint.TLS, err = clientTLS(address.Scheme == "rediss", files, f.ServerName, logger); err != nil {
+		return endpoint, fmt.Errorf("TLS for --%s: %w", side, err)
 	}
 	return endpoint, nil
 }

@@ -26,8 +26,8 @@ import (
 const (
 	// retryPause is the wait after a try that a node has refused for now, or has not got.
 	retryPause = 100 * time.Millisecond
-	// lookPatience is how long a waiter gives a key's node to say whether the key is worth a try.
-	lookPatience = 500 * time.Millisecond
+	// typePatience is how long a waiter gives a key's node to say whether the key is worth a try.
+	typePatience = 500 * time.Millisecond
 )
 
 // Handlers gives the package's handlers, by command. once runs a command that does not wait.
@@ -57,10 +57,10 @@ func (ws *Waiters) Handlers(once engine.Handler) map[string]engine.Handler {
 
 // tries is how a command is tried. A nil or null reply says that there was nothing.
 type tries interface {
-	// first is the try of a new command. It need not try the keys that are left out of indexes.
-	first(indexes []int) (resp.Value, error)
-	// again is the try of a waiter. It reports each key that is due and has nothing with wait.foundEmpty.
-	again() (resp.Value, error)
+	// tryNew is the try of a new command. It need not try the keys that are left out of indexes.
+	tryNew(indexes []int) (resp.Value, error)
+	// tryAgain is the try of a waiter. It reports each key that is due and has nothing with wait.foundEmpty.
+	tryAgain() (resp.Value, error)
 }
 
 // wait is one blocking command.
@@ -94,7 +94,7 @@ func found(reply resp.Value) bool { return reply != nil && !reply.IsNull() }
 
 func (w *wait) serve(t tries) ([]byte, error) {
 	began := w.run.Now()
-	reply, err := t.first(w.yield())
+	reply, err := t.tryNew(w.deferToRivals())
 	w.run.Release()
 	if err == nil && !found(reply) && !w.run.Explaining() {
 		reply, err = w.block(t, began)
@@ -110,23 +110,22 @@ func (w *wait) serve(t tries) ([]byte, error) {
 	return reply, nil
 }
 
-// yield lets the rivals that wait already have what there is, and gives the keys that are left to try.
-func (w *wait) yield() []int {
-	all := upTo(len(w.keys))
+// deferToRivals lets the rivals that wait already have what there is, and gives the keys that are left to try.
+func (w *wait) deferToRivals() []int {
 	contested := w.contested(w.keys, w.rivals, w.arrival)
 	if contested == nil || w.run.Explaining() {
-		return all
+		return w.allKeys()
 	}
 	var filled []int
 	kinds := make([]string, len(w.keys))
-	for n, kind := range w.look(contested) {
+	for n, kind := range w.types(contested) {
 		kinds[contested[n]] = kind
 		if kind == w.rivals.kind {
 			filled = append(filled, contested[n])
 		}
 	}
 	if filled != nil {
-		w.pass(w.run, w.arrival, func(b *barrier) {
+		w.awaitBarrier(w.run, w.arrival, func(b *barrier) {
 			for _, i := range filled {
 				if l := w.line(w.keys[i], w.rivals); l != nil {
 					w.change(l)
@@ -140,7 +139,7 @@ func (w *wait) yield() []int {
 	for _, i := range w.contested(w.keys, w.rivals, w.arrival) {
 		skip[i] = kinds[i] == "none" || kinds[i] == w.rivals.kind
 	}
-	return slices.DeleteFunc(all, func(i int) bool { return skip[i] })
+	return w.where(func(i int) bool { return !skip[i] })
 }
 
 // block waits for the command's turns until one finds something, or the time is up.
@@ -190,11 +189,11 @@ func (w *wait) takeTurns(t tries) (resp.Value, error) {
 		err := w.run.Check(w.call.StandIns()...)
 		var reply resp.Value
 		if err == nil {
-			reply, err = t.again()
+			reply, err = t.tryAgain()
 			w.run.Release()
 		}
 		switch {
-		case passing(err) || passing(reply.Err()):
+		case transient(err) || transient(reply.Err()):
 			if w.destination != nil { // it may be the destination that is down, which should not stop the source's other waiters
 				w.exit(w.waiter)
 				w.waiter = w.enter(w.keys, w.rivals, w.arrivals.Add(1))
@@ -252,11 +251,9 @@ func (w *wait) sleep() (polls bool, err error) {
 // pollKeys makes the lines due in which the waiter is first, if their nodes answer.
 func (w *wait) pollKeys() {
 	var indexes []int
-	w.locked(func() {
-		indexes = slices.DeleteFunc(upTo(len(w.keys)), func(i int) bool { return w.waiter.lines[i].first() != w.waiter })
-	})
+	w.locked(func() { indexes = w.where(func(i int) bool { return w.waiter.lines[i].first() == w.waiter }) })
 	w.run.Renew()
-	for n, kind := range w.look(indexes) {
+	for n, kind := range w.types(indexes) {
 		if kind != "" {
 			w.makeDue(indexes[n])
 		}
@@ -266,18 +263,18 @@ func (w *wait) pollKeys() {
 func (w *wait) makeDue(i int)    { w.locked(func() { w.change(w.waiter.lines[i]) }) }
 func (w *wait) foundEmpty(i int) { w.locked(func() { w.empty(w.waiter.lines[i], w.turn[i]) }) }
 
-// where gives the indexes of the keys whose turn passes a test.
-func (w *wait) where(test func(turn) bool) []int {
-	return slices.DeleteFunc(upTo(len(w.turn)), func(i int) bool { return !test(w.turn[i]) })
+// where gives the indexes of the keys that pass a test.
+func (w *wait) where(test func(i int) bool) []int {
+	indexes := make([]int, 0, len(w.keys))
+	for i := range w.keys {
+		if test(i) {
+			indexes = append(indexes, i)
+		}
+	}
+	return indexes
 }
 
-func upTo(n int) []int {
-	all := make([]int, n)
-	for i := range all {
-		all[i] = i
-	}
-	return all
-}
+func (w *wait) allKeys() []int { return w.where(func(int) bool { return true }) }
 
 var typeWord = []byte("TYPE")
 
@@ -285,13 +282,13 @@ func (w *wait) askType(i int) nodes.Request {
 	return nodes.Request{Target: nodes.Key(w.keys[i]), Login: w.run.Own(), Args: resp.Args{typeWord, w.keys[i]}}
 }
 
-// look gives the types of some keys. A type is empty if its node has not said it soon.
-func (w *wait) look(indexes []int) []string {
+// types gives the types of some keys. A type is empty if its node has not said it soon.
+func (w *wait) types(indexes []int) []string {
 	requests, kinds := make([]nodes.Request, len(indexes)), make([]string, len(indexes))
 	for n, i := range indexes {
 		requests[n] = w.askType(i)
 	}
-	w.run.Patience = lookPatience
+	w.run.Patience = typePatience
 	for n, result := range w.run.Send(requests...) {
 		if result.Failure() == nil {
 			kinds[n] = result.Reply.Text()
@@ -301,9 +298,9 @@ func (w *wait) look(indexes []int) []string {
 	return kinds
 }
 
-// admit keeps transactions off the command's keys until the try is over, so that it sees no part of one. It does not
+// holdKeys keeps transactions off the command's keys until the try is over, so that it sees no part of one. It does not
 // keep plain commands off them: all pushes and pops of a busy queue would take turns, in every proxy.
-func (w *wait) admit() error {
+func (w *wait) holdKeys() error {
 	if w.run.Holding() {
 		return nil
 	}
@@ -324,7 +321,7 @@ func (w *wait) request(args resp.Args, keys ...[]byte) nodes.Request {
 
 // send sends one round of a try, unless the wait is over.
 func (w *wait) send(requests ...nodes.Request) []nodes.Result {
-	err := w.admit()
+	err := w.holdKeys()
 	if err == nil {
 		err = context.Cause(w.waiting)
 	}
@@ -339,8 +336,8 @@ func (w *wait) send(requests ...nodes.Request) []nodes.Result {
 
 func wrongType(reply resp.Value) bool { return reply.Code() == "WRONGTYPE" }
 
-// passing reports whether err is about the state of a node, which fails a new command and not one that waits.
-func passing(err error) bool {
+// transient reports whether err is about the state of a node, which fails a new command and not one that waits.
+func transient(err error) bool {
 	_, refused := errors.AsType[*link.LoginError](err)
 	reply, _ := errors.AsType[resp.Error](err)
 	switch code := reply.Code(); {

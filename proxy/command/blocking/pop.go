@@ -23,13 +23,13 @@ func planPop(w *wait, form txn.PopForm) (tries, error) {
 	return &pop{w, parsed}, err
 }
 
-func (p *pop) first(indexes []int) (resp.Value, error) {
+func (p *pop) tryNew(indexes []int) (resp.Value, error) {
 	if len(indexes) == len(p.keys) && !p.call.Route.CrossSlot() {
 		if result := p.send(p.request(p.From(p.keys...), p.keys...))[0]; !errors.Is(result.Err, nodes.ErrKeysApart) {
 			return p.Reply(result.Reply), result.Err
 		}
 	}
-	if err := p.admit(); err != nil {
+	if err := p.holdKeys(); err != nil {
 		return nil, err
 	}
 	// One look at many keys saves round trips, and goes beside the ACL's check, which a pop has to wait for. The last key
@@ -39,7 +39,7 @@ func (p *pop) first(indexes []int) (resp.Value, error) {
 	for n, i := range indexes {
 		if rest := indexes[n : len(indexes)-1]; len(rest) > 0 && !unfit(i) {
 			rest = slices.DeleteFunc(slices.Clone(rest), unfit)
-			for m, kind := range p.look(rest) {
+			for m, kind := range p.types(rest) {
 				kinds[rest[m]] = kind
 			}
 		}
@@ -53,14 +53,14 @@ func (p *pop) first(indexes []int) (resp.Value, error) {
 	return nil, nil
 }
 
-func (p *pop) again() (resp.Value, error) {
-	if err := p.admit(); err != nil {
+func (p *pop) tryAgain() (resp.Value, error) {
+	if err := p.holdKeys(); err != nil {
 		return nil, err
 	}
-	// A transaction may have filled an earlier key too, of which there is no word yet.
+	// A transaction may have filled an earlier key too, whose invalidation has yet to come.
 	i := slices.IndexFunc(p.turn, func(t turn) bool { return t.due })
-	earlier := slices.DeleteFunc(upTo(i), func(i int) bool { return p.turn[i].unreachable })
-	if n := slices.Index(p.look(earlier), p.rivals.kind); n >= 0 {
+	earlier := p.where(func(other int) bool { return other < i && !p.turn[other].unreachable })
+	if n := slices.Index(p.types(earlier), p.rivals.kind); n >= 0 {
 		i = earlier[n]
 		if !p.turn[i].first && len(p.contested(p.keys[i:i+1], p.rivals, p.arrival)) > 0 {
 			p.makeDue(i)
@@ -90,7 +90,7 @@ func planMove(w *wait) (tries, error) {
 	return move{w}, err
 }
 
-func (m move) first(indexes []int) (resp.Value, error) {
+func (m move) tryNew(indexes []int) (resp.Value, error) {
 	switch {
 	case len(indexes) == 0:
 		return nil, nil
@@ -103,7 +103,7 @@ func (m move) first(indexes []int) (resp.Value, error) {
 	return m.try()
 }
 
-func (m move) again() (reply resp.Value, err error) {
+func (m move) tryAgain() (reply resp.Value, err error) {
 	// A move would fail on a source of another type, and could not even look at one in a migrating slot.
 	kind, err := m.sourceType()
 	if kind == "list" {

@@ -33,7 +33,7 @@ func planStreams(w *wait) (tries, error) {
 	switch {
 	case s.Group == nil:
 		w.rivals.alone = w.arrival
-		w.last = func() (resp.Value, error) { return s.read(upTo(len(s.keys)), true) }
+		w.last = func() (resp.Value, error) { return s.read(s.allKeys(), true) }
 		return s, s.resolveEnds()
 	case s.Claims:
 		w.rivals.alone, w.poll = w.arrival, claimPoll
@@ -72,17 +72,17 @@ func (s *streams) resolveEnds() error {
 	return nil
 }
 
-// first reads all streams whatever their rivals do, since only the nodes can judge the command's IDs.
-func (s *streams) first([]int) (resp.Value, error) {
+// tryNew reads all streams whatever their rivals do, since only the nodes can judge the command's IDs.
+func (s *streams) tryNew([]int) (resp.Value, error) {
 	if s.Group != nil && s.call.Route.CrossSlot() {
-		if err := s.admit(); err != nil {
+		if err := s.holdKeys(); err != nil {
 			return nil, err
 		}
 		if refusal, err := s.CheckGroups(s.run); refusal != nil || err != nil {
 			return refusal, err
 		}
 	}
-	reply, err := s.read(upTo(len(s.keys)), false)
+	reply, err := s.read(s.allKeys(), false)
 	for i, id := range s.IDs {
 		if string(id) == "+" { // there was no last entry, so all that come are new
 			s.IDs[i] = streamStart
@@ -91,15 +91,15 @@ func (s *streams) first([]int) (resp.Value, error) {
 	return reply, err
 }
 
-func (s *streams) again() (resp.Value, error) {
-	if err := s.admit(); err != nil {
+func (s *streams) tryAgain() (resp.Value, error) {
+	if err := s.holdKeys(); err != nil {
 		return nil, err
 	}
-	// A transaction may have added to other streams too, of which there is no word yet.
-	due := s.where(func(t turn) bool { return t.due })
-	others := s.where(func(t turn) bool { return !t.due && t.first && !t.unreachable })
+	// A transaction may have added to other streams too, whose invalidations have yet to come.
+	due := s.where(func(i int) bool { return s.turn[i].due })
+	others := s.where(func(i int) bool { return !s.turn[i].due && s.turn[i].first && !s.turn[i].unreachable })
 	indexes := slices.Clone(due)
-	for n, kind := range s.look(others) {
+	for n, kind := range s.types(others) {
 		if kind == s.rivals.kind {
 			indexes = append(indexes, others[n])
 		}

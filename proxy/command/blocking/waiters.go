@@ -84,15 +84,15 @@ func (ws *Waiters) AfterPush(run *engine.Run, keys [][]byte) {
 		return
 	}
 	run.Release()
-	ws.pass(run, ws.arrivals.Add(1), func(b *barrier) {
+	ws.awaitBarrier(run, ws.arrivals.Add(1), func(b *barrier) {
 		for _, name := range keys {
 			ws.pushed(name, b)
 		}
 	})
 }
 
-// pass waits at a barrier, to which place gives its lines under the lock.
-func (ws *Waiters) pass(run *engine.Run, arrival uint64, place func(*barrier)) {
+// awaitBarrier waits at a new barrier. place is called under the lock, to give the barrier its lines.
+func (ws *Waiters) awaitBarrier(run *engine.Run, arrival uint64, place func(*barrier)) {
 	b := &barrier{arrival: arrival}
 	impatience := time.AfterFunc(barrierPatience, func() { ws.locked(func() { ws.stall(b) }) })
 	defer impatience.Stop()
@@ -167,17 +167,12 @@ func (ws *Waiters) exit(w *waiter) {
 func (ws *Waiters) next(w *waiter) ([]turn, error) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	return ws.turns(w), ws.failure(w)
-}
-
-// failure needs the lock.
-func (ws *Waiters) failure(w *waiter) error {
 	for _, l := range w.lines {
 		if err := ws.watchers[l.key].failure; err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return nil
+	return ws.turns(w), nil
 }
 
 // watcher is the [invalidation.Listener] of one key.
@@ -206,7 +201,7 @@ func (w *watcher) suspend() {
 // arm watches the key, and only then has it tried, so that no change falls between the two.
 func (w *watcher) arm() {
 	w.watch.Arm([][]byte{[]byte(w.key.name)}, func(err error) {
-		if passing(err) {
+		if transient(err) {
 			w.suspend()
 			time.AfterFunc(retryPause, w.arm)
 			return

@@ -17,19 +17,20 @@ import (
 
 // Catalog is what the nodes say of themselves: their commands, and their greeting. Any goroutine may use it.
 type Catalog struct {
-	nodes  *nodes.Cluster
-	entry  atomic.Pointer[entry]
-	loaded chan struct{}
-	once   sync.Once
+	nodes   *nodes.Cluster
+	current atomic.Pointer[description]
+	loaded  chan struct{}
+	once    sync.Once
 }
 
 // stragglerWait is how long the other nodes get once one has given its version, so that a frozen one does not keep a
 // new proxy from serving the rest.
 const stragglerWait = time.Second
 
-var hello = resp.Command("HELLO")
+var helloCommand = resp.Command("HELLO")
 
-type entry struct {
+// description is what the oldest node has said of itself.
+type description struct {
 	version []int
 	table   *planner.Table
 	hello   map[resp.Proto]resp.Value
@@ -42,38 +43,41 @@ func NewCatalog(cluster *nodes.Cluster) *Catalog {
 
 // Table is the command table, or nil before the first Load.
 func (c *Catalog) Table() *planner.Table {
-	if e := c.entry.Load(); e != nil {
+	if e := c.current.Load(); e != nil {
 		return e.table
 	}
 	return nil
 }
 
+// Loaded is closed once the table is known.
+func (c *Catalog) Loaded() <-chan struct{} { return c.loaded }
+
 // Greeting is the oldest node's reply to HELLO. The table must be known.
-func (c *Catalog) Greeting() resp.Value { return c.entry.Load().hello[resp.RESP2] }
+func (c *Catalog) Greeting() resp.Value { return c.current.Load().hello[resp.RESP2] }
 
 // Load asks the oldest node, since during an upgrade the cluster can do only what that one can. Call it again now and
 // then, since nodes are upgraded and modules loaded.
 func (c *Catalog) Load(ctx context.Context) error {
 	oldest, err := c.oldestNode(ctx)
-	if last := c.entry.Load(); oldest.addr == "" || err != nil && last != nil && slices.Compare(last.version, oldest.version) < 0 {
+	if last := c.current.Load(); oldest.addr == "" || err != nil && last != nil && slices.Compare(last.version, oldest.version) < 0 {
 		return err // the node that is silent may be the one that has yet to be upgraded
 	}
-	old, err := c.nodes.Ask(ctx, nodes.Node(oldest.addr), hello, resp.Command("COMMAND"))
+	resp2, err := c.nodes.Ask(ctx, nodes.Node(oldest.addr), helloCommand, resp.Command("COMMAND"))
 	if err != nil {
 		return err
 	}
-	current, err := c.nodes.Do(ctx, nodes.Request{Target: nodes.Node(oldest.addr), Login: link.Own(resp.RESP3), Args: hello})
+	resp3, err := c.nodes.Do(ctx, nodes.Request{Target: nodes.Node(oldest.addr), Login: link.Own(resp.RESP3), Args: helloCommand})
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(old[0].Err(), old[1].Err(), current.Err()); err != nil {
+	if err := errors.Join(resp2[0].Err(), resp2[1].Err(), resp3.Err()); err != nil {
 		return fmt.Errorf("asking a node for its commands: %w", err)
 	}
-	table, err := planner.NewTable(old[1])
+	table, err := planner.NewTable(resp2[1])
 	if err != nil {
 		return err
 	}
-	c.entry.Store(&entry{oldest.version, table, map[resp.Proto]resp.Value{resp.RESP2: old[0], resp.RESP3: current}})
+	c.current.Store(&description{oldest.version, table, map[resp.Proto]resp.Value{resp.RESP2: resp2[0], resp.RESP3: resp3}})
 	c.once.Do(func() { close(c.loaded) })
 	return nil
 }
@@ -111,11 +115,11 @@ func (c *Catalog) oldestNode(ctx context.Context) (oldest server, err error) {
 		})
 	}
 	asking.Wait()
-	for _, e := range servers {
-		if e.err != nil {
-			err = e.err
-		} else if oldest.addr == "" || slices.Compare(e.version, oldest.version) < 0 {
-			oldest = e
+	for _, s := range servers {
+		if s.err != nil {
+			err = s.err
+		} else if oldest.addr == "" || slices.Compare(s.version, oldest.version) < 0 {
+			oldest = s
 		}
 	}
 	return oldest, err
@@ -130,7 +134,7 @@ func (c *Catalog) versionOf(ctx context.Context, addr string) ([]int, error) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, conn.Close)()
 	// A node that is busy with a script answers HELLO, but would not list its commands.
-	replies, err := conn.Do(hello, resp.Command("COMMAND", "COUNT"))
+	replies, err := conn.Do(helloCommand, resp.Command("COMMAND", "COUNT"))
 	if err != nil {
 		return nil, err
 	}

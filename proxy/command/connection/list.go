@@ -50,6 +50,9 @@ func info(_ *engine.Run, call *client.Call) ([]byte, error) {
 	return call.Login.Proto.AppendVerbatim(nil, describe(call.Client)), nil
 }
 
+// ErrNoSuchClient is the reply to a CLIENT KILL of an address that no client has.
+const ErrNoSuchClient = resp.Error("ERR No such client")
+
 type filter func(*client.Client) bool
 
 func (all connections) matching(filters ...filter) []*client.Client {
@@ -115,7 +118,7 @@ func (all connections) kill(run *engine.Run, call *client.Call) ([]byte, error) 
 		case len(pair) < 2:
 			return nil, client.ErrSyntax
 		case !resp.Is(pair[0], "skipme"):
-			passes, err := all.killFilter(run, strings.ToLower(string(pair[0])), pair[1])
+			passes, err := killFilter(run, strings.ToLower(string(pair[0])), pair[1])
 			if err != nil {
 				return nil, err
 			}
@@ -135,12 +138,12 @@ func (all connections) kill(run *engine.Run, call *client.Call) ([]byte, error) 
 	case !byAddress:
 		return resp.AppendInt(nil, int64(len(doomed))), nil
 	case len(doomed) == 0:
-		return nil, resp.Error("ERR No such client")
+		return nil, ErrNoSuchClient
 	}
 	return resp.OK, nil
 }
 
-func (all connections) killFilter(run *engine.Run, option string, value []byte) (filter, error) {
+func killFilter(run *engine.Run, option string, value []byte) (filter, error) {
 	text := string(value)
 	number, isNumber := resp.ParseInt(value)
 	switch option {

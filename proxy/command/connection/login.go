@@ -19,7 +19,7 @@ const errHelloNoAuth = resp.Error("NOAUTH HELLO must be called with the client a
 
 // Handlers gives the handlers of AUTH, HELLO and RESET.
 func (catalog *Catalog) Handlers() map[string]engine.Handler {
-	return map[string]engine.Handler{"auth": catalog.auth, "hello": catalog.hello, "reset": reset}
+	return map[string]engine.Handler{"auth": auth, "hello": catalog.hello, "reset": reset}
 }
 
 // Admit logs in a client that has sent no AUTH, if the default user needs no password.
@@ -30,7 +30,7 @@ func (catalog *Catalog) Admit(run *engine.Run, c *client.Client) error {
 		}
 		run.Renew()
 	}
-	err := catalog.logIn(run, c, nil)
+	err := logIn(run, c, nil)
 	if refusal, ok := errors.AsType[resp.Error](err); ok && refusal.Code() == "NOAUTH" {
 		return client.ErrNoAuth
 	}
@@ -38,7 +38,7 @@ func (catalog *Catalog) Admit(run *engine.Run, c *client.Client) error {
 }
 
 // logIn leaves the client as it was if Redis says no.
-func (catalog *Catalog) logIn(run *engine.Run, c *client.Client, credentials [][]byte) error {
+func logIn(run *engine.Run, c *client.Client, credentials [][]byte) error {
 	identity, err := acl.Authenticate(run.Do, credentials)
 	if err != nil {
 		// Without an answer, the commands behind a good AUTH would run as the user before it.
@@ -50,56 +50,56 @@ func (catalog *Catalog) logIn(run *engine.Run, c *client.Client, credentials [][
 	return nil
 }
 
-func (catalog *Catalog) auth(run *engine.Run, call *client.Call) ([]byte, error) {
+func auth(run *engine.Run, call *client.Call) ([]byte, error) {
 	if len(call.Args) > 3 {
 		return nil, client.ErrSyntax
 	}
-	return resp.OK, catalog.logIn(run, call.Client, call.Args[1:])
+	return resp.OK, logIn(run, call.Client, call.Args[1:])
 }
 
-// greeting is the arguments of a HELLO.
-type greeting struct {
+// helloOptions is the arguments of a HELLO.
+type helloOptions struct {
 	proto       resp.Proto
 	credentials [][]byte
 	name        [][]byte // none or one
 }
 
-func parseHello(args resp.Args, proto resp.Proto) (greeting, error) {
-	g := greeting{proto: proto}
+func parseHello(args resp.Args, proto resp.Proto) (helloOptions, error) {
+	o := helloOptions{proto: proto}
 	if len(args) == 0 {
-		return g, nil
+		return o, nil
 	}
 	switch version, valid := resp.ParseInt(args[0]); {
 	case !valid:
-		return g, resp.Error("ERR Protocol version is not an integer or out of range")
+		return o, resp.Error("ERR Protocol version is not an integer or out of range")
 	case version != 2 && version != 3:
-		return g, resp.Error("NOPROTO unsupported protocol version")
+		return o, resp.Error("NOPROTO unsupported protocol version")
 	default:
-		g.proto = resp.Proto(version)
+		o.proto = resp.Proto(version)
 	}
 	for options := args[1:]; len(options) > 0; {
 		switch {
 		case resp.Is(options[0], "auth") && len(options) >= 3:
-			g.credentials, options = options[1:3], options[3:]
+			o.credentials, options = options[1:3], options[3:]
 		case resp.Is(options[0], "setname") && len(options) >= 2:
 			if err := client.CheckName(options[1]); err != nil {
-				return g, err
+				return o, err
 			}
-			g.name, options = options[1:2], options[2:]
+			o.name, options = options[1:2], options[2:]
 		default:
-			return g, resp.Error(fmt.Sprintf("ERR Syntax error in HELLO option '%s'", options[0]))
+			return o, resp.Error(fmt.Sprintf("ERR Syntax error in HELLO option '%s'", options[0]))
 		}
 	}
-	return g, nil
+	return o, nil
 }
 
 func (catalog *Catalog) hello(run *engine.Run, call *client.Call) ([]byte, error) {
 	c := call.Client
-	g, err := parseHello(call.Args[1:], c.Login.Proto)
+	o, err := parseHello(call.Args[1:], c.Login.Proto)
 	switch {
 	case err != nil:
-	case g.credentials != nil:
-		err = catalog.logIn(run, c, g.credentials)
+	case o.credentials != nil:
+		err = logIn(run, c, o.credentials)
 	case !c.LoggedIn:
 		if err = catalog.Admit(run, c); errors.Is(err, client.ErrNoAuth) {
 			err = errHelloNoAuth
@@ -108,20 +108,20 @@ func (catalog *Catalog) hello(run *engine.Run, call *client.Call) ([]byte, error
 	if err != nil {
 		return nil, err
 	}
-	c.Login.Proto = g.proto
+	c.Login.Proto = o.proto
 	c.Update(func(details *client.Details) {
-		details.Proto = g.proto
-		if g.name != nil {
-			details.Name = string(g.name[0])
+		details.Proto = o.proto
+		if o.name != nil {
+			details.Name = string(o.name[0])
 		}
 	})
 
 	// A client that saw a cluster would go round the proxy.
-	fields := catalog.entry.Load().hello[g.proto].Elems()
+	fields := catalog.current.Load().hello[o.proto].Elems()
 	if i := slices.IndexFunc(fields, func(field resp.Value) bool { return field.Text() == "availability_zone" }); i >= 0 {
 		fields = slices.Delete(fields, i, i+2) // Valkey's, and true of one node only
 	}
-	reply := g.proto.AppendMap(nil, len(fields)/2)
+	reply := o.proto.AppendMap(nil, len(fields)/2)
 	for i := 0; i+1 < len(fields); i += 2 {
 		reply = append(reply, fields[i]...)
 		switch fields[i].Text() {

@@ -59,7 +59,7 @@ func (k *keyspace) ask(run *engine.Run, questions ...question) ([]answer, error)
 		requests []nodes.Request
 	)
 	for i, q := range questions {
-		if q.scan != nil && q.expected.run != "" {
+		if q.scan != nil && q.expected.runID != "" {
 			asked, requests = append(asked, i), append(requests,
 				nodes.Request{Target: nodes.Node(q.addr), Login: run.Own(), Args: q.scan}, // one try, since a second could follow the description
 				nodes.Request{Target: q.target, Login: run.Own(), Pipeline: describe, Joins: true})
@@ -74,7 +74,7 @@ func (k *keyspace) ask(run *engine.Run, questions ...question) ([]answer, error)
 			return nil, described.Err
 		}
 		a, err := readAnswer(append(described.Reply.Elems(), scanned.Reply), cmp.Or(scanned.Err, described.Failure()))
-		if err == nil && described.From.Addr == q.addr && a.node.run == q.expected.run && a.node.SameState(q.expected.NodeLine) {
+		if err == nil && described.From.Addr == q.addr && a.node.runID == q.expected.runID && a.node.SameState(q.expected.NodeLine) {
 			answers[i] = a
 		}
 	}

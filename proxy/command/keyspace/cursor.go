@@ -65,8 +65,8 @@ func (c cursor) encode() uint64 {
 // node is what a scan needs to know of a server.
 type node struct {
 	slotmap.NodeLine
-	// run differs for each process, as the order of its hash tables does.
-	run string
+	// runID differs for each process, as the order of its hash tables does.
+	runID string
 	// bySlot says that it has a table for each slot, and the slot in the low bits of its own cursors.
 	bySlot bool
 }
@@ -80,13 +80,13 @@ func readNode(replies []resp.Value) (*node, error) {
 		return slices.Compare(nodes.Version(nodes.InfoField(info, field)), version) >= 0
 	}
 	self, err := slotmap.ParseSelf(replies[1].Text())
-	return &node{NodeLine: self, run: nodes.InfoField(info, "run_id"), bySlot: atLeast("redis_version", 7, 4) || atLeast("valkey_version", 8)}, err
+	return &node{NodeLine: self, runID: nodes.InfoField(info, "run_id"), bySlot: atLeast("redis_version", 7, 4) || atLeast("valkey_version", 8)}, err
 }
 
 // stretch is a run of slots that one node's SCAN covers. It is comparable.
 type stretch struct {
 	slotmap.Range
-	run              string
+	runID            string
 	bySlot, atTarget bool
 	// migratingTo is the node that has to be scanned next, for the same slot.
 	migratingTo string
@@ -94,7 +94,7 @@ type stretch struct {
 
 // stretchAt is what n can scan from the cursor on. It is not ok if the node has nothing to do with that slot.
 func (n *node) stretchAt(c cursor) (s stretch, ok bool) {
-	s = stretch{Range: slotmap.Range{First: c.slot, Last: c.slot}, run: n.run, bySlot: n.bySlot, atTarget: c.atTarget}
+	s = stretch{Range: slotmap.Range{First: c.slot, Last: c.slot}, runID: n.runID, bySlot: n.bySlot, atTarget: c.atTarget}
 	if c.atTarget {
 		return s, n.Importing[c.slot] != ""
 	}
@@ -120,7 +120,7 @@ func (n *node) stretchAt(c cursor) (s stretch, ok bool) {
 // that the node has had all along.
 func (s stretch) seal() uint64 {
 	hash := fnv.New64a()
-	_, _ = fmt.Fprint(hash, s.run, s.atTarget)
+	_, _ = fmt.Fprint(hash, s.runID, s.atTarget)
 	if !s.bySlot {
 		_, _ = fmt.Fprint(hash, s.Last)
 	}

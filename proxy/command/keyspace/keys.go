@@ -2,7 +2,6 @@ package keyspace
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"slices"
 
@@ -42,16 +41,11 @@ func (k *keyspace) keys(run *engine.Run, call *client.Call) (reply []byte, err e
 		}
 		keys, at = append(keys, p.keys...), done.next(p.next)
 	}
-	list := func(context.Context) error {
+	err = run.WorkIf(len(keys) > fewKeys, func() error {
 		slices.SortFunc(keys, bytes.Compare)
 		reply = appendKeys(nil, slices.CompactFunc(keys, bytes.Equal))
 		return nil
-	}
-	if len(keys) > fewKeys {
-		err = run.Work(list)
-	} else {
-		err = list(call.Gone)
-	}
+	})
 	return reply, err
 }
 
@@ -63,8 +57,8 @@ func (s *slotSet) has(slot int) bool { return s[slot/64]>>(slot%64)&1 == 1 }
 // next is the cursor itself, or if its slot is in the set, the start of the next one that is not.
 func (s *slotSet) next(at cursor) cursor {
 	for !at.done() && s.has(at.slot) {
-		at = (cursor{slot: at.slot + 1})
-		if at.slot%64 == 1 && ^s[at.slot/64] == 0 {
+		at = cursor{slot: at.slot + 1}
+		if at.slot%64 == 1 && ^s[at.slot/64] == 0 { // the set has all 64 slots of this word
 			at.slot += 63
 		}
 	}
@@ -90,8 +84,8 @@ func (n *node) settled() (s slotSet) {
 type pass struct {
 	target nodes.Target
 	cursor uint64
-	// run is that of the process that the scan began on, and settled has the slots that have been so at every step.
-	run     string
+	// runID is that of the process that the scan began on, and settled has the slots that have been so at every step.
+	runID   string
 	settled slotSet
 }
 
@@ -128,8 +122,8 @@ func (k *keyspace) scanPrimaries(run *engine.Run, options [][]byte) (keys [][]by
 func (p *pass) take(found answer, done *slotSet) {
 	settled := found.node.settled()
 	if p.cursor == 0 {
-		p.run, p.settled = found.node.run, settled
-	} else if found.node.run != p.run { // the cursor means nothing to another process
+		p.runID, p.settled = found.node.runID, settled
+	} else if found.node.runID != p.runID { // the cursor means nothing to another process
 		p.cursor, p.settled = 0, slotSet{}
 		return
 	}

@@ -9,7 +9,7 @@ import (
 
 func TestKeysScansAgainJustTheSlotsThatWereNotSettled(t *testing.T) {
 	seen := func(run string, migrating map[int]string, ranges ...slotmap.Range) *node {
-		return &node{run: run, NodeLine: slotmap.NodeLine{Ranges: ranges, Migrating: migrating}}
+		return &node{runID: run, NodeLine: slotmap.NodeLine{Ranges: ranges, Migrating: migrating}}
 	}
 	span := func(first, last int) slotmap.Range { return slotmap.Range{First: first, Last: last} }
 	all := seen("a", nil, span(0, 16383))

@@ -28,12 +28,12 @@ type keyspace struct {
 func Handlers(c *nodes.Cluster) map[string]engine.Handler {
 	k := &keyspace{cluster: c}
 	return map[string]engine.Handler{
-		"dbsize": k.size, "flushall": k.flush, "flushdb": k.flush, "randomkey": k.randomKey,
+		"dbsize": dbSize, "flushall": flush, "flushdb": flush, "randomkey": randomKey,
 		"scan": k.scan, "keys": k.keys, "wait": wait, "waitaof": wait,
 	}
 }
 
-func (k *keyspace) size(run *engine.Run, call *client.Call) ([]byte, error) {
+func dbSize(run *engine.Run, call *client.Call) ([]byte, error) {
 	if err := txn.HoldAll(run, hold.Get); err != nil {
 		return nil, err
 	}
@@ -56,7 +56,7 @@ func (k *keyspace) size(run *engine.Run, call *client.Call) ([]byte, error) {
 	return resp.AppendInt(nil, size), answers.Err()
 }
 
-func (k *keyspace) flush(run *engine.Run, call *client.Call) ([]byte, error) {
+func flush(run *engine.Run, call *client.Call) ([]byte, error) {
 	if err := txn.HoldAll(run, hold.Exclusive); err != nil {
 		return nil, err
 	}
@@ -74,7 +74,7 @@ func (k *keyspace) flush(run *engine.Run, call *client.Call) ([]byte, error) {
 }
 
 // randomKey weighs each shard's draw by its number of keys.
-func (k *keyspace) randomKey(run *engine.Run, call *client.Call) ([]byte, error) {
+func randomKey(run *engine.Run, call *client.Call) ([]byte, error) {
 	const draws = 16
 	request := call.To(nodes.AllPrimaries)
 	request.Args, request.Pipeline = nil, []resp.Args{call.Args, resp.Command("DBSIZE")}

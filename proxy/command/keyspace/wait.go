@@ -37,11 +37,11 @@ type waiting struct {
 	primaries map[string]*primary
 }
 
-// primary is how far one has come.
+// primary is how far one primary has come with a WAIT.
 type primary struct {
 	addr  string
 	links *link.Private
-	// marked says that its link has written, and answered that counts is the node's own word.
+	// marked says that its link has run markScript, and answered that the node has given counts.
 	marked, answered bool
 	counts           [2]int64
 }
@@ -83,7 +83,7 @@ func wait(run *engine.Run, call *client.Call) ([]byte, error) {
 	if last == 2 {
 		return resp.AppendInt(nil, least[0]), nil
 	}
-	return resp.AppendInt(resp.AppendInt(resp.AppendArray(nil, 2), least[0]), least[1]), nil
+	return call.Login.Proto.Encode([]any{least[0], least[1]}), nil
 }
 
 func (w *waiting) primary(run *engine.Run, shard slotmap.Shard) *primary {

@@ -10,12 +10,11 @@ import (
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/command/connection"
 	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/nodes/link"
 	"github.com/bitspan/bitspan/proxy/nodes/peers"
 )
-
-const errNoSuchClient = resp.Error("ERR No such client")
 
 // clientCommand is a subcommand of CLIENT that the ACL has allowed. Each proxy runs it on its own clients.
 type clientCommand struct {
@@ -39,7 +38,7 @@ func extendClients(handlers map[string]engine.Handler, config Config) {
 			reply, err = c.local[command.Name](run, &client.Call{Login: link.Own(resp.RESP2), Args: command.Args})
 			return nil, err
 		})
-		if errors.Is(err, errNoSuchClient) {
+		if errors.Is(err, connection.ErrNoSuchClient) {
 			return resp.AppendError(nil, err), nil
 		}
 		return reply, err
@@ -86,7 +85,7 @@ func (c *clients) list(run *engine.Run, call *client.Call) ([]byte, error) {
 // count runs KILL or UNBLOCK, which reply with the number of clients. A KILL with only an address replies OK.
 func (c *clients) count(run *engine.Run, call *client.Call) ([]byte, error) {
 	reply, err := c.local[call.Command.Name](run, call)
-	if err != nil && !errors.Is(err, errNoSuchClient) {
+	if err != nil && !errors.Is(err, connection.ErrNoSuchClient) {
 		return nil, err
 	}
 	own := resp.Value(reply)

@@ -19,22 +19,19 @@ var latencyHandlers = map[string]engine.Handler{
 }
 
 // onPrimaries makes the handler that merges the elements of all primaries' replies.
-func onPrimaries(merge func(resp.Proto, []resp.Value) []byte) engine.Handler {
+func onPrimaries(merge func([]resp.Value) any) engine.Handler {
 	return func(run *engine.Run, call *client.Call) ([]byte, error) {
-		answers, err := run.Broadcast(call.To(nodes.AllPrimaries))
-		if _, err := nodes.Agreed(answers, err); err != nil {
-			return nil, err
-		}
+		replies, err := nodes.Replies(run.Broadcast(call.To(nodes.AllPrimaries)))
 		var elems []resp.Value
-		for _, answer := range answers {
-			elems = append(elems, answer.Replies[0].Elems()...)
+		for _, reply := range replies {
+			elems = append(elems, reply.Elems()...)
 		}
-		return merge(call.Login.Proto, elems), nil
+		return call.Login.Proto.Encode(merge(elems)), err
 	}
 }
 
 // latest gives each event's last spike, and its greatest. Valkey adds a sum and a count.
-func latest(_ resp.Proto, events []resp.Value) []byte {
+func latest(events []resp.Value) any {
 	const name, at, last, greatest = 0, 1, 2, 3
 	merged := map[string][]resp.Value{}
 	for _, event := range events {
@@ -50,29 +47,29 @@ func latest(_ resp.Proto, events []resp.Value) []byte {
 		}
 		merged[fields[name].Text()] = fields
 	}
-	reply := resp.AppendArray(nil, len(merged))
+	var reply []any
 	for _, event := range slices.Sorted(maps.Keys(merged)) {
-		reply = append(resp.AppendArray(reply, len(merged[event])), slices.Concat(merged[event]...)...)
+		reply = append(reply, merged[event])
 	}
 	return reply
 }
 
 // history keeps the greatest spike of each second, as a node does.
-func history(_ resp.Proto, samples []resp.Value) []byte {
+func history(samples []resp.Value) any {
 	spikes := map[int64]int64{}
 	for _, sample := range samples {
 		fields := sample.Elems()
 		spikes[fields[0].Int()] = max(spikes[fields[0].Int()], fields[1].Int())
 	}
-	reply := resp.AppendArray(nil, len(spikes))
+	var reply []any
 	for _, at := range slices.Sorted(maps.Keys(spikes)) {
-		reply = resp.AppendInt(resp.AppendInt(resp.AppendArray(reply, 2), at), spikes[at])
+		reply = append(reply, []any{at, spikes[at]})
 	}
 	return reply
 }
 
 // histogram takes names and their histograms in turn. Those are cumulative, and leave out buckets that add nothing.
-func histogram(proto resp.Proto, elems []resp.Value) []byte {
+func histogram(elems []resp.Value) any {
 	calls, buckets := map[string]int64{}, map[string]map[int64]int64{}
 	for pair := range slices.Chunk(elems, 2) {
 		name := pair[0].Text()
@@ -86,16 +83,14 @@ func histogram(proto resp.Proto, elems []resp.Value) []byte {
 			below = bucket[1].Int()
 		}
 	}
-	reply := proto.AppendMap(nil, len(calls))
+	var reply resp.Pairs
 	for _, name := range slices.Sorted(maps.Keys(calls)) {
-		reply = proto.AppendMap(resp.AppendBulkString(reply, name), 2)
-		reply = resp.AppendInt(resp.AppendBulkString(reply, "calls"), calls[name])
-		reply = proto.AppendMap(resp.AppendBulkString(reply, "histogram_usec"), len(buckets[name]))
-		var sum int64
+		cumulative, sum := resp.Pairs{}, int64(0)
 		for _, bound := range slices.Sorted(maps.Keys(buckets[name])) {
 			sum += buckets[name][bound]
-			reply = resp.AppendInt(resp.AppendInt(reply, bound), sum)
+			cumulative = append(cumulative, bound, sum)
 		}
+		reply = append(reply, name, resp.Pairs{"calls", calls[name], "histogram_usec", cumulative})
 	}
 	return reply
 }

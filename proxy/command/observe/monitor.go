@@ -4,12 +4,12 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/bitspan/bitspan/internal/pause"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/nodes/peers"
@@ -91,7 +91,7 @@ func (m *monitors) read(ctx context.Context) error {
 		return err
 	}
 	var lines [][]byte
-	for feed := range maps.Values(feeds) {
+	for _, feed := range feeds {
 		lines = slices.AppendSeq(lines, bytes.Lines(feed))
 	}
 	// A line starts with its time.
@@ -112,14 +112,14 @@ func (m *monitors) run(ctx context.Context) {
 			return
 		case <-m.added:
 		}
-		for more := true; more && sleep(ctx, readEvery); {
-			more = m.turn(ctx)
+		for more := true; more && pause.For(ctx, readEvery); {
+			more = m.poll(ctx)
 		}
 	}
 }
 
-// turn reports whether there are still monitors.
-func (m *monitors) turn(ctx context.Context) bool {
+// poll reads the feeds, or closes them once the last monitor has gone. It reports whether there are still monitors.
+func (m *monitors) poll(ctx context.Context) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if len(m.clients) > 0 {

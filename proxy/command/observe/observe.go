@@ -32,7 +32,6 @@ type none bool
 // to run for as long as the proxy does.
 func Extend(handlers map[string]engine.Handler, config Config) (run func(context.Context)) {
 	extendClients(handlers, config)
-	extendStats(handlers, config)
 	maps.Copy(handlers, latencyHandlers)
 	handlers["bitspan.top"] = newTop(config).handle
 	slow, monitors := newSlowLog(handlers, config), newMonitors(config)

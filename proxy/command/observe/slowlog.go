@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/bitspan/bitspan/internal/pause"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/engine"
@@ -42,9 +43,8 @@ const (
 // waiting behind another, so it is logged only if its node has logged it, and with the node's time.
 type slowLog struct {
 	Config
-	entries       *peers.Topic[int64, []activity.Entry]
-	length        *peers.Topic[none, int]
-	reset, reload *peers.Topic[none, none]
+	read   *peers.Topic[slowRead, slowPage]
+	reload *peers.Topic[none, none]
 
 	// matching lets a reader wait for the late commands that are being matched.
 	matching sync.Mutex
@@ -54,6 +54,18 @@ type slowLog struct {
 	overdue []activity.Late
 }
 
+// slowRead asks a proxy for so many of its newest entries, or for all with -1. Reset drops them all first.
+type slowRead struct {
+	Count int64
+	Reset bool
+}
+
+// slowPage is the entries that were asked for, and the number of all.
+type slowPage struct {
+	Entries []activity.Entry
+	Length  int64
+}
+
 type nodeEntry struct {
 	node     string
 	id, time int64
@@ -61,20 +73,13 @@ type nodeEntry struct {
 
 func newSlowLog(handlers map[string]engine.Handler, config Config) *slowLog {
 	s := &slowLog{Config: config, matched: map[nodeEntry]time.Time{}}
-	s.entries = peers.NewTopic(s.Network, "slowlog", func(ctx context.Context, count int64) ([]activity.Entry, error) {
+	s.read = peers.NewTopic(s.Network, "slowlog", func(ctx context.Context, read slowRead) (slowPage, error) {
 		s.match(ctx, true)
+		if read.Reset {
+			s.Log.ResetSlow()
+		}
 		entries := s.Log.Slow()
-		return newest(entries, count), nil
-	})
-	s.length = peers.NewTopic(s.Network, "slowlog-length", func(ctx context.Context, _ none) (int, error) {
-		s.match(ctx, true)
-		entries := s.Log.Slow()
-		return len(entries), nil
-	})
-	s.reset = peers.NewTopic(s.Network, "slowlog-reset", func(ctx context.Context, _ none) (none, error) {
-		s.match(ctx, true)
-		s.Log.ResetSlow()
-		return true, nil
+		return slowPage{newest(entries, read.Count), int64(len(entries))}, nil
 	})
 	s.reload = peers.NewTopic(s.Network, "slowlog-settings", func(ctx context.Context, _ none) (none, error) {
 		return true, s.loadSettings(ctx)
@@ -82,7 +87,7 @@ func newSlowLog(handlers map[string]engine.Handler, config Config) *slowLog {
 
 	handlers["slowlog|get"], handlers["slowlog|len"] = s.get, s.count
 	handlers["slowlog|reset"] = func(run *engine.Run, _ *client.Call) ([]byte, error) {
-		_, err := askAll(run, s.reset, true)
+		_, err := s.readAll(run, slowRead{Reset: true})
 		return resp.OK, onlySome(err)
 	}
 	set := handlers["config|set"]
@@ -125,7 +130,7 @@ func (s *slowLog) loadSettings(ctx context.Context) error {
 
 func (s *slowLog) run(ctx context.Context) {
 	var loaded time.Time
-	for sleep(ctx, matchEvery) {
+	for pause.For(ctx, matchEvery) {
 		if time.Since(loaded) > settingsEvery && s.loadSettings(ctx) == nil {
 			loaded = time.Now()
 		}
@@ -133,41 +138,31 @@ func (s *slowLog) run(ctx context.Context) {
 	}
 }
 
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
 // match logs the late commands that their nodes have logged. Those of a node that does not answer are lost, as they
-// would be with its log. Only a reader has the overdue ones looked for.
+// would be with its log. The overdue ones are looked for only when a client reads the log, which forReader says.
 func (s *slowLog) match(ctx context.Context, forReader bool) {
 	s.matching.Lock()
 	defer s.matching.Unlock()
-	byNode := map[string][]activity.Late{}
+	logs := map[string]*nodeLog{}
 	all := s.Log.TakeLate()
 	s.overdue = slices.DeleteFunc(s.overdue, func(late activity.Late) bool { return time.Since(late.Answered) > overdueLife })
 	if forReader {
 		all, s.overdue = append(s.overdue, all...), nil
 	}
 	for _, late := range all {
-		byNode[late.Node] = append(byNode[late.Node], late)
+		if logs[late.Node] == nil {
+			logs[late.Node] = &nodeLog{addr: late.Node}
+		}
+		logs[late.Node].late = append(logs[late.Node].late, late)
 	}
-	if len(byNode) == 0 {
+	if len(logs) == 0 {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.Cluster.Timeout()/3)
 	defer cancel()
-	logs := make([]nodeLog, 0, len(byNode))
-	for addr, late := range byNode {
-		logs = append(logs, nodeLog{addr: addr, late: late})
-	}
 	var reading sync.WaitGroup
-	for i := range logs {
-		reading.Go(func() { logs[i].read(ctx, s.Cluster) })
+	for _, log := range logs {
+		reading.Go(func() { log.read(ctx, s.Cluster) })
 	}
 	reading.Wait()
 	for _, log := range logs {
@@ -211,8 +206,8 @@ func (l *nodeLog) read(ctx context.Context, cluster *nodes.Cluster) {
 	}
 }
 
-// matchNode logs the late commands that are among the entries, and takes their clients from them.
-func (s *slowLog) matchNode(log nodeLog) {
+// matchNode logs the late commands that are among the entries. It marks each by setting its Client to nil.
+func (s *slowLog) matchNode(log *nodeLog) {
 	byPrint := map[uint64][]*activity.Late{}
 	for i, late := range log.late {
 		byPrint[late.Print] = append(byPrint[late.Print], &log.late[i])
@@ -263,25 +258,24 @@ func (s *slowLog) get(run *engine.Run, call *client.Call) ([]byte, error) {
 	if !ok || count < -1 {
 		return nil, resp.Error("ERR count should be greater than or equal to -1")
 	}
-	answers, err := askAll(run, s.entries, count)
-	if err != nil {
-		return nil, err
+	page, err := s.readAll(run, slowRead{Count: count})
+	var reply []any
+	for _, e := range newest(page.Entries, count) {
+		reply = append(reply, []any{e.ID, e.At.Unix(), e.Took.Microseconds(), e.Args, e.Addr, e.Name})
 	}
-	entries := newest(slices.Concat(slices.Collect(maps.Values(answers))...), count)
-	reply := resp.AppendArray(nil, len(entries))
-	for _, e := range entries {
-		reply = resp.AppendInt(resp.AppendInt(resp.AppendInt(resp.AppendArray(reply, 6), e.ID), e.At.Unix()), e.Took.Microseconds())
-		reply = resp.AppendCommand(reply, resp.Command(e.Args))
-		reply = resp.AppendBulkString(resp.AppendBulkString(reply, e.Addr), e.Name)
-	}
-	return reply, nil
+	return call.Login.Proto.Encode(reply), err
 }
 
 func (s *slowLog) count(run *engine.Run, _ *client.Call) ([]byte, error) {
-	answers, err := askAll(run, s.length, true)
-	var sum int
-	for _, length := range answers {
-		sum += length
+	page, err := s.readAll(run, slowRead{})
+	return resp.AppendInt(nil, page.Length), err
+}
+
+// readAll joins the pages of all proxies.
+func (s *slowLog) readAll(run *engine.Run, read slowRead) (all slowPage, err error) {
+	pages, err := askAll(run, s.read, read)
+	for _, page := range pages {
+		all.Entries, all.Length = append(all.Entries, page.Entries...), all.Length+page.Length
 	}
-	return resp.AppendInt(nil, int64(sum)), err
+	return all, err
 }

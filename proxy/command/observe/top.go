@@ -111,7 +111,7 @@ func (t top) handle(run *engine.Run, call *client.Call) ([]byte, error) {
 			lines = append(lines, strings.TrimSpace(fmt.Sprintf("client commands=%d %s %s", share.Commands, sender, key)))
 		}
 	}
-	return resp.AppendCommand(nil, resp.Command(lines)), nil
+	return call.Login.Proto.Encode(lines), nil
 }
 
 // describeKey hides the name of a key whose existence the caller may not learn.

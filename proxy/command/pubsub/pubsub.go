@@ -29,8 +29,8 @@ type pubsub struct {
 func Handlers(c *nodes.Cluster, budget *memory.Budget) map[string]engine.Handler {
 	p := &pubsub{cluster: c, budget: budget}
 	handlers := map[string]engine.Handler{
-		"pubsub|channels": p.askHome, "pubsub|numsub": p.askHome, "pubsub|numpat": p.askHome,
-		"pubsub|shardchannels": p.shardChannels, "pubsub|shardnumsub": p.shardSubscribers,
+		"pubsub|channels": askHome, "pubsub|numsub": askHome, "pubsub|numpat": askHome,
+		"pubsub|shardchannels": shardChannels, "pubsub|shardnumsub": shardSubscribers,
 	}
 	for _, k := range []kind{channel, pattern, sharded} {
 		handlers[string(k)+"subscribe"] = engine.OnGoroutine(func(ctx context.Context, call *client.Call) ([]byte, error) {
@@ -68,11 +68,11 @@ func (p *pubsub) subscriberOf(ctx context.Context, c *client.Client) *subscriber
 	return s
 }
 
-func (p *pubsub) askHome(run *engine.Run, call *client.Call) ([]byte, error) {
+func askHome(run *engine.Run, call *client.Call) ([]byte, error) {
 	return run.Do(nodes.Request{Target: nodes.Slot(planner.PublishSlot), Login: run.Own(), Args: call.Args})
 }
 
-func (p *pubsub) shardChannels(run *engine.Run, call *client.Call) ([]byte, error) {
+func shardChannels(run *engine.Run, call *client.Call) ([]byte, error) {
 	replies, err := nodes.Replies(run.Broadcast(call.To(nodes.AllPrimaries)))
 	if err != nil {
 		return nil, err
@@ -88,7 +88,7 @@ func (p *pubsub) shardChannels(run *engine.Run, call *client.Call) ([]byte, erro
 	return resp.AppendCommand(nil, resp.Command(slices.Sorted(maps.Keys(names)))), nil
 }
 
-func (p *pubsub) shardSubscribers(run *engine.Run, call *client.Call) ([]byte, error) {
+func shardSubscribers(run *engine.Run, call *client.Call) ([]byte, error) {
 	replies, err := nodes.Replies(run.Broadcast(call.To(nodes.AllPrimaries)))
 	if err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -12,47 +13,43 @@ import (
 	"github.com/bitspan/bitspan/proxy/nodes"
 )
 
-// everyNode insists on failed nodes too: one that came back would still accept a revoked password.
-func (s *server) everyNode(run *engine.Run, call *client.Call) (nodes.Answers, error) {
-	return run.Broadcast(call.Change(nodes.AllNodesStrictly))
-}
-
-func (s *server) changeACL(run *engine.Run, call *client.Call) ([]byte, error) {
-	return nodes.Agreed(s.everyNode(run, call))
-}
-
-func (s *server) setUser(run *engine.Run, call *client.Call) ([]byte, error) {
-	if err := s.spareOwnUser(run, call.Args[2:3]); err != nil {
+// changeACL insists on failed nodes too: one that came back would still accept a revoked password. Its reply is the
+// greatest of theirs, if they count something.
+func changeACL(run *engine.Run, call *client.Call) ([]byte, error) {
+	replies, err := nodes.Replies(run.Broadcast(call.Change(nodes.AllNodesStrictly)))
+	if err != nil {
 		return nil, err
 	}
-	return s.changeACL(run, call)
+	return slices.MaxFunc(replies, func(a, b resp.Value) int { return cmp.Compare(a.Int(), b.Int()) }), nil
+}
+
+func setUser(run *engine.Run, call *client.Call) ([]byte, error) {
+	if err := spareOwnUser(run, call.Args[2:3]); err != nil {
+		return nil, err
+	}
+	return changeACL(run, call)
 }
 
 func (s *server) deleteUsers(run *engine.Run, call *client.Call) ([]byte, error) {
 	users := call.Args[2:]
 	if !named(users, "default") { // the nodes refuse that one, in their own words
-		if err := s.spareOwnUser(run, users); err != nil {
+		if err := spareOwnUser(run, users); err != nil {
 			return nil, err
 		}
 	}
-	answers, err := s.everyNode(run, call)
-	if _, err := nodes.Agreed(answers, err); err != nil {
-		return nil, err
+	deleted, err := changeACL(run, call)
+	if err == nil {
+		s.closeUsers(call, func(user string) bool { return named(users, user) })
 	}
-	s.closeUsers(call, func(user string) bool { return named(users, user) })
-	var deleted int64
-	for _, answer := range answers {
-		deleted = max(deleted, answer.Replies[0].Int())
-	}
-	return resp.AppendInt(nil, deleted), nil
+	return deleted, err
 }
 
 func (s *server) loadUsers(run *engine.Run, call *client.Call) ([]byte, error) {
-	reply, err := s.changeACL(run, call)
+	reply, err := changeACL(run, call)
 	if err != nil {
 		return nil, err
 	}
-	users, err := s.askAny(run, resp.RESP2, resp.Command("ACL", "USERS"))
+	users, err := askAny(run, resp.RESP2, resp.Command("ACL", "USERS"))
 	if err != nil {
 		return nil, fmt.Errorf("the nodes have loaded their ACL files, which must keep the proxy's own user: %v", err)
 	}
@@ -77,8 +74,8 @@ func named(users [][]byte, name string) bool {
 	return slices.ContainsFunc(users, func(user []byte) bool { return string(user) == name })
 }
 
-func (s *server) spareOwnUser(run *engine.Run, users [][]byte) error {
-	own, err := s.askAny(run, resp.RESP2, resp.Command("ACL", "WHOAMI"))
+func spareOwnUser(run *engine.Run, users [][]byte) error {
+	own, err := askAny(run, resp.RESP2, resp.Command("ACL", "WHOAMI"))
 	if err == nil && named(users, own.Text()) {
 		return fmt.Errorf("the proxy logs in as %s, and could lock itself out; change that user on the nodes, "+
 			"or give the proxy another with --cluster-user", planner.Show(own.Bytes()))
@@ -86,18 +83,29 @@ func (s *server) spareOwnUser(run *engine.Run, users [][]byte) error {
 	return err
 }
 
-func (s *server) aclLog(run *engine.Run, call *client.Call) ([]byte, error) {
-	answers, err := run.Broadcast(call.To(nodes.AllNodes))
-	reply, err := nodes.Agreed(answers, err)
-	if err != nil || resp.Value(reply).Kind() != resp.Array {
-		return reply, err
+// aclLog gives the newest entries of all nodes' logs.
+func aclLog(run *engine.Run, call *client.Call) ([]byte, error) {
+	logs, err := nodes.Replies(run.Broadcast(call.To(nodes.AllNodes)))
+	if err != nil {
+		return nil, err
+	}
+	if logs[0].Kind() != resp.Array { // after RESET
+		return logs[0], nil
 	}
 	var entries []resp.Value
-	for _, answer := range answers {
-		entries = append(entries, answer.Replies[0].Elems()...)
+	for _, log := range logs {
+		entries = append(entries, log.Elems()...)
 	}
-	return newest(entries, call, func(entry resp.Value) float64 {
-		age, _ := strconv.ParseFloat(entry.Field("age-seconds").Text(), 64) // Redis 7.0 gives no timestamp
-		return -age
-	}), nil
+	slices.SortStableFunc(entries, func(a, b resp.Value) int { return cmp.Compare(age(a), age(b)) })
+	count := int64(10)
+	if len(call.Args) > 2 {
+		count, _ = resp.ParseInt(call.Args[2]) // the nodes have accepted it
+	}
+	return resp.AppendElems(nil, entries[:min(max(count, 0), int64(len(entries)))]), nil
+}
+
+// age orders the entries of ACL LOG, since Redis 7.0 gives them no timestamp.
+func age(entry resp.Value) float64 {
+	seconds, _ := strconv.ParseFloat(entry.Field("age-seconds").Text(), 64)
+	return seconds
 }

@@ -88,14 +88,12 @@ func asked(call *client.Call) []ownCommand {
 
 func (c ownCommand) is(name []byte) bool { return resp.Is(name, c.name) }
 
-func integer(n int) resp.Value { return resp.AppendInt(nil, int64(n)) }
-
-func statuses(proto resp.Proto, words ...string) resp.Value {
-	b := proto.AppendSet(nil, len(words))
+// statuses is a set of simple strings.
+func statuses(words ...string) (set resp.Members) {
 	for _, word := range words {
-		b = resp.AppendString(b, word)
+		set = append(set, resp.Value(resp.AppendString(nil, word)))
 	}
-	return b
+	return set
 }
 
 // widest is the command in the form that may do the most.
@@ -104,96 +102,89 @@ func (c ownCommand) widest(call *client.Call) *planner.Command {
 	return cmp.Or(command.Storing, command)
 }
 
-func (c ownCommand) categories(call *client.Call) []string {
+// flags gives the command's flags, and its categories in the ACL.
+func (c ownCommand) flags(call *client.Call) (flags, categories []string) {
 	switch command := c.widest(call); {
+	case command.DenyOOM:
+		return []string{"write", "denyoom"}, []string{"@write", "@bitmap", "@slow"}
 	case command.Write:
-		return []string{"@write", "@bitmap", "@slow"}
+		return []string{"write"}, []string{"@write", "@bitmap", "@slow"}
 	case command.ReadOnly:
-		return []string{"@read", "@bitmap", "@slow"}
+		return []string{"readonly"}, []string{"@read", "@bitmap", "@slow"}
 	}
-	return []string{"@slow"}
+	return nil, []string{"@slow"}
 }
 
+// info is the command's entry in COMMAND.
 func (c ownCommand) info(call *client.Call) resp.Value {
-	proto, command := call.Login.Proto, c.widest(call)
 	var (
-		flags             []string
+		command           = c.widest(call)
+		flags, categories = c.flags(call)
+		specs             resp.Members
 		first, last, step int
 	)
-	for _, flag := range []struct {
-		name string
-		set  bool
-	}{{"write", command.Write}, {"readonly", command.ReadOnly}, {"denyoom", command.DenyOOM}} {
-		if flag.set {
-			flags = append(flags, flag.name)
-		}
-	}
-	specs := command.KeySpecs
-	described := proto.AppendSet(nil, len(specs))
-	for _, spec := range specs {
-		described = append(described, describeKeys(proto, spec)...)
+	for _, spec := range command.KeySpecs {
+		specs = append(specs, describeKeys(spec))
 		if spec.Counted {
 			flags = append(flags, "movablekeys")
 		} else if spec.Keyword == "" {
 			first, last, step = cmp.Or(first, spec.Start), cmp.Or(spec.Last, spec.Start), 1
 		}
 	}
-	return array([]resp.Value{
-		bulk(c.name), integer(command.Arity), statuses(proto, flags...), integer(first), integer(last), integer(step),
-		statuses(proto, c.categories(call)...), statuses(proto), described, statuses(proto),
+	return call.Login.Proto.Encode([]any{
+		c.name, command.Arity, statuses(flags...), first, last, step, statuses(categories...), statuses(), specs, statuses(),
 	})
 }
 
-func keyFlags(proto resp.Proto, written bool) resp.Value {
+func keyFlags(written bool) resp.Members {
 	if written {
-		return statuses(proto, "RW", "access", "update")
+		return statuses("RW", "access", "update")
 	}
-	return statuses(proto, "RO", "access")
+	return statuses("RO", "access")
 }
 
-func describeKeys(proto resp.Proto, spec planner.KeySpec) resp.Value {
-	search := func(kind string, fields ...resp.Value) resp.Value {
-		return pairs(proto, []resp.Value{bulk("type"), bulk(kind), bulk("spec"), pairs(proto, fields)})
+func describeKeys(spec planner.KeySpec) resp.Pairs {
+	search := func(kind string, fields ...any) resp.Pairs {
+		return resp.Pairs{"type", kind, "spec", resp.Pairs(fields)}
 	}
-	begin := search("index", bulk("index"), integer(spec.Start))
+	begin, find := search("index", "index", spec.Start), search("range", "lastkey", spec.Last, "keystep", 1, "limit", 0)
 	if spec.Keyword != "" {
-		begin = search("keyword", bulk("keyword"), bulk(strings.ToUpper(spec.Keyword)), bulk("startfrom"), integer(spec.Start))
+		begin = search("keyword", "keyword", strings.ToUpper(spec.Keyword), "startfrom", spec.Start)
 	}
-	find := search("range", bulk("lastkey"), integer(spec.Last), bulk("keystep"), integer(1), bulk("limit"), integer(0))
 	if spec.Counted {
-		find = search("keynum", bulk("keynumidx"), integer(0), bulk("firstkey"), integer(1), bulk("keystep"), integer(1))
+		find = search("keynum", "keynumidx", 0, "firstkey", 1, "keystep", 1)
 	}
-	return pairs(proto, []resp.Value{bulk("flags"), keyFlags(proto, spec.Written), bulk("begin_search"), begin, bulk("find_keys"), find})
+	return resp.Pairs{"flags", keyFlags(spec.Written), "begin_search", begin, "find_keys", find}
 }
 
-func (a argument) docs(proto resp.Proto) resp.Value {
-	fields := []resp.Value{bulk("name"), bulk(a.name), bulk("type"), bulk(a.kind)}
+func (a argument) docs() resp.Pairs {
+	fields := resp.Pairs{"name", a.name, "type", a.kind}
 	if a.kind == "key" {
-		fields = append(fields, bulk("key_spec_index"), integer(a.keySpec))
+		fields = append(fields, "key_spec_index", a.keySpec)
 	}
 	if a.token != "" {
-		fields = append(fields, bulk("token"), bulk(a.token))
+		fields = append(fields, "token", a.token)
 	}
 	if a.flags != nil {
-		fields = append(fields, bulk("flags"), statuses(proto, a.flags...))
+		fields = append(fields, "flags", statuses(a.flags...))
 	}
-	return withArguments(proto, fields, a.parts)
+	return withArguments(fields, a.parts)
 }
 
-func withArguments(proto resp.Proto, fields []resp.Value, arguments []argument) resp.Value {
-	var docs []resp.Value
+func withArguments(fields resp.Pairs, arguments []argument) resp.Pairs {
+	var docs []any
 	for _, a := range arguments {
-		docs = append(docs, a.docs(proto))
+		docs = append(docs, a.docs())
 	}
 	if docs != nil {
-		fields = append(fields, bulk("arguments"), array(docs))
+		fields = append(fields, "arguments", docs)
 	}
-	return pairs(proto, fields)
+	return fields
 }
 
 // commands answers COMMAND and COMMAND INFO.
-func (s *server) commands(run *engine.Run, call *client.Call) ([]byte, error) {
-	reply, err := s.askAny(run, call.Login.Proto, call.Args)
+func commands(run *engine.Run, call *client.Call) ([]byte, error) {
+	reply, err := askAny(run, call.Login.Proto, call.Args)
 	if err != nil {
 		return nil, err
 	}
@@ -209,71 +200,69 @@ func (s *server) commands(run *engine.Run, call *client.Call) ([]byte, error) {
 			}
 		}
 	}
-	return array(entries), nil
+	return resp.AppendElems(nil, entries), nil
 }
 
-func (s *server) commandCount(run *engine.Run, call *client.Call) ([]byte, error) {
-	reply, err := s.askAny(run, resp.RESP2, call.Args)
-	return integer(int(reply.Int()) + len(ownCommands)), err
+func commandCount(run *engine.Run, call *client.Call) ([]byte, error) {
+	reply, err := askAny(run, resp.RESP2, call.Args)
+	return resp.AppendInt(nil, reply.Int()+int64(len(ownCommands))), err
 }
 
-func (s *server) commandDocs(run *engine.Run, call *client.Call) ([]byte, error) {
+func commandDocs(run *engine.Run, call *client.Call) ([]byte, error) {
 	proto := call.Login.Proto
-	reply, err := s.askAny(run, proto, call.Args)
-	if err != nil {
-		return nil, err
+	reply, err := askAny(run, proto, call.Args)
+	count, docs := reply.Body()
+	added := asked(call)
+	docs = append(proto.AppendMap(nil, count/2+len(added)), docs...)
+	for _, own := range added {
+		docs = resp.AppendBulkString(docs, own.name)
+		docs = append(docs, proto.Encode(withArguments(resp.Pairs{"summary", own.summary, "group", own.group}, own.arguments))...)
 	}
-	entries := reply.Elems()
-	for _, own := range asked(call) {
-		fields := []resp.Value{bulk("summary"), bulk(own.summary), bulk("group"), bulk(own.group)}
-		entries = append(entries, bulk(own.name), withArguments(proto, fields, own.arguments))
-	}
-	return pairs(proto, entries), nil
+	return docs, err
 }
 
-func (s *server) commandList(run *engine.Run, call *client.Call) ([]byte, error) {
-	reply, err := s.askAny(run, resp.RESP2, call.Args)
-	if err != nil {
-		return nil, err
-	}
-	names := reply.Elems()
+func commandList(run *engine.Run, call *client.Call) ([]byte, error) {
+	reply, err := askAny(run, resp.RESP2, call.Args)
+	names := reply.Strings()
 	for _, own := range ownCommands {
 		if len(call.Args) < 5 || own.passes(call) {
-			names = append(names, bulk(own.name))
+			names = append(names, []byte(own.name))
 		}
 	}
-	return array(names), nil
+	return resp.AppendCommand(nil, names), err
 }
 
 // passes applies COMMAND LIST's FILTERBY.
 func (c ownCommand) passes(call *client.Call) bool {
 	filter, value := call.Args[3], strings.ToLower(string(call.Args[4]))
 	if resp.Is(filter, "aclcat") {
-		return slices.Contains(c.categories(call), "@"+value)
+		_, categories := c.flags(call)
+		return slices.Contains(categories, "@"+value)
 	}
 	return resp.Is(filter, "pattern") && policy.Matcher(value)([]byte(c.name))
 }
 
-// commandKeys answers COMMAND GETKEYS and GETKEYSANDFLAGS.
-func (s *server) commandKeys(run *engine.Run, call *client.Call) ([]byte, error) {
-	proto, args := call.Login.Proto, call.Args[2:]
-	command, refusal := call.Table.Lookup(args)
-	if command == nil || !command.IsOwn() {
-		return s.askAny(run, proto, call.Args)
-	}
-	switch {
-	case command.KeySpecs == nil:
-		return nil, resp.Error("ERR The command has no key arguments")
-	case refusal != "":
-		return nil, resp.Error("ERR Invalid number of arguments specified for command")
-	}
-	var keys []resp.Value
-	for _, key := range command.Keys(args) {
-		entry := bulk(string(args[key.Position]))
-		if call.Command.Name == "command|getkeysandflags" {
-			entry = array([]resp.Value{entry, keyFlags(proto, key.Written)})
+// commandKeys makes the handler of COMMAND GETKEYS, or of GETKEYSANDFLAGS.
+func commandKeys(withFlags bool) engine.Handler {
+	return func(run *engine.Run, call *client.Call) ([]byte, error) {
+		args := call.Args[2:]
+		command, refusal := call.Table.Lookup(args)
+		switch {
+		case command == nil || !command.IsOwn():
+			return askAny(run, call.Login.Proto, call.Args)
+		case command.KeySpecs == nil:
+			return nil, resp.Error("ERR The command has no key arguments")
+		case refusal != "":
+			return nil, resp.Error("ERR Invalid number of arguments specified for command")
 		}
-		keys = append(keys, entry)
+		var keys []any
+		for _, key := range command.Keys(args) {
+			if withFlags {
+				keys = append(keys, []any{args[key.Position], keyFlags(key.Written)})
+			} else {
+				keys = append(keys, args[key.Position])
+			}
+		}
+		return call.Login.Proto.Encode(keys), nil
 	}
-	return array(keys), nil
 }

@@ -41,7 +41,7 @@ func whyFixed(name string) string {
 
 // settings gives names and values in turn, as a client sees them.
 func (s *server) settings(run *engine.Run, call *client.Call, patterns [][]byte) ([]resp.Value, error) {
-	reply, err := s.askAny(run, resp.RESP2, resp.Command("CONFIG", "GET", patterns))
+	reply, err := askAny(run, resp.RESP2, resp.Command("CONFIG", "GET", patterns))
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func (s *server) settings(run *engine.Run, call *client.Call, patterns [][]byte)
 	for pair := range slices.Chunk(reply.Elems(), 2) {
 		name := strings.ToLower(pair[0].Text())
 		if value, ok := own[name]; ok {
-			pair[1] = bulk(value)
+			pair[1] = resp.AppendBulkString(nil, value)
 		}
 		if !slices.Contains(secrets, name) {
 			shown = append(shown, pair...)
@@ -65,7 +65,7 @@ func (s *server) settings(run *engine.Run, call *client.Call, patterns [][]byte)
 
 func (s *server) configGet(run *engine.Run, call *client.Call) ([]byte, error) {
 	shown, err := s.settings(run, call, call.Args[2:])
-	return pairs(call.Login.Proto, shown), err
+	return append(call.Login.Proto.AppendMap(nil, len(shown)/2), slices.Concat(shown...)...), err
 }
 
 // configSet lets a fixed setting be set to the value that it shows, since some tools set back all that they read.

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"context"
 	"fmt"
 	"net"
 	"os"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
+	"github.com/bitspan/bitspan/proxy/command/observe"
 	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/slotmap"
@@ -25,6 +25,9 @@ const shortInfos, fewClients = 40 << 10, 500
 
 // unsummed are the sections for which one node's answer is enough.
 var unsummed = []string{"server", "clients", "replication", "cluster", "modules"}
+
+// counted are the sections that show what the proxies have counted.
+var counted = []string{"# Stats\r\n", "# Commandstats\r\n", "# Errorstats\r\n"}
 
 // section is one part of INFO.
 type section struct {
@@ -67,7 +70,7 @@ func (s *section) replace(name string, value any) {
 func (s *section) become(fields ...any) {
 	s.fields = nil
 	for pair := range slices.Chunk(fields, 2) {
-		s.add(fmt.Sprint(pair[0]), fmt.Sprint(pair[1]))
+		s.fields = append(s.fields, field{pair[0].(string), []string{fmt.Sprint(pair[1])}})
 	}
 }
 
@@ -76,21 +79,26 @@ func summed(title string) bool {
 }
 
 func (s *server) info(run *engine.Run, call *client.Call) (reply []byte, err error) {
-	texts, err := s.nodeInfos(run, call)
+	texts, err := nodeInfos(run, call)
 	if err != nil {
 		return nil, err
 	}
-	if clients, _ := s.clients.Count(); clients <= fewClients && len(texts)*len(texts[0]) <= shortInfos {
-		return s.mergeInfos(texts, call), nil
+	totals := s.stats.OwnErrors()
+	// Clients send a plain INFO when they connect, which must not depend on other proxies.
+	if len(call.Args) > 1 && slices.ContainsFunc(counted, func(heading string) bool { return strings.Contains(texts[0], heading) }) {
+		if totals, err = s.stats.Sum(run); err != nil {
+			return nil, err
+		}
 	}
-	err = run.Work(func(context.Context) error {
-		reply = s.mergeInfos(texts, call)
+	clients, _ := s.clients.Count()
+	err = run.WorkIf(clients > fewClients || len(texts)*len(texts[0]) > shortInfos, func() error {
+		reply = s.mergeInfos(texts, call, totals)
 		return nil
 	})
 	return reply, err
 }
 
-func (s *server) mergeInfos(texts []string, call *client.Call) []byte {
+func (s *server) mergeInfos(texts []string, call *client.Call, totals observe.Totals) []byte {
 	var text strings.Builder
 	text.Grow(len(texts[0]) * 5 / 4)
 	write := func(pieces ...string) {
@@ -102,12 +110,12 @@ func (s *server) mergeInfos(texts []string, call *client.Call) []byte {
 		if i > 0 {
 			write("\r\n")
 		}
-		s.present(part, call)
+		s.present(part, call, totals)
 		write("# ", part.title, "\r\n")
 		merges := summed(part.title)
 		for _, f := range part.fields {
 			value := f.values[0]
-			if merges {
+			if merges && len(f.values) > 1 {
 				value = part.merge(f)
 			}
 			write(f.name, ":", value, "\r\n")
@@ -117,10 +125,10 @@ func (s *server) mergeInfos(texts []string, call *client.Call) []byte {
 }
 
 // nodeInfos gives the INFO of every primary, or of one if that is enough.
-func (s *server) nodeInfos(run *engine.Run, call *client.Call) ([]string, error) {
+func nodeInfos(run *engine.Run, call *client.Call) ([]string, error) {
 	plain := len(call.Args) == 1
 	if !plain && !slices.ContainsFunc(call.Args[1:], func(name []byte) bool { return summed(string(name)) }) {
-		reply, err := s.askAny(run, resp.RESP2, call.Args)
+		reply, err := askAny(run, resp.RESP2, call.Args)
 		return []string{reply.Text()}, err
 	}
 
@@ -133,17 +141,15 @@ func (s *server) nodeInfos(run *engine.Run, call *client.Call) ([]string, error)
 	run.Patience = 0
 	if err != nil && plain {
 		// No sum is better than a partial one.
-		reply, err := s.askAny(run, resp.RESP2, resp.Command("INFO", unsummed))
+		reply, err := askAny(run, resp.RESP2, resp.Command("INFO", unsummed))
 		return []string{reply.Text() + "\r\n# Persistence\r\nloading:0\r\n"}, err
 	}
-	if _, err := nodes.Agreed(answers, err); err != nil {
-		return nil, err
+	replies, err := nodes.Replies(answers, err)
+	texts := make([]string, len(replies))
+	for i, reply := range replies {
+		texts[i] = reply.Text()
 	}
-	texts := make([]string, len(answers))
-	for i, answer := range answers {
-		texts[i] = answer.Replies[0].Text()
-	}
-	return texts, nil
+	return texts, err
 }
 
 func readSections(texts []string) (sections []*section) {
@@ -195,7 +201,7 @@ func fewestReplicas(m *slotmap.Map) (fewest int) {
 }
 
 // present puts what is true of the proxy in the place of what is true only of a node.
-func (s *server) present(part *section, call *client.Call) {
+func (s *server) present(part *section, call *client.Call, totals observe.Totals) {
 	switch part.title {
 	case "Server":
 		part.fields = slices.DeleteFunc(part.fields, func(f field) bool {
@@ -231,6 +237,11 @@ func (s *server) present(part *section, call *client.Call) {
 	case "Stats":
 		_, ever := s.clients.Count()
 		part.replace("total_connections_received", ever)
+		part.replace("total_error_replies", totals.ErrorCount())
+	case "Commandstats":
+		part.become(totals.CommandFields()...)
+	case "Errorstats":
+		part.become(totals.ErrorFields()...)
 	case "Replication":
 		part.become("role", "master", "connected_slaves", fewestReplicas(s.cluster.Map()), "master_failover_state", "no-failover",
 			"master_replid", s.runID, "master_repl_offset", 0)

@@ -12,6 +12,7 @@ import (
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/engine"
+	"github.com/bitspan/bitspan/proxy/nodes"
 )
 
 // rule is how the shards' figures become one.
@@ -133,31 +134,27 @@ func human(bytes float64) string {
 	return fmt.Sprintf("%.2f%c", bytes, units[unit])
 }
 
-func (s *server) memoryStats(run *engine.Run, call *client.Call) ([]byte, error) {
-	answers, err := s.askPrimaries(run, call)
+func memoryStats(run *engine.Run, call *client.Call) ([]byte, error) {
+	stats, err := nodes.Replies(run.Broadcast(call.To(nodes.AllPrimaries)))
 	if err != nil {
 		return nil, err
 	}
-	stats := make([]resp.Value, len(answers))
-	for i, answer := range answers {
-		stats[i] = answer.Replies[0]
-	}
-	return mergeValues(call.Login.Proto, "", stats), nil
+	return call.Login.Proto.Encode(mergeValues("", stats)), nil
 }
 
 // mergeValues merges numbers, or maps of them.
-func mergeValues(proto resp.Proto, name string, values []resp.Value) resp.Value {
+func mergeValues(name string, values []resp.Value) any {
 	if kind := values[0].Kind(); kind != resp.Map && kind != resp.Array {
 		texts := make([]string, len(values))
 		for i, value := range values {
 			texts[i] = value.Text()
 		}
 		if kind == resp.Bulk {
-			return bulk(mergeFigure(name, texts))
+			return mergeFigure(name, texts)
 		}
 		line := resp.AppendString(nil, mergeFigure(name, texts))
 		line[0] = byte(kind)
-		return line
+		return resp.Value(line)
 	}
 	var names []string
 	fields := map[string][]resp.Value{}
@@ -170,9 +167,9 @@ func mergeValues(proto resp.Proto, name string, values []resp.Value) resp.Value 
 			fields[name] = append(fields[name], pair[1])
 		}
 	}
-	var merged []resp.Value
+	var merged resp.Pairs
 	for _, name := range names {
-		merged = append(merged, bulk(name), mergeValues(proto, name, fields[name]))
+		merged = append(merged, name, mergeValues(name, fields[name]))
 	}
-	return pairs(proto, merged)
+	return merged
 }

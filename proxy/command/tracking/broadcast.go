@@ -58,7 +58,7 @@ func (b *broadcast) Changed(keys []string) {
 
 func (b *broadcast) Lost() { b.to.Lost() }
 
-// followed is the prefixes of a client that may be in any mode.
+// followed is the prefixes. It may be called on nil, for a client outside BCAST mode.
 func (b *broadcast) followed() []string {
 	if b == nil {
 		return nil

@@ -27,7 +27,7 @@ type tracking struct {
 	hub     *invalidation.Hub
 	clients *client.Registry
 	notices notices
-	// cleaned has the clients whose OnReset turns tracking off, so that turning it on and off adds up to nothing.
+	// cleaned has the clients whose OnReset already turns tracking off, so that each CLIENT TRACKING ON does not add a clean-up.
 	cleaned    sync.Map
 	broadcasts broadcasts
 }
@@ -210,23 +210,17 @@ func getRedirect(_ *engine.Run, call *client.Call) ([]byte, error) {
 }
 
 func (t *tracking) info(_ *engine.Run, call *client.Call) ([]byte, error) {
-	c, proto := call.Client, call.Login.Proto
-	flags := strings.Fields(map[client.TrackingMode]string{
-		client.TrackingOff: "off", client.TrackAll: "on", client.TrackOptIn: "on optin",
-		client.TrackOptOut: "on optout", client.TrackBroadcast: "on bcast",
-	}[c.Tracking.Mode])
+	c, redirect := call.Client, redirectOf(call.Client)
+	flags := map[client.TrackingMode]resp.Members{
+		client.TrackingOff: {"off"}, client.TrackAll: {"on"}, client.TrackOptIn: {"on", "optin"},
+		client.TrackOptOut: {"on", "optout"}, client.TrackBroadcast: {"on", "bcast"},
+	}[c.Tracking.Mode]
 	var prefixes []string
 	if own, on := c.Tracking.Tracker.(*tracker); on {
 		prefixes = slices.Sorted(slices.Values(own.broadcast.followed()))
+		if redirect > 0 && t.clients.Get(redirect) == nil && own.remote.Load().isBroken() {
+			flags = append(flags, "broken_redirect")
+		}
 	}
-	redirect := redirectOf(c)
-	if redirect > 0 && t.clients.Get(redirect) == nil && c.Tracking.Tracker.(*tracker).remote.Load().isBroken() {
-		flags = append(flags, "broken_redirect")
-	}
-	reply := proto.AppendSet(resp.AppendBulkString(proto.AppendMap(nil, 3), "flags"), len(flags))
-	for _, flag := range flags {
-		reply = resp.AppendBulkString(reply, flag)
-	}
-	reply = resp.AppendInt(resp.AppendBulkString(reply, "redirect"), redirect)
-	return append(resp.AppendBulkString(reply, "prefixes"), frame(len(prefixes), prefixes...)...), nil
+	return call.Login.Proto.Encode(resp.Pairs{"flags", flags, "redirect", redirect, "prefixes", prefixes}), nil
 }

@@ -10,6 +10,8 @@ import (
 	"io"
 	"os"
 	"time"
+
+	"github.com/bitspan/bitspan/internal/pause"
 )
 
 // maxSize is also the most that a ConfigMap holds.
@@ -43,14 +45,7 @@ func (f *File) Open() error { return f.load(f.read()) }
 
 // Run loads each change until ctx ends.
 func (f *File) Run(ctx context.Context) {
-	ticker := time.NewTicker(f.Interval)
-	defer ticker.Stop()
-	for previous := f.handled; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for previous := f.handled; pause.For(ctx, f.Interval); {
 		// Half of a file that is being written may be valid too, so a change counts once two readings agree.
 		current := f.read()
 		if current.equal(previous) && !current.equal(f.handled) {

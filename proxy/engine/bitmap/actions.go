@@ -62,9 +62,9 @@ func (e *evaluation) evaluateAll() error {
 	for i := 0; i < len(e.outcomes) && err == nil; i++ {
 		switch a, o := &e.query.Actions[i], &e.outcomes[i]; {
 		case a.Verb == query.Scan:
-			o.page, err = e.scanValue(a, e.length)
+			o.page, err = e.scanValue(a)
 		case !o.ready || o.replacement != nil:
-			cost += e.length * size(&a.Expr)
+			cost += e.length * operations(&a.Expr)
 		}
 	}
 	if err != nil || cost == 0 {
@@ -80,7 +80,7 @@ func (e *evaluation) placeResults() error {
 	}
 	for i := range e.outcomes {
 		if a, o := &e.query.Actions[i], &e.outcomes[i]; a.Verb == query.Store {
-			if err := e.placeResult(a, o, e.length); err != nil {
+			if err := e.placeResult(a, o); err != nil {
 				return err
 			}
 			o.replacement = e.newReplacement(a.Destination, o.result)
@@ -89,36 +89,36 @@ func (e *evaluation) placeResults() error {
 	return nil
 }
 
-// size counts the nodes of an expression.
-func size(e *bitmap.Expr) int {
+// operations counts the operators and inputs of an expression.
+func operations(e *bitmap.Expr) int {
 	n := 1
 	for i := range e.Operands {
-		n += size(&e.Operands[i])
+		n += operations(&e.Operands[i])
 	}
 	return n
 }
 
 // placeResult finds the memory for a value that is to be stored.
-func (e *evaluation) placeResult(a *query.Action, o *outcome, length int) (err error) {
-	if a.Expr.Op == bitmap.Input && len(e.inputs[a.Expr.N][0]) == length {
+func (e *evaluation) placeResult(a *query.Action, o *outcome) (err error) {
+	if a.Expr.Op == bitmap.Input && len(e.inputs[a.Expr.N][0]) == e.length {
 		o.result, o.ready = e.inputs[a.Expr.N][0], true
 		return nil
 	}
 	if e.stores() == 1 {
 		for _, f := range e.folds {
-			if cap(f.planes[0]) >= length {
-				o.result = f.planes[0][:length]
+			if cap(f.planes[0]) >= e.length {
+				o.result = f.planes[0][:e.length]
 				return nil
 			}
 		}
 	}
 	if e.room == 0 {
-		if err := e.admit(cache.Small); err != nil {
+		if err := e.countSmall(cache.Small); err != nil {
 			return err
 		}
 	}
 	if o.result, err = e.buffer(); err == nil {
-		o.result = o.result[:length]
+		o.result = o.result[:e.length]
 	}
 	return err
 }
@@ -176,7 +176,7 @@ func (e *evaluation) appendReplies(reply []byte, replies [][]resp.Value) []byte 
 		switch o := &e.outcomes[i]; {
 		case o.write.Commands != nil:
 			if o.replacement == nil || !o.replacement.sent {
-				storedBytes.Add(float64(o.write.size()))
+				storedBytes.Add(float64(valueBytes(o.write.Commands)))
 			}
 			o.write.uploads = nil // its commands have removed them
 			reply, replies = o.write.appendReply(reply, replies[0]), replies[1:]

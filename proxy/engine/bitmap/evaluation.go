@@ -1,7 +1,6 @@
 package bitmap
 
 import (
-	"context"
 	"slices"
 	"sync"
 
@@ -37,7 +36,7 @@ type evaluation struct {
 	// length is that of the actions' values, and followed says that a follower has run them.
 	length   int
 	followed bool
-	// excused says that its transfers do not count against the deadline.
+	// excused says that the time of its transfers is added to the deadline.
 	excused bool
 
 	requests []nodes.Request
@@ -94,7 +93,7 @@ func (e *evaluation) load(sources []*source, folds []*fold) error {
 	for _, f := range folds {
 		records += f.Planes * cache.Small
 	}
-	if err := e.admit(records); err != nil {
+	if err := e.countSmall(records); err != nil {
 		return err
 	}
 	for _, f := range folds {
@@ -125,11 +124,11 @@ func (e *evaluation) takeValues(folds []*fold) {
 	}
 }
 
-// admit counts the little memory that small sources take. It counts as client traffic if it can, so that small commands
+// countSmall counts the little memory that small sources take. It counts as client traffic if it can, so that small commands
 // do not queue behind large ones.
-func (e *evaluation) admit(n int) error {
+func (e *evaluation) countSmall(n int) error {
 	if e.Memory.Grow(n) != nil {
-		return e.take(int64(n), false)
+		return e.reserve(int64(n), false)
 	}
 	e.grown += n
 	return nil
@@ -170,12 +169,7 @@ func (e *evaluation) unpin() {
 }
 
 // compute calls f, which goes through so many bytes. It does so on a goroutine if that is long.
-func (e *evaluation) compute(bytes int, f func() error) error {
-	if bytes <= loopBytes {
-		return f()
-	}
-	return e.Work(func(context.Context) error { return f() })
-}
+func (e *evaluation) compute(bytes int, f func() error) error { return e.WorkIf(bytes > loopBytes, f) }
 
 func (e *evaluation) release() {
 	e.merging.Wait() // which has ended, unless the proxy is stopping

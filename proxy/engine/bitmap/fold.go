@@ -42,6 +42,9 @@ type fold struct {
 // apart reports whether each source has a feed of its own, and the fold no value.
 func (f *fold) apart() bool { return f.Planes == 0 }
 
+// keeps reports whether it makes a combination for the cache.
+func (f *fold) keeps() bool { return f.kept != nil }
+
 func (f *fold) start(e *evaluation) {
 	if f.apart() {
 		return
@@ -74,7 +77,7 @@ func (f *fold) hasLarge(e *evaluation) bool {
 	return slices.ContainsFunc(f.Terms, func(term query.Term) bool { return e.sources[term.Source].isLarge() })
 }
 
-// choose has the reads chosen, given what the cache holds.
+// choose finds what the cache holds of the sources, and has the query choose how each is read.
 func (f *fold) choose(e *evaluation) {
 	facts := make([]query.Facts, len(f.Terms))
 	places := make(map[*cache.Version]int, len(f.Terms))
@@ -243,7 +246,7 @@ func (e *evaluation) gather(sources []*source, folds []*fold) error {
 		e.merging.Go(func() { mergeErr = panics.Try(func() error { return merge(cached) }) })
 	}
 	transferErr := e.transfer(transfers, done)
-	if len(cached) == 0 && !slices.ContainsFunc(folds, func(f *fold) bool { return f.kept != nil }) {
+	if len(cached) == 0 && !slices.ContainsFunc(folds, (*fold).keeps) {
 		return e.gathered(began, transferErr)
 	}
 	return e.gathered(began, e.Work(func(context.Context) error {
@@ -281,7 +284,7 @@ func (e *evaluation) makeRoom(sources []*source, folds []*fold) error {
 	if stores := e.stores(); stores > 1 || buffers == 0 {
 		buffers += stores
 	}
-	return e.take(int64(buffers)*memory.Footprint(e.room)+int64(e.links()*e.linkBuffer()), total >= slowBytes)
+	return e.reserve(int64(buffers)*memory.Footprint(e.room)+int64(e.links()*e.linkBuffer()), total >= slowBytes)
 }
 
 // delivery is a value in the proxy's memory, for a sink that has room for it.

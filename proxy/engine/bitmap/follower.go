@@ -25,7 +25,7 @@ type follower struct {
 // mayFollow reports whether the transfers leave nothing to do that needs whole values.
 func (e *evaluation) mayFollow(transfers []*transfer) bool {
 	return len(transfers) == 1 && len(transfers[0].sources) == 1 && len(e.outcomes) > 0 &&
-		!slices.ContainsFunc(e.folds, func(f *fold) bool { return f.kept != nil }) &&
+		!slices.ContainsFunc(e.folds, (*fold).keeps) &&
 		!slices.ContainsFunc(e.query.Actions, func(a query.Action) bool { return a.Verb == query.Scan })
 }
 

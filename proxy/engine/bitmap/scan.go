@@ -55,14 +55,14 @@ func (e *evaluation) pageReply(p *page) (reply []byte, err error) {
 }
 
 // scanValue gives a page of an expression's value.
-func (e *evaluation) scanValue(a *query.Action, length int) ([]byte, error) {
-	p, start := &page{Page: a.Page}, int(min(a.Page.From/8, int64(length)))
-	if err := e.admit(min(p.Count, 8*length) * offsetCost); err != nil {
+func (e *evaluation) scanValue(a *query.Action) ([]byte, error) {
+	p, start := &page{Page: a.Page}, int(min(a.Page.From/8, int64(e.length)))
+	if err := e.countSmall(min(p.Count, 8*e.length) * offsetCost); err != nil {
 		return nil, err
 	}
-	err := e.compute((length-start)*size(&a.Expr)+p.Count*offsetCost, func() error {
-		for at := start; at < length && !p.done; at += bitmap.Block {
-			end := min(at+bitmap.Block, length)
+	err := e.compute((e.length-start)*operations(&a.Expr)+p.Count*offsetCost, func() error {
+		for at := start; at < e.length && !p.done; at += bitmap.Block {
+			end := min(at+bitmap.Block, e.length)
 			a.Expr.Evaluate(e.inputs, at, end, func(at int, block []byte) { p.take(block, at, int64(end)*8) })
 		}
 		return nil
@@ -84,7 +84,7 @@ func (r *runner) scan(call *client.Call) txn.Plan {
 	}
 	plan := r.plan(call, &q.Query, q, func(e *evaluation) (txn.Effect, error) {
 		p := &page{Page: q.Page}
-		if err := e.admit(p.Count * offsetCost); err != nil || e.Explaining() {
+		if err := e.countSmall(p.Count * offsetCost); err != nil || e.Explaining() {
 			return txn.Effect{}, err
 		}
 		if err := e.scanKey(e.sources[0], p); err != nil {

@@ -1,6 +1,7 @@
 package bitmap
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -96,9 +97,9 @@ func (s *statement) try(a *txn.Attempt) (effect txn.Effect, err error) {
 	return txn.Answer(nil), err
 }
 
-// take gets n bytes of the plans' memory. It starts the transaction again if it would have to wait, or if the evaluation
+// reserve gets n bytes of the plans' memory. It starts the transaction again if it would have to wait, or if the evaluation
 // is slow and cannot give its sources back.
-func (e *evaluation) take(n int64, slow bool) error {
+func (e *evaluation) reserve(n int64, slow bool) error {
 	if slow && !e.Exclusive && e.MayRestart {
 		return txn.Restart{}
 	}
@@ -131,10 +132,23 @@ func awaitMemory(run *engine.Run, need int64) error {
 	return err
 }
 
-// excuse takes a transfer that has succeeded off the command's time. Only one evaluation does so, or a transaction that
+// excuse adds the time of a transfer that has succeeded to the deadline. Only one evaluation does so, or a transaction that
 // starts again and again would never be late.
 func (e *evaluation) excuse(began time.Time) {
 	if e.excused {
 		e.transferred, e.Deadline = true, e.Deadline.Add(e.Now().Sub(began))
+	}
+}
+
+// withPatience does for a stream what Patience does for other requests: a plan that waits for a silent node gives up its
+// hold, so that others can use its keys on the healthy ones. The context ends with nodes.ErrStalled after so long without
+// a call of progress, unless patience is 0.
+func withPatience(parent context.Context, patience time.Duration) (ctx context.Context, progress, stop func()) {
+	ctx, cancel := context.WithCancelCause(parent)
+	patience = cmp.Or(patience, planner.Forever)
+	timer := time.AfterFunc(patience, func() { cancel(nodes.ErrStalled) })
+	return ctx, func() { timer.Reset(patience) }, func() {
+		timer.Stop()
+		cancel(nil)
 	}
 }

@@ -1,20 +1,12 @@
 package bitmap
 
 import (
-	"errors"
-
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/engine/bitmap/query"
 	"github.com/bitspan/bitspan/proxy/metrics"
 )
 
-var (
-	storedBytes = metrics.PlanBytes.WithLabelValues("stored")
-
-	// errSlotOpen is a slot in a key-by-key migration, where neither node takes
-	// a new temporary key together with the destination.
-	errSlotOpen = errors.New("the slot is being migrated")
-)
+var storedBytes = metrics.PlanBytes.WithLabelValues("stored")
 
 // write is the commands that store one result.
 type write struct {
@@ -38,9 +30,7 @@ func (w write) appendReply(reply []byte, replies []resp.Value) []byte {
 	return resp.AppendInt(reply, int64(w.length))
 }
 
-// size is the bytes of the values that the commands carry.
-func (w write) size() int { return valueBytes(w.Commands) }
-
+// valueBytes is the size of the values that commands carry.
 func valueBytes(commands []resp.Args) (size int) {
 	for _, args := range commands {
 		if name := string(args[0]); name == "SET" || name == "SETRANGE" {

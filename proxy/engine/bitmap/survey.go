@@ -280,8 +280,8 @@ func (e *evaluation) observe(o *observation) nodes.Request {
 		keys[i] = s.Key
 	}
 	return nodes.Request{Target: nodes.Node(o.node.Addr), Stream: func(ctx context.Context, _ nodes.Place) (err error) {
-		ctx, watch := newWatchdog(ctx, e.Patience)
-		defer watch.stop()
+		ctx, _, stop := withPatience(ctx, e.Patience)
+		defer stop()
 		o.sightings, err = e.cache.Observe(ctx, o.node, keys)
 		return err
 	}}

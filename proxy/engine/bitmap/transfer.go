@@ -108,7 +108,7 @@ func (e *evaluation) transfer(transfers []*transfer, done func([]byte)) error {
 	slices.SortStableFunc(transfers, func(a, b *transfer) int { return cmp.Compare(a.urgency(), b.urgency()) })
 
 	var requests []nodes.Request
-	batches, places := map[cache.Node][]*transfer{}, map[cache.Node]int{}
+	batches, places := map[cache.Node][]*transfer{}, map[cache.Node]int{} // places are among the requests
 	for _, t := range transfers {
 		node := t.sources[0].node
 		if node.Addr == "" {
@@ -172,9 +172,9 @@ func (x *transferrer) stream(ctx context.Context, node cache.Node, ask bool, tra
 		most := slices.MaxFunc(transfers, func(a, b *transfer) int { return cmp.Compare(a.work(), b.work()) }).work()
 		patience += repliesInFlight * time.Duration(most) * timePerByte
 	}
-	ctx, watch := newWatchdog(ctx, patience)
-	defer watch.stop()
-	err := panics.Try(func() error { return x.exchange(ctx, node, ask, transfers, watch) })
+	ctx, progress, stop := withPatience(ctx, patience)
+	defer stop()
+	err := panics.Try(func() error { return x.exchange(ctx, node, ask, transfers, progress) })
 	_, torn := errors.AsType[*tornError](err)
 	_, broken := errors.AsType[*link.Error](err)
 	stalled := errors.Is(context.Cause(ctx), nodes.ErrStalled)
@@ -195,7 +195,7 @@ func (x *transferrer) stream(ctx context.Context, node cache.Node, ask bool, tra
 // work is the bytes that the node goes through for the transfer.
 func (t *transfer) work() int { return t.size * len(t.sources) }
 
-func (x *transferrer) exchange(ctx context.Context, node cache.Node, ask bool, transfers []*transfer, watch *watchdog) error {
+func (x *transferrer) exchange(ctx context.Context, node cache.Node, ask bool, transfers []*transfer, progress func()) error {
 	buffer, err := x.Budget.Alloc(x.buffer)
 	if err != nil {
 		return err
@@ -212,7 +212,7 @@ func (x *transferrer) exchange(ctx context.Context, node cache.Node, ask bool, t
 		}
 		conn.Release()
 	}()
-	in := receiver{conn, node, buffer, watch, x.done}
+	in := receiver{conn, node, buffer, progress, x.done}
 	for sent, awaited := 0, 0; received < len(transfers); received++ {
 		for ; sent < len(transfers); sent++ {
 			next, waiting := transfers[sent], sent-received
@@ -267,10 +267,10 @@ func (t *transfer) send(conn *link.Stream) {
 // receiver reads the replies on one link.
 type receiver struct {
 	*link.Stream
-	node   cache.Node
-	buffer []byte
-	watch  *watchdog
-	done   func(key []byte)
+	node     cache.Node
+	buffer   []byte
+	progress func()
+	done     func(key []byte)
 }
 
 // start reads the header of a reply of the kind. Any other reply is read whole, and returned.
@@ -346,7 +346,7 @@ func (r receiver) value(t *transfer) error {
 	copying := t.faithful && t.draft != nil
 
 	for at := 0; at < length && err == nil; at += len(r.buffer) {
-		r.watch.progress()
+		r.progress()
 		part := r.buffer[:min(len(r.buffer), length-at)]
 		if copying {
 			part = t.draft.Planes[0][at : at+len(part)]

@@ -22,12 +22,17 @@ const (
 	uploadLife = time.Minute
 )
 
-var errUploadLost = resp.Error("ERR the destination is unchanged: the result was evicted or lost on its way there")
+var (
+	errUploadLost = resp.Error("ERR the destination is unchanged: the result was evicted or lost on its way there")
+	// errSlotOpen is a slot in a key-by-key migration, where neither node takes
+	// a new temporary key together with the destination.
+	errSlotOpen = errors.New("the slot is being migrated")
+)
 
 // upload changes a write into one that does the same, once its values have been sent ahead at the pace of the replicas.
 // It leaves one alone that is small, or whose slot is half migrated, where no command can have two keys.
 func (e *evaluation) upload(w *write) error {
-	replicas := e.replicasToPace(w.slot, w.size())
+	replicas := e.replicasToPace(w.slot, valueBytes(w.Commands))
 	if replicas == 0 {
 		return nil
 	}

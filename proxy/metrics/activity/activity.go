@@ -3,6 +3,7 @@
 package activity
 
 import (
+	"bytes"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -114,7 +115,7 @@ func (r *Recorder) TryReceived(command *planner.Command) bool {
 	return true
 }
 
-// TryAnswered is to Answered as TryReceived is to Received.
+// TryAnswered is Answered for a command that was not slow. It too is inlined, and does nothing if it reports false.
 func (r *Recorder) TryAnswered(command *planner.Command, took time.Duration) bool {
 	counts := r.slotOf(command)
 	if counts.command != command || r.log.isSlow(took) {
@@ -151,18 +152,16 @@ func (r *Recorder) Answered(command *planner.Command, took time.Duration) (late 
 	return r.log.isSlow(took)
 }
 
-// Failed records the error reply of a command that was received. Its start is enough.
+// Failed records the error reply of a command that was received. The reply may be cut short after its code.
 func (r *Recorder) Failed(command *planner.Command, reply []byte) {
 	r.log.CountError(reply)
 	counts := r.countsOf(command)
-	for _, code := range []string{"-NOPERM ", "-OOM "} {
-		if len(reply) >= len(code) && string(reply[:len(code)]) == code {
-			counts.Calls--
-			counts.Rejected++
-			return
-		}
+	if bytes.HasPrefix(reply, []byte("-NOPERM ")) || bytes.HasPrefix(reply, []byte("-OOM ")) { // which Redis counts as not run
+		counts.Calls--
+		counts.Rejected++
+	} else {
+		counts.Failed++
 	}
-	counts.Failed++
 }
 
 // Counts gives the counts of all loops, by command.
@@ -179,7 +178,7 @@ func (l *Log) Counts() map[string]Counts {
 	return sums
 }
 
-// ResetCounts starts them, and those of errors, from zero.
+// ResetCounts starts the counts of commands and of errors from zero.
 func (l *Log) ResetCounts() {
 	l.each(func(r *Recorder) {
 		clear(r.counts[:])

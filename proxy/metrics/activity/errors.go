@@ -8,10 +8,10 @@ import (
 // A script can make up error codes, so their number and length are bounded, as in Redis. Any other counts as ERR.
 const maxCodes, maxCodeLength = 128, 32
 
-// CountError records an error reply to a client. Its start is enough.
+// CountError records an error reply to a client. The reply may be cut short after its code.
 func (l *Log) CountError(reply []byte) {
 	code := reply[1:min(len(reply), 1+maxCodeLength)]
-	// INFO's own punctuation ends the search too, and is then no space.
+	// A code must end in a space, and must not have INFO's own punctuation.
 	end := bytes.IndexAny(code, " #:\r\n")
 	l.mu.Lock()
 	defer l.mu.Unlock()

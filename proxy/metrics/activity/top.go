@@ -33,12 +33,13 @@ type sampler struct {
 // cell follows the one among the keys, or the clients, of its hash that has most of their commands. It also follows that
 // key's main client, or that client's main key. Each is a majority vote.
 type cell struct {
-	subject, partner    vote
-	commands            int64
-	client              *client.Client
-	key                 [maxArgLength]byte
+	subject, partner vote
+	commands         int64
+	client           *client.Client
+	key              [maxArgLength]byte
+	// slot is -1 if there is no key.
 	keyLength, slot, db int
-	hasKey, truncated   bool
+	truncated           bool
 }
 
 type vote struct {
@@ -74,7 +75,10 @@ func (c *cell) count(subject, partner uint64, weight int64) bool {
 }
 
 func (c *cell) follow(sender *client.Client, key []byte, hasKey bool) {
-	c.client, c.hasKey, c.slot, c.db = sender, hasKey, slotmap.Slot(key), sender.Login.DB
+	c.client, c.slot, c.db = sender, -1, sender.Login.DB
+	if hasKey {
+		c.slot = slotmap.Slot(key)
+	}
 	c.keyLength, c.truncated = copy(c.key[:], key), len(key) > len(c.key)
 }
 
@@ -144,11 +148,7 @@ func appendShares(shares []Share, table *[spans][cells]cell) []Share {
 				continue
 			}
 			details := c.client.Details()
-			share := Share{c.commands, string(c.key[:c.keyLength]), c.truncated, c.slot, c.db, c.client.ID, c.client.Addr, details.Name, details.User}
-			if !c.hasKey {
-				share.Slot = -1
-			}
-			shares = append(shares, share)
+			shares = append(shares, Share{c.commands, string(c.key[:c.keyLength]), c.truncated, c.slot, c.db, c.client.ID, c.client.Addr, details.Name, details.User})
 		}
 	}
 	return shares

@@ -3,6 +3,7 @@ package query
 import (
 	"bytes"
 	"slices"
+	"strings"
 
 	"github.com/bitspan/bitspan/internal/bitmap"
 	"github.com/bitspan/bitspan/internal/resp"
@@ -18,7 +19,8 @@ type Bitop struct {
 	// op is in upper case.
 	op       string
 	operands []operand
-	room     [3]operand
+	// room has the usual few operands, which then need no memory of their own.
+	room [3]operand
 }
 
 // operand is a fold, or a key that stays on the destination's shard.
@@ -41,9 +43,7 @@ const (
 	NothingStays
 )
 
-var operators = []struct{ word, name string }{
-	{"and", "AND"}, {"or", "OR"}, {"xor", "XOR"}, {"not", "NOT"}, {"diff", "DIFF"}, {"diff1", "DIFF1"}, {"andor", "ANDOR"}, {"one", "ONE"},
-}
+var operators = []string{"AND", "OR", "XOR", "NOT", "DIFF", "DIFF1", "ANDOR", "ONE"}
 
 // PlanBitop plans the arguments of a BITOP, or gives Redis's refusal of them.
 func PlanBitop(args resp.Args, staying Staying) (*Bitop, error) {
@@ -71,8 +71,8 @@ func (p *Bitop) plan(operator []byte, keys [][]byte, staying Staying) error {
 	// Redis compares C strings.
 	operator, _, _ = bytes.Cut(operator, []byte{0})
 	for _, known := range operators {
-		if resp.Is(operator, known.word) {
-			p.op = known.name
+		if len(operator) == len(known) && strings.EqualFold(string(operator), known) {
+			p.op = known
 		}
 	}
 	p.operands = p.room[:0]

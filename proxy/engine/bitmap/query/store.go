@@ -16,8 +16,6 @@ type Stores struct {
 	FromShard bool
 }
 
-func words(name string, args ...[]byte) [][]byte { return append([][]byte{[]byte(name)}, args...) }
-
 // StoreResult stores a result that the proxy has worked out in full.
 func StoreResult(destination, result []byte) Stores {
 	if len(result) == 0 {
@@ -35,7 +33,7 @@ func (p *Bitop) StoreOnShard(values []bitmap.Planes, temporary func() []byte) St
 	for i, planes := range values {
 		for digit, plane := range planes {
 			key := r.key()
-			r.commands = append(r.commands, words("SET", key, plane))
+			r.commands = append(r.commands, resp.Command("SET", key, plane))
 			for range 1 << digit { // the second plane of ONE stands for two sources
 				uploaded[i] = append(uploaded[i], key)
 			}
@@ -60,7 +58,7 @@ func (p *Bitop) StoreOnShard(values []bitmap.Planes, temporary func() []byte) St
 	}
 	stores := Stores{Commands: r.commands, Answer: len(r.commands) - 1, FromShard: true}
 	if len(r.temporaries) > 0 {
-		stores.Commands = append(stores.Commands, words("UNLINK", r.temporaries...))
+		stores.Commands = append(stores.Commands, resp.Command("UNLINK", r.temporaries))
 	}
 	return stores
 }
@@ -77,7 +75,7 @@ func (r *recipe) key() []byte {
 }
 
 func (r *recipe) bitop(op string, destination []byte, sources ...[]byte) {
-	r.commands = append(r.commands, append(words("BITOP", []byte(op), destination), sources...))
+	r.commands = append(r.commands, resp.Command("BITOP", op, destination, sources))
 }
 
 // union returns a key with the OR of the sources. EXEC goes on after an error,
@@ -85,7 +83,7 @@ func (r *recipe) bitop(op string, destination []byte, sources ...[]byte) {
 // and whatever reads it fails too, before the destination is touched.
 func (r *recipe) union(sources [][]byte) []byte {
 	key := r.key()
-	r.commands = append(r.commands, words("LPUSH", key, nil))
+	r.commands = append(r.commands, resp.Command("LPUSH", key, ""))
 	r.bitop("OR", key, sources...)
 	return key
 }
