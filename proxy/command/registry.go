@@ -61,7 +61,7 @@ func count(failure error) {
 		return
 	}
 	failedPlans.Inc()
-	if reply, replied := failure.(resp.Error); replied { //nolint:errorlint // the proxy's own failures wrap a reply, and are none
+	if reply, replied := failure.(resp.Error); replied { //nolint:errorlint // one that is wrapped is a failure of the proxy's own
 		metrics.CountNodeError(string(reply))
 	}
 }

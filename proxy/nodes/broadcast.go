@@ -35,14 +35,6 @@ func (a Answers) Err() error {
 	return fmt.Errorf("the command ran on only %d of %d nodes; %s said: %s", ran, len(a), a[first].Node.Addr, a[first].Replies[0].Text())
 }
 
-// Sum adds up the replies to the first command.
-func (a Answers) Sum() (sum int64) {
-	for _, answer := range a {
-		sum += answer.Replies[0].Int()
-	}
-	return sum
-}
-
 var (
 	roleCommand   = resp.Command("ROLE")
 	errIncomplete = Again(errors.New("some slots have no owner"))

@@ -21,7 +21,7 @@ type order struct {
 type key struct {
 	name  string
 	lines map[rivals]*line
-	// exists says that a new line has to try it: the change that made it exist has been told already.
+	// exists says that a new line starts as due, since the invalidation that came when the key was made is past.
 	exists bool
 	// unreachable keeps tries away from a shard that may be down, where their outcome would be unknown.
 	unreachable bool

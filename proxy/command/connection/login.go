@@ -41,7 +41,7 @@ func (catalog *Catalog) Admit(run *engine.Run, c *client.Client) error {
 func logIn(run *engine.Run, c *client.Client, credentials [][]byte) error {
 	identity, err := acl.Authenticate(run.Do, credentials)
 	if err != nil {
-		// Without an answer, the commands behind a good AUTH would run as the user before it.
+		// If no node has answered, the commands pipelined behind the AUTH would run as the previous user.
 		c.Quit = credentials != nil && nodes.NotRun(err)
 		return err
 	}

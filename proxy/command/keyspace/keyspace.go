@@ -37,7 +37,7 @@ func dbSize(run *engine.Run, call *client.Call) ([]byte, error) {
 	if err := txn.HoldAll(run, hold.Get); err != nil {
 		return nil, err
 	}
-	answers, err := run.Broadcast(call.To(nodes.AllPrimaries))
+	sizes, err := nodes.Replies(run.Broadcast(call.To(nodes.AllPrimaries)))
 	if err != nil {
 		return nil, err
 	}
@@ -46,14 +46,14 @@ func dbSize(run *engine.Run, call *client.Call) ([]byte, error) {
 		questions = append(questions, resp.Command("EXISTS", key))
 	}
 	pending, err := run.Read(questions...)
-	if err != nil {
-		return nil, err
+	var size int64
+	for _, ofShard := range sizes {
+		size += ofShard.Int()
 	}
-	size := answers.Sum()
 	for _, exists := range pending {
 		size -= exists.Int()
 	}
-	return resp.AppendInt(nil, size), answers.Err()
+	return resp.AppendInt(nil, size), err
 }
 
 func flush(run *engine.Run, call *client.Call) ([]byte, error) {

@@ -51,7 +51,7 @@ func wait(run *engine.Run, call *client.Call) ([]byte, error) {
 	last := len(call.Args) - 1
 	milliseconds, valid := resp.ParseInt(call.Args[last])
 	if !valid || milliseconds < 0 || milliseconds > math.MaxInt64-run.Now().UnixMilli() {
-		return run.Do(call.To(nodes.AnyNode)) // for the node's own words
+		return run.Do(call.To(nodes.AnyNode)) // which refuses it in Redis's words
 	}
 	timeout := planner.Milliseconds(milliseconds)
 	switch {

@@ -75,7 +75,7 @@ func (s *server) configSet(run *engine.Run, call *client.Call) ([]byte, error) {
 	}
 	var changes [][]byte
 	for pair := range slices.Chunk(call.Args[2:], 2) {
-		name, _, _ := strings.Cut(strings.ToLower(string(pair[0])), "\x00") // a node compares names only that far
+		name, _, _ := strings.Cut(strings.ToLower(string(pair[0])), "\x00") // a node compares names only up to a zero byte
 		why := whyFixed(name)
 		if why == "" {
 			changes = append(changes, pair...)

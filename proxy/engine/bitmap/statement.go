@@ -47,7 +47,7 @@ func (s *statement) prepare(a *txn.Attempt) (txn.Effect, error) {
 		effect, err := s.try(a)
 		torn, isTorn := errors.AsType[*tornError](err)
 		grown, isGrown := errors.AsType[*grownError](err)
-		_, replied := err.(resp.Error) //nolint:errorlint // the proxy's own failures wrap a reply, and are none
+		_, replied := err.(resp.Error) //nolint:errorlint // one that is wrapped is a failure of the proxy's own
 		slot := planner.NoSlot
 		switch {
 		case replied:

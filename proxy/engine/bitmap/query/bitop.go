@@ -7,6 +7,7 @@ import (
 
 	"github.com/bitspan/bitspan/internal/bitmap"
 	"github.com/bitspan/bitspan/internal/resp"
+	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/slotmap"
 )
 
@@ -79,7 +80,7 @@ func (p *Bitop) plan(operator []byte, keys [][]byte, staying Staying) error {
 	p.makeRoom(len(keys))
 	switch {
 	case p.op == "":
-		return errSyntax
+		return client.ErrSyntax
 	case p.op == "NOT" && len(keys) != 1:
 		return resp.Error("ERR BITOP NOT must be called with a single source key.")
 	case p.op == "NOT":

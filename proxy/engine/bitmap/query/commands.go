@@ -7,6 +7,7 @@ import (
 	"github.com/bitspan/bitspan/internal/bitmap"
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/client"
 )
 
 // Retention is BITSPAN.RETENTION. Its first source and fold are the cohort, which is held. Each other source streams
@@ -41,8 +42,6 @@ const (
 	maxPage = 100_000
 	// pastAnyBitmap keeps a made-up cursor from overflowing.
 	pastAnyBitmap = 1 << 60
-
-	errNoInteger = resp.Error("ERR value is not an integer or out of range")
 )
 
 // Page says which set bits a scan gives.
@@ -66,10 +65,10 @@ func (p *Page) setCursor(arg []byte) error {
 func (p *Page) setCount(arg []byte) error {
 	count, err := strconv.ParseInt(string(arg), 10, 64)
 	if err != nil {
-		return errNoInteger
+		return client.ErrNotInteger
 	}
 	if count < 1 {
-		return errSyntax
+		return client.ErrSyntax
 	}
 	p.Count = int(min(count, maxPage))
 	return nil
@@ -92,13 +91,13 @@ func PlanScan(args resp.Args) (*KeyScan, error) {
 	for options := args[3:]; len(options) > 0 && err == nil; options = options[2:] {
 		switch {
 		case len(options) < 2:
-			return nil, errSyntax
+			return nil, client.ErrSyntax
 		case resp.Is(options[0], "count"):
 			err = p.Page.setCount(options[1])
 		case resp.Is(options[0], "ids"):
 			p.Page.setIDs(options[1])
 		default:
-			err = errSyntax
+			err = client.ErrSyntax
 		}
 	}
 	return p, err
@@ -144,7 +143,7 @@ func readAction(args resp.Args) (a Action, expression []byte, used int, err erro
 	case len(args) >= 3 && resp.Is(args[0], "store"):
 		return Action{Verb: Store, Destination: args[1]}, args[2], 3, nil
 	case len(args) < 4 || !resp.Is(args[0], "scan"):
-		return a, nil, 0, errSyntax + ": after its keys a query has COUNT expression, STORE destination expression, or SCAN expression cursor count [IDS ids]"
+		return a, nil, 0, client.ErrSyntax + ": after its keys a query has COUNT expression, STORE destination expression, or SCAN expression cursor count [IDS ids]"
 	}
 	a.Verb, used = Scan, 4
 	if len(args) >= 6 && resp.Is(args[4], "ids") {

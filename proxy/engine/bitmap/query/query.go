@@ -10,11 +10,8 @@ import (
 	"slices"
 
 	"github.com/bitspan/bitspan/internal/bitmap"
-	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/slotmap"
 )
-
-const errSyntax = resp.Error("ERR syntax error")
 
 // Query is what a command reads, and what it does with that.
 type Query struct {
