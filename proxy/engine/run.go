@@ -55,6 +55,8 @@ type Run struct {
 	Cancel context.Context
 	// Through, if not nil, is given each round in place of the nodes, to record or replay it. It may call Send.
 	Through func([]nodes.Request) []nodes.Result
+	// Journal has the keys of a script's journal, while one of its commands counts all keys.
+	Journal []string
 	// NewKeyReleaser, if not nil, is how whoever drives the plan makes a KeyReleaser.
 	NewKeyReleaser func() func(key []byte)
 
@@ -222,12 +224,12 @@ func (r *Run) Release() {
 	}
 }
 
-// PendingKeys are those that the earlier stages of the plan's transaction have left on the nodes.
+// PendingKeys are those that the earlier stages of the plan's transaction have left on the nodes, and its Journal.
 func (r *Run) PendingKeys() []string {
 	if !r.holding || r.pendingKeys == nil {
 		return nil
 	}
-	return r.pendingKeys()
+	return append(r.pendingKeys(), r.Journal...)
 }
 
 // KeyReleaser gives a function that drops one key from the plan's present hold. Any goroutine may call it, and the loop

@@ -16,7 +16,9 @@ import (
 
 // Planners gives the package's plans, by command.
 func Planners() map[string]txn.Planner {
-	return map[string]txn.Planner{"bitspan.add": add, "bitspan.rem": remove, "bitspan.has": has, "bitspan.offsets": offsets, "bitspan.dropids": drop}
+	return map[string]txn.Planner{
+		"bitspan.add": planAdd, "bitspan.rem": planRemove, "bitspan.has": planHas, "bitspan.offsets": planOffsets, "bitspan.dropids": planDrop,
+	}
 }
 
 var (
@@ -63,7 +65,7 @@ func orFailure(effect txn.Effect, err error) (txn.Effect, error) {
 	return effect, err
 }
 
-func add(call *client.Call) txn.Plan {
+func planAdd(call *client.Call) txn.Plan {
 	return withOffsets(call, 2, true, func(offsets []int64) txn.Effect {
 		if call.Policy.LimitsOffsets() {
 			limit := call.Settings().MaxBitOffset
@@ -75,7 +77,7 @@ func add(call *client.Call) txn.Plan {
 	})
 }
 
-func remove(call *client.Call) txn.Plan {
+func planRemove(call *client.Call) txn.Plan {
 	return withOffsets(call, 2, false, func(offsets []int64) txn.Effect { return change(call.Args[1], offsets, zero) })
 }
 
@@ -116,7 +118,7 @@ func change(key []byte, offsets []int64, value []byte) txn.Effect {
 	return effect
 }
 
-func has(call *client.Call) txn.Plan {
+func planHas(call *client.Call) txn.Plan {
 	plan := withOffsets(call, 2, false, func(offsets []int64) txn.Effect {
 		effect := txn.Last(slotmap.Slot(call.Args[1]), false, fields(resp.Args{bitfieldRO, call.Args[1]}, offsets, get))
 		effect.Reply = func(replies [][]resp.Value) []byte {
@@ -141,7 +143,7 @@ func has(call *client.Call) txn.Plan {
 	return plan
 }
 
-func offsets(call *client.Call) txn.Plan {
+func planOffsets(call *client.Call) txn.Plan {
 	return withOffsets(call, 1, true, func(offsets []int64) txn.Effect {
 		reply := resp.AppendArray(nil, len(offsets))
 		for _, offset := range offsets {
@@ -151,8 +153,8 @@ func offsets(call *client.Call) txn.Plan {
 	})
 }
 
-// drop removes whatever is left of a dictionary, while no other command uses it.
-func drop(call *client.Call) txn.Plan {
+// planDrop removes whatever is left of a dictionary, while no other command uses it.
+func planDrop(call *client.Call) txn.Plan {
 	return txn.Plan{Reads: call.Route.Keys, Slow: true, Prepare: func(a *txn.Attempt) (txn.Effect, error) {
 		d := dictionary{a, newLayout(call.Args[1])}
 		if a.Explaining() {

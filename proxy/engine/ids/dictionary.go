@@ -3,9 +3,7 @@ package ids
 import (
 	"cmp"
 	"context"
-	"crypto/sha1"
 	_ "embed"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,6 +13,7 @@ import (
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/engine/txn"
 	"github.com/bitspan/bitspan/proxy/nodes"
 )
@@ -37,11 +36,8 @@ const (
 
 var (
 	//go:embed partition.lua
-	script     []byte
-	scriptHash = func() []byte {
-		sum := sha1.Sum(script)
-		return hex.AppendEncode(nil, sum[:])
-	}()
+	source []byte
+	script = engine.NewNodeScript(source)
 
 	hget = []byte("HGET")
 	// bucketNames saves spelling a number for each member.
@@ -75,12 +71,16 @@ func (d dictionary) compute(members int, f func()) error {
 
 // send is Send that does not keep the command's bitmap from others while one of the dictionary's shards is silent. No
 // request counts as a write, since each may be sent again.
-func (d dictionary) send(requests []nodes.Request) []nodes.Result {
+func (d dictionary) send(requests ...nodes.Request) []nodes.Result {
 	if d.Patience == 0 && d.MayRestart {
 		d.Patience = max(leastPatience, d.Timeout()-d.Deadline.Sub(d.Now()))
 		defer func() { d.Patience = 0 }()
 	}
 	return d.Send(requests...)
+}
+
+func (d dictionary) request(partition int, args resp.Args) nodes.Request {
+	return nodes.Request{Target: nodes.Slot(d.slot(partition)), Login: d.Own(), Args: args}
 }
 
 func (d dictionary) lost() error {
@@ -134,9 +134,9 @@ func (d dictionary) lookUp(members [][]byte, offsets []int64) (found bool, err e
 		stored := encode(member)
 		partition, bucket := place(stored)
 		offsets[i] = int64(partition)
-		requests[i] = nodes.Request{Target: nodes.Slot(d.slot(partition)), Login: d.Own(), Args: resp.Args{hget, d.key(partition, bucketKey, bucket), stored}}
+		requests[i] = d.request(partition, resp.Args{hget, d.key(partition, bucketKey, bucket), stored})
 	}
-	for i, result := range d.send(requests) {
+	for i, result := range d.send(requests...) {
 		if err := result.Failure(); err != nil || result.Reply.IsNull() {
 			return false, err
 		}
@@ -199,38 +199,16 @@ func (q *queue) push(item int, args ...[]byte) {
 	q.items, q.args = append(q.items, item), append(q.args, args...)
 }
 
-// call is the script's arguments for one partition.
-type call struct {
-	partition int
-	args      resp.Args
-}
-
-func (d dictionary) call(partition int, operation string, number int64, node string, items resp.Args) call {
+// call is the request for an operation of partition.lua.
+func (d dictionary) call(partition int, operation string, number int64, node string, items resp.Args) nodes.Request {
 	head := d.key(partition, headKey, 0)
-	return call{partition, append(resp.Command("EVALSHA", scriptHash, 1, head, operation, d.prefix(partition), d.name, number, node), items...)}
+	return d.request(partition, resp.Command("EVALSHA", script.SHA, 1, head, operation, d.prefix(partition), d.name, number, node, items))
 }
 
 // evaluate runs calls side by side. None of the replies is an error.
-func (d dictionary) evaluate(calls []call) ([]resp.Value, error) {
-	requests := make([]nodes.Request, len(calls))
-	for i, c := range calls {
-		requests[i] = nodes.Request{Target: nodes.Slot(d.slot(c.partition)), Login: d.Own(), Args: c.args}
-	}
-	results, replies := d.send(requests), make([]resp.Value, len(calls))
-	var (
-		uncached []nodes.Request
-		places   []int
-	)
-	for i, result := range results {
-		if result.Reply.Code() == "NOSCRIPT" {
-			requests[i].Args = append(resp.Command("EVAL", script), calls[i].args[2:]...)
-			uncached, places = append(uncached, requests[i]), append(places, i)
-		}
-	}
-	for n, result := range d.send(uncached) {
-		results[places[n]] = result
-	}
-	for i, result := range results {
+func (d dictionary) evaluate(calls []nodes.Request) ([]resp.Value, error) {
+	replies := make([]resp.Value, len(calls))
+	for i, result := range script.Send(d.send, calls...) {
 		if strings.HasSuffix(result.Reply.Text(), "LOST") && result.Reply.Err() != nil {
 			return nil, d.lost()
 		} else if err := result.Failure(); err != nil {
@@ -243,7 +221,7 @@ func (d dictionary) evaluate(calls []call) ([]resp.Value, error) {
 
 // everywhere runs an operation on every partition.
 func (d dictionary) everywhere(operation string, number int64) ([]resp.Value, error) {
-	calls := make([]call, partitions)
+	calls := make([]nodes.Request, partitions)
 	for partition := range calls {
 		calls[partition] = d.call(partition, operation, number, "", nil)
 	}
@@ -253,7 +231,7 @@ func (d dictionary) everywhere(operation string, number int64) ([]resp.Value, er
 // run gives take the reply for each item of a batch. It reports false if the batch only reads, and there is no dictionary.
 func (d dictionary) run(b *batch, take func(item, partition int, reply resp.Value)) (exists bool, err error) {
 	for fruitless := 0; ; {
-		var calls []call
+		var calls []nodes.Request
 		items := 0
 		for partition := range b.queues {
 			if q := &b.queues[partition]; len(q.items) > 0 {
@@ -271,7 +249,7 @@ func (d dictionary) run(b *batch, take func(item, partition int, reply resp.Valu
 		var o obstacles
 		err = d.compute(items, func() {
 			for i, reply := range replies {
-				partition := calls[i].partition
+				partition := calls[i].Target.Slot / slotsEach
 				q := &b.queues[partition]
 				if reply.Kind() == resp.Simple {
 					o.note(reply.Text(), q)
@@ -287,43 +265,41 @@ func (d dictionary) run(b *batch, take func(item, partition int, reply resp.Valu
 		if err != nil {
 			return false, err
 		}
-		if !o.found {
+		if o.ceiling == 0 && o.moved == nil {
 			continue
 		}
-		// A partition can need a head, a floor and a ceiling, one after another.
+		// Three rounds without an answer are normal: a partition can lack its head, then its floor, and then its ceiling.
 		fruitless++
 		if fruitless > 3 && d.Late() {
 			return false, nodes.TimedOut(planner.NoSlot, errUnsettled)
 		}
-		if exists, err := d.remove(o, b.operation == "add"); !exists || err != nil {
+		if exists, err := d.overcome(o, b.operation == "add"); !exists || err != nil {
 			return false, err
 		}
 	}
 }
 
-// obstacles is what some partitions need before they can answer.
+// obstacles is what some partitions need before they can answer. They say so with a status reply.
 type obstacles struct {
-	found bool
 	// ceiling is the least that is needed, and moved has the queues of partitions with a new primary.
 	ceiling int64
 	moved   []*queue
 }
 
 func (o *obstacles) note(status string, q *queue) {
-	o.found = true
 	switch word, detail, _ := strings.Cut(status, " "); word {
 	case "NEWNODE":
 		q.node, o.moved = detail, append(o.moved, q)
 	case "FULL":
 		need, _ := strconv.ParseInt(detail, 10, 64)
 		o.ceiling = max(o.ceiling, need)
-	default:
+	default: // NOHEAD
 		o.ceiling = max(o.ceiling, int64(min(len(q.items), scriptBatch)))
 	}
 }
 
-// remove removes obstacles, and makes the dictionary if there is none and add is set.
-func (d dictionary) remove(o obstacles, add bool) (exists bool, err error) {
+// overcome gives the partitions what they need, and makes the dictionary if there is none and add is set.
+func (d dictionary) overcome(o obstacles, add bool) (exists bool, err error) {
 	state, err := d.readHeads()
 	if err == nil && state.open && state.missing {
 		// The heads were not read at one instant. All had been made before the first was given a ceiling.
@@ -363,10 +339,9 @@ type heads struct {
 func (d dictionary) readHeads() (h heads, err error) {
 	requests := make([]nodes.Request, partitions)
 	for partition := range requests {
-		args := resp.Command("HMGET", d.key(partition, headKey, 0), "reserved", "ceiling")
-		requests[partition] = nodes.Request{Target: nodes.Slot(d.slot(partition)), Login: d.Own(), Args: args}
+		requests[partition] = d.request(partition, resp.Command("HMGET", d.key(partition, headKey, 0), "reserved", "ceiling"))
 	}
-	for _, result := range d.send(requests) {
+	for _, result := range d.send(requests...) {
 		if err = cmp.Or(err, result.Failure()); err == nil {
 			fields := result.Reply.Elems()
 			h = heads{open: h.open || fields[1].Int() > 0, missing: h.missing || fields[0].IsNull(), reserved: max(h.reserved, fields[0].Int())}

@@ -1,6 +1,6 @@
 // Package parked finishes the moves between slots that a proxy of the first release left half done. It starts none.
 //
-// That release listed a move in a journal, issued a ticket in each of the two slots, and parked the value in a
+// That release entered a move in a list, issued a ticket in each of the two slots, and parked the value in a
 // temporary key beside its source. Delivering the value turned the destination's ticket into a receipt. Each step is
 // atomic and may be repeated, and one that comes late finds no ticket and does nothing. So any proxy may take over.
 package parked
@@ -23,11 +23,11 @@ import (
 )
 
 const (
-	// journalSpan is how many slots share a journal.
-	journalSpan = 1024
+	// listSpan is how many slots share a list of moves, which is a Hash.
+	listSpan = 1024
 	// abandonedAfter is how long a move must have been seen before it is taken over. Its own proxy may still be running.
 	abandonedAfter = 10 * time.Second
-	// The journals are read often while they list a move, and seldom otherwise.
+	// The lists are read often while they have a move, and seldom otherwise.
 	lookOften, lookSeldom = 2 * time.Second, time.Minute
 )
 
@@ -40,7 +40,7 @@ var (
 	unparkScript []byte
 )
 
-func journalOf(slot int) string { return scratch.Shared(slot-slot%journalSpan, "moves") }
+func listOf(slot int) string { return scratch.Shared(slot-slot%listSpan, "moves") }
 
 // Recover looks for such moves until ctx ends. runPlan runs a plan to its end.
 func Recover(ctx context.Context, runPlan func(engine.Plan) error) {
@@ -62,11 +62,11 @@ func Recover(ctx context.Context, runPlan func(engine.Plan) error) {
 	}
 }
 
-// sweep takes and returns when each open move was first seen.
+// sweep takes over the moves that have been open for long. It takes and returns when each open move was first seen.
 func sweep(run *engine.Run, seen map[string]time.Time) (open map[string]time.Time, failure error) {
 	var requests []nodes.Request
-	for slot := 0; slot < slotmap.Slots; slot += journalSpan {
-		requests = append(requests, nodes.Request{Target: nodes.Slot(slot), Login: run.Own(), Args: resp.Command("HGETALL", journalOf(slot))})
+	for slot := 0; slot < slotmap.Slots; slot += listSpan {
+		requests = append(requests, nodes.Request{Target: nodes.Slot(slot), Login: run.Own(), Args: resp.Command("HGETALL", listOf(slot))})
 	}
 	open = map[string]time.Time{}
 	for _, result := range run.Send(requests...) {
@@ -88,7 +88,7 @@ func sweep(run *engine.Run, seen map[string]time.Time) (open map[string]time.Tim
 	return open, failure
 }
 
-// move is an entry of a journal. Its steps stop at the first error.
+// move is an entry of a list. Its steps stop at the first error.
 type move struct {
 	run *engine.Run
 	// parked and ticket are in the source's slot, and receipt in the destination's.
@@ -115,7 +115,7 @@ func takeOver(run *engine.Run, parked, entry []byte) error {
 	words := resp.Value(entry).Strings()
 	if len(words) < 5 || !slotmap.Reserved(parked) || !slotmap.Reserved(words[0]) || !slotmap.Reserved(words[1]) ||
 		!slices.Contains([]string{"RENAME", "RENAMENX", "SMOVE", "LMOVE"}, string(words[2])) {
-		return errors.New("its entry in the journal is malformed")
+		return errors.New("its entry in the list of moves is malformed")
 	}
 	m := &move{run: run, parked: parked, ticket: words[0], receipt: words[1], verb: string(words[2]), source: words[3], destination: words[4], rest: words[5:]}
 	if m.verb == "RENAME" {
@@ -134,9 +134,9 @@ func takeOver(run *engine.Run, parked, entry []byte) error {
 	} else {
 		m.putBack()
 	}
-	journal := []byte(journalOf(slotmap.Slot(m.source)))
+	list := []byte(listOf(slotmap.Slot(m.source)))
 	m.do(m.receipt, "UNLINK", m.receipt)
-	m.do(journal, "HDEL", journal, parked)
+	m.do(list, "HDEL", list, parked)
 	if m.err == nil {
 		slog.Info("recovered a move between slots", "command", string(words[2]), "delivered", delivered)
 	}

@@ -69,11 +69,11 @@ func (e *execution) command(args resp.Args, proto resp.Proto, discarded bool) (r
 			return nil, errRefused
 		}
 	}
-	reply, err := e.logged(func() ([]byte, error) { return e.perform(&call, discarded) })
+	reply, err := e.journalled(func() ([]byte, error) { return e.perform(&call, discarded) })
 	if err != nil || reply.Err() != nil {
 		return reply, err
 	}
-	// What follows is the state of the run, which a replay has to rebuild.
+	// A replay skips perform, so what a command changes in the execution itself is done here.
 	switch {
 	case c.Verb == planner.VerbSelect:
 		db, _ := resp.ParseInt(args[1])
@@ -92,12 +92,12 @@ func (e *execution) allowed(args resp.Args) (bool, error) {
 	if _, err := e.lookup(args); err != nil {
 		return false, err
 	}
-	reply, err := e.logged(func() ([]byte, error) { return resp.OK, e.check(args) })
+	reply, err := e.journalled(func() ([]byte, error) { return resp.OK, e.check(args) })
 	return reply.Err() == nil, err
 }
 
-// logged gives a command's reply: from the journal, or else from perform, whose error replies are replies.
-func (e *execution) logged(perform func() ([]byte, error)) (resp.Value, error) {
+// journalled gives a command's reply: from the journal, or else from perform, whose error replies are replies.
+func (e *execution) journalled(perform func() ([]byte, error)) (resp.Value, error) {
 	if reply := e.journal.replayed(); reply != nil {
 		return reply, nil
 	}
@@ -112,7 +112,7 @@ func (e *execution) logged(perform func() ([]byte, error)) (resp.Value, error) {
 		err = hold.ErrStalled
 	}
 	if err == nil {
-		e.journal.note(reply)
+		e.journal.record(reply)
 	}
 	return reply, err
 }
@@ -166,7 +166,7 @@ func (e *execution) perform(call *client.Call, discarded bool) ([]byte, error) {
 	case c.AllKeys && c.Write:
 		return e.flush(call)
 	case c.AllKeys:
-		return e.survey(call)
+		return e.readAll(call)
 	case slices.Contains(keyless, c.Class):
 		return e.handle(call)
 	default:
@@ -188,7 +188,7 @@ func (e *execution) runPlan(call *client.Call) ([]byte, error) {
 	}
 	claims := make([]hold.Claim, len(call.Route.Keys))
 	for i, key := range call.Route.Keys {
-		claims[i] = (hold.Claim{Key: key, Slot: slotmap.Slot(key), Mode: mode})
+		claims[i] = hold.Claim{Key: key, Slot: slotmap.Slot(key), Mode: mode}
 		if call.Command.Unlisted {
 			claims[i].Key, claims[i].Scope = nil, hold.WholeSlot
 		}
@@ -206,9 +206,9 @@ func (e *execution) runPlan(call *client.Call) ([]byte, error) {
 		}
 	}
 	if call.Command.Write {
-		// The sources of a command that gathers may be large. It has only one part, whose stored reply makes them
-		// irrelevant, but it may ask first whether its destination exists.
-		e.Through = e.journal.recorder(call.Command.Class == planner.ClassGather && !plan.Grows)
+		// The sources of a command that gathers may be large, and need no record: its effect is one part, which has either
+		// not run or has its reply stored. Only its question whether the destination exists must get the same answer again.
+		e.Through = e.journal.recordReads(call.Command.Class == planner.ClassGather && !plan.Grows)
 	}
 	effect, err := plan.Prepare(attempt)
 	e.Through = nil
@@ -259,18 +259,16 @@ func (e *execution) write(call *client.Call, field string, parts []hold.Part) ([
 	return e.journal.write(field, parts, call.Login)
 }
 
-// survey runs a command that reads all keys.
-func (e *execution) survey(call *client.Call) ([]byte, error) {
+// readAll runs a command that reads all keys.
+func (e *execution) readAll(call *client.Call) ([]byte, error) {
 	if err := e.Claim(hold.Claim{Scope: hold.Keyspace, Mode: hold.Read}); err != nil {
 		return nil, err
 	}
-	reply, err := e.handle(call)
-	if err != nil || resp.Value(reply).Kind() != resp.Integer {
-		return reply, err
+	for _, slot := range e.journal.slots() {
+		e.Journal = append(e.Journal, e.journal.key(slot))
 	}
-	// DBSIZE has counted the journal.
-	own, err := e.journal.countKeys(call.Login)
-	return resp.AppendInt(nil, resp.Value(reply).Int()-own), err
+	defer func() { e.Journal = nil }()
+	return e.handle(call)
 }
 
 // flush runs a command that deletes all keys. The journal goes with them, so it first moves into the transaction's record.
@@ -314,7 +312,7 @@ func (e *execution) publish(field string, messages []*client.Call) ([]byte, erro
 		}
 		effect.Parts = append(effect.Parts, hold.Part{Slot: slot, Commands: []resp.Args{message.Args}, Write: true})
 		// Recovery looks in the slots of the hold.
-		claims = append(claims, hold.Claim{Key: e.journal.key(slot), Slot: slot, Mode: hold.Exclusive})
+		claims = append(claims, hold.Claim{Key: []byte(e.journal.key(slot)), Slot: slot, Mode: hold.Exclusive})
 	}
 	e.Renew()
 	if err := e.Claim(claims...); err != nil {

@@ -3,7 +3,6 @@ package script
 import (
 	"bytes"
 	"cmp"
-	"crypto/sha1"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
+	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/engine/lua"
 	"github.com/bitspan/bitspan/proxy/engine/txn"
 	"github.com/bitspan/bitspan/proxy/hold"
@@ -25,9 +25,9 @@ import (
 )
 
 //go:embed write.lua
-var writeScript []byte
+var writeSource []byte
 
-var writeScriptName = fmt.Appendf(nil, "%x", sha1.Sum(writeScript))
+var writeScript = engine.NewNodeScript(writeSource)
 
 // The fields of a journal's key. A write's replies are under the number of its command.
 const (
@@ -56,8 +56,8 @@ type journal struct {
 	unneeded, overflowed bool
 	// charged is what the plan's memory has of size.
 	charged int
-	// listed has the slots that the script has touched. It is true for those that a stored entry names, so that
-	// recovery looks there.
+	// listed has the slots that the script has touched. It is true for those that a stored entry names: recovery looks
+	// only there.
 	listed map[int]bool
 	// written has the slots that have a key of the journal.
 	written map[int]bool
@@ -66,13 +66,7 @@ type journal struct {
 	replay, replayReads [][]byte
 }
 
-func newJournal(run *txn.Attempt, s *state, memory int) journal {
-	return journal{
-		run: run, state: s, login: run.Own(), most: min(memory, int(run.Limits().Bulk/2)), listed: map[int]bool{}, written: map[int]bool{},
-	}
-}
-
-func (j *journal) key(slot int) []byte { return []byte(scratch.Shared(slot, "journal:"+j.state.id)) }
+func (j *journal) key(slot int) string { return scratch.Shared(slot, "journal:"+j.state.id) }
 
 // field names the command that is under way.
 func (j *journal) field() string { return strconv.Itoa(j.next.first + len(j.next.replies)) }
@@ -98,24 +92,24 @@ func (j *journal) replayed() (reply resp.Value) {
 	return reply
 }
 
-// note takes the reply of a command that has run.
-func (j *journal) note(reply []byte) {
+// record takes the reply of a command that has run.
+func (j *journal) record(reply []byte) {
 	j.next.reads, j.replayReads = nil, nil
 	if j.unneeded || j.overflowed {
 		return
 	}
 	j.next.replies, j.size = append(j.next.replies, reply), j.size+len(reply)+replyCost
 	j.run.Memory.Shrink(j.charged)
-	// A script that only reads from here on needs none of it.
 	j.charged = j.size
+	// Too much is an error only at the next write, since a script that writes no more needs none of it.
 	if j.size > j.most || j.run.Memory.Grow(j.size) != nil {
 		j.overflowed, j.next.replies, j.charged = true, nil, 0
 	}
 }
 
-// recorder gives the [engine.Run.Through] for the plan of a write. A replay has to get the same effect although a part of
-// that may have run, so it gets the same replies. With onlyNumbers all others are read again.
-func (j *journal) recorder(onlyNumbers bool) func([]nodes.Request) []nodes.Result {
+// recordReads gives the [engine.Run.Through] for the plan of a write. A replay has to work out the same effect although
+// a part of that may have run, so its reads get the recorded replies. With onlyNumbers, only integers are recorded.
+func (j *journal) recordReads(onlyNumbers bool) func([]nodes.Request) []nodes.Result {
 	// A read is stored after the hash of its request, since a plan need not ask in the same order each time.
 	const hashSize = 8
 	recorded := map[string][]resp.Value{}
@@ -196,15 +190,15 @@ func (j *journal) decide(atMaxmemory bool) error {
 
 // write runs a command's parts, unless the journal has their replies under that field.
 func (j *journal) write(field string, parts []hold.Part, login link.Login) ([][]resp.Value, error) {
-	found, serial := j.listed[parts[0].Slot], j.next.serial
+	listed, serial := j.listed[parts[0].Slot], j.next.serial
 	encoded, err := j.take()
 	if err != nil {
 		return nil, err
 	}
 	request := func(part hold.Part, field string, entry []byte) nodes.Request {
 		j.written[part.Slot] = true
-		// A key that never exists has a slot that is half migrated refuse the whole script.
-		args := resp.Command("EVALSHA", writeScriptName, 2, j.key(part.Slot), scratch.Shared(part.Slot, "absent"),
+		// The second key never exists, so a node whose slot is half migrated turns the script down before any of it runs.
+		args := resp.Command("EVALSHA", writeScript.SHA, 2, j.key(part.Slot), scratch.Shared(part.Slot, "absent"),
 			field, entryPrefix+strconv.Itoa(serial), entry, int(login.Proto), login.DB, j.login.DB)
 		for _, command := range part.Commands {
 			args = append(append(args, strconv.AppendInt(nil, int64(len(command)), 10)), command...)
@@ -214,12 +208,12 @@ func (j *journal) write(field string, parts []hold.Part, login link.Login) ([][]
 	// The entry has to be where recovery will find it before anything is written, so only the first part can carry it.
 	var first nodes.Request
 	carried := 0
-	if found {
+	if listed {
 		first, carried = request(parts[0], field, encoded), 1
 	} else {
 		first = request(hold.Part{Slot: j.run.Home()}, "", encoded)
 	}
-	results := j.send(first)
+	results := writeScript.Send(j.run.Send, first)
 	if err := writeFailure(results[0]); err != nil {
 		return nil, err
 	}
@@ -228,7 +222,7 @@ func (j *journal) write(field string, parts []hold.Part, login link.Login) ([][]
 		others = append(others, request(part, field, nil))
 	}
 	replies := make([][]resp.Value, len(parts))
-	for i, result := range append(results[:carried], j.send(others...)...) {
+	for i, result := range append(results[:carried], writeScript.Send(j.run.Send, others...)...) {
 		if err := writeFailure(result); err != nil {
 			return nil, err
 		}
@@ -237,25 +231,6 @@ func (j *journal) write(field string, parts []hold.Part, login link.Login) ([][]
 		replies[i] = append(slices.Repeat([]resp.Value{resp.OK}, max(want-len(stored), 0)), stored[max(len(stored)-want, 0):]...)
 	}
 	return replies, nil
-}
-
-// send sends calls of writeScript by its name, and then its text to the nodes that lack it.
-func (j *journal) send(requests ...nodes.Request) []nodes.Result {
-	results := j.run.Send(requests...)
-	var again []nodes.Request
-	lacks := func(result nodes.Result) bool { return result.Reply.Code() == "NOSCRIPT" }
-	for i, request := range requests {
-		if lacks(results[i]) {
-			request.Args = resp.Command("EVAL", writeScript, request.Args[2:])
-			again = append(again, request)
-		}
-	}
-	for i, later := 0, j.run.Send(again...); len(later) > 0; i++ {
-		if lacks(results[i]) {
-			results[i], later = later[0], later[1:]
-		}
-	}
-	return results
 }
 
 // writeFailure is why a node has not run writeScript. The rest of a script has to follow, so most refusals only delay it.
@@ -297,7 +272,7 @@ func (j *journal) readBack() ([]entry, error) {
 			if err := writeFailure(result); err != nil {
 				return nil, err
 			}
-			for fields := result.Reply.Strings(); len(fields) >= 2; fields = fields[2:] {
+			for fields := range slices.Chunk(result.Reply.Strings(), 2) {
 				j.written[requests[i].Target.Slot] = true
 				if bytes.HasPrefix(fields[0], []byte(entryPrefix)) {
 					encoded = append(encoded, fields[1])
@@ -333,18 +308,6 @@ func (j *journal) slots() []int {
 	}
 	home := j.run.Home()
 	return append([]int{home}, slices.DeleteFunc(slices.Sorted(maps.Keys(j.written)), func(slot int) bool { return slot == home })...)
-}
-
-// countKeys counts the journal's keys in a login's database.
-func (j *journal) countKeys(login link.Login) (count int64, err error) {
-	var requests []nodes.Request
-	for _, slot := range j.slots() {
-		requests = append(requests, nodes.Request{Target: nodes.Slot(slot), Login: login.Own(), Args: resp.Command("EXISTS", j.key(slot))})
-	}
-	for _, result := range j.run.Send(requests...) {
-		count, err = count+result.Reply.Int(), cmp.Or(err, result.Failure())
-	}
-	return count, err
 }
 
 // removal is the parts that remove the journal. They are committed, so that it goes at the instant at which the script

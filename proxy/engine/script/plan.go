@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	mathrand "math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
@@ -46,14 +47,14 @@ type Runner struct {
 	Memory int
 	Logger *slog.Logger
 
-	mu      sync.Mutex
-	running map[*execution]struct{}
+	// running is at most one, since the holds of all such scripts conflict.
+	running atomic.Pointer[execution]
 }
 
 // Plan gives the plan of a call. script has been compiled from source. strayed is called if the call's keys
 // share a tag's slot, and the script uses another.
 func (r *Runner) Plan(run *engine.Run, call *client.Call, script *lua.Script, source Source, strayed func()) (txn.Plan, error) {
-	if _, _, err := split(call); err != nil {
+	if _, _, err := keysAndArgs(call); err != nil {
 		return txn.Refuse(err), nil
 	}
 	first := state{
@@ -86,7 +87,7 @@ func (r *Runner) Plan(run *engine.Run, call *client.Call, script *lua.Script, so
 // Revive gives the plan that carries on with a script, from its plan's Stored.
 func (r *Runner) Revive(call *client.Call, stored resp.Args) txn.Plan {
 	s, whole := decodeState(stored)
-	if _, _, err := split(call); err != nil || !whole || !call.Command.Write {
+	if _, _, err := keysAndArgs(call); err != nil || !whole || !call.Command.Write {
 		return txn.Known(txn.Answer(nil))
 	}
 	return txn.Plan{Grows: true, Stored: s.encode, Prepare: func(a *txn.Attempt) (txn.Effect, error) {
@@ -109,13 +110,13 @@ func (r *Runner) Revive(call *client.Call, stored resp.Args) txn.Plan {
 			r.Logger.Warn("an interrupted script cannot go on", "error", err, "retried", txn.MayPass(err))
 			return e.end(nil, err)
 		}
-		// It must not be stopped before it gets to where it was.
+		// The limits are wider, so that the replay is not stopped short of where the first run got to.
 		return e.run(script, lua.Limits{Memory: max(r.Memory, lua.DefaultMemory), Time: 2 * lua.DefaultTime}, 2*longestRun)
 	}}
 }
 
-// split gives a call's KEYS and ARGV, or Redis's error for a bad count.
-func split(call *client.Call) (keys, args [][]byte, err error) {
+// keysAndArgs gives a call's KEYS and ARGV, or Redis's error for a bad count.
+func keysAndArgs(call *client.Call) (keys, args [][]byte, err error) {
 	rest := call.Args[3:]
 	switch count, valid := resp.ParseInt(call.Args[2]); {
 	case !valid && call.Command.Takes == planner.TakesFunction:
@@ -133,48 +134,27 @@ func split(call *client.Call) (keys, args [][]byte, err error) {
 
 // Kill stops the script, or the function, that runs in this proxy. It gives the reply, or nil if none runs.
 func (r *Runner) Kill(function bool) []byte {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	switch e := r.find(function); {
-	case e == nil:
+	e := r.find(function)
+	if e == nil {
 		return nil
-	case e.unkillable:
-		return resp.AppendError(nil, errUnkillable)
-	default:
-		e.cancel(lua.ErrKilled)
-		return resp.OK
 	}
+	e.killing.Lock()
+	defer e.killing.Unlock()
+	if e.unkillable {
+		return resp.AppendError(nil, errUnkillable)
+	}
+	e.cancel(lua.ErrKilled)
+	return resp.OK
 }
 
 // Busy reports whether Kill would find anything.
-func (r *Runner) Busy(function bool) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.find(function) != nil
-}
+func (r *Runner) Busy(function bool) bool { return r.find(function) != nil }
 
 func (r *Runner) find(function bool) *execution {
-	for e := range r.running {
-		if (e.call.Command.Takes == planner.TakesFunction) == function {
-			return e
-		}
+	if e := r.running.Load(); e != nil && (e.call.Command.Takes == planner.TakesFunction) == function {
+		return e
 	}
 	return nil
-}
-
-// enlist lets Kill find an execution until leave is called.
-func (r *Runner) enlist(e *execution) (leave func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.running == nil {
-		r.running = map[*execution]struct{}{}
-	}
-	r.running[e] = struct{}{}
-	return func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		delete(r.running, e)
-	}
 }
 
 // execution is one run of a script.
@@ -196,13 +176,16 @@ type execution struct {
 
 	ctx    context.Context
 	cancel context.CancelCauseFunc
-	// unkillable needs the runner's lock.
+	// killing guards unkillable, so that a script is either killed or gets to write.
+	killing    sync.Mutex
 	unkillable bool
 }
 
 func (r *Runner) newExecution(a *txn.Attempt, call *client.Call, s *state, caller link.Login) *execution {
 	e := &execution{Attempt: a, state: s, runner: r, call: call, caller: caller, slot: call.Route.Slot, unkillable: s.begun()}
-	e.journal = newJournal(a, s, r.Memory)
+	e.journal = journal{
+		run: a, state: s, login: a.Own(), most: min(r.Memory, int(a.Limits().Bulk/2)), listed: map[int]bool{}, written: map[int]bool{},
+	}
 	e.journal.touch(call.Route.Keys)
 	return e
 }
@@ -211,10 +194,11 @@ func (e *execution) run(script *lua.Script, limits lua.Limits, longest time.Dura
 	e.ctx, e.cancel = context.WithCancelCause(context.Background())
 	defer e.cancel(nil)
 	defer time.AfterFunc(longest, func() { e.cancel(errTooLong) }).Stop()
-	defer e.runner.enlist(e)()
+	e.runner.running.Store(e)
+	defer e.runner.running.CompareAndSwap(e, nil)
 	e.flags = script.Flags
 	e.journal.unneeded = e.readOnly()
-	keys, args, _ := split(e.call)
+	keys, args, _ := keysAndArgs(e.call)
 	deadline := e.Deadline
 	reply, err := e.drive(script, lua.Call{
 		Keys: keys, Args: args, Proto: e.call.Login.Proto, ReadOnly: !e.call.Command.Write, Seed: e.seed, Limits: limits,
@@ -250,10 +234,10 @@ func (e *execution) readOnly() bool { return !e.call.Command.Write || e.flags&lu
 
 // decide is due before the first write. From then on the script cannot be killed.
 func (e *execution) decide(write *planner.Command) error {
-	e.runner.mu.Lock()
+	e.killing.Lock()
 	killed := errors.Is(context.Cause(e.ctx), lua.ErrKilled)
 	e.unkillable = !killed
-	e.runner.mu.Unlock()
+	e.killing.Unlock()
 	if killed {
 		return fmt.Errorf("%w", lua.ErrKilled) // wrapped, since a command's own error could be caught
 	}
@@ -301,20 +285,20 @@ func (e *execution) drive(script *lua.Script, call lua.Call) (reply resp.Value, 
 	return reply, err
 }
 
-// host is an execution as its script sees it. yield has the plan call a function.
+// host is an execution as its script sees it. The script's coroutine may take no steps, so it yields each command to drive.
 type host struct {
 	e     *execution
 	yield func(func()) bool
 }
 
-func (h host) Call(args [][]byte, proto resp.Proto, discarded bool) (reply resp.Value, err error) {
+func (h host) Call(args resp.Args, proto resp.Proto, discarded bool) (reply resp.Value, err error) {
 	if !h.yield(func() { reply, err = h.e.command(args, proto, discarded) }) {
 		return nil, nodes.ErrStopping
 	}
 	return reply, err
 }
 
-func (h host) Allowed(args [][]byte) (allowed bool, err error) {
+func (h host) Allowed(args resp.Args) (allowed bool, err error) {
 	if !h.yield(func() { allowed, err = h.e.allowed(args) }) {
 		return false, nodes.ErrStopping
 	}
