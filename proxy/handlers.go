@@ -33,9 +33,9 @@ func (p *Proxy) wireCommands(sessions *session.Config) {
 	commands.Annotate = p.explainRouting
 	commands.Plan(gather.Planners())
 
-	hub, keeper := invalidation.New(p.nodes, p.budget), scripts.New(p.nodes, p.catalog, p.budget, p.config.Logger)
-	commands.Scripts = keeper
-	p.background = append(p.background, hub.Run, keeper.Run)
+	hub, scriptStore := invalidation.New(p.nodes, p.budget), scripts.New(p.nodes, p.catalog, p.budget, p.config.Logger)
+	commands.Scripts = scriptStore
+	p.background = append(p.background, hub.Run, scriptStore.Run)
 	commands.Plan(ids.Planners())
 	commands.Plan(bitmap.Planners(bitmap.Config{Cluster: p.nodes, Budget: p.budget, Router: p.router, Hub: hub}))
 	commands.Handle(map[string]engine.Handler{"bitspan.status": engine.OnGoroutine(p.status)})
@@ -49,7 +49,7 @@ func (p *Proxy) wireCommands(sessions *session.Config) {
 
 	p.whenReady(func(ctx context.Context) { parked.Recover(ctx, p.hosts[0].Engine().RunPlan) })
 
-	sessions.Run, sessions.Scripts = commands.Run, keeper
+	sessions.Run, sessions.Scripts = commands.Run, scriptStore
 	resume := func(h *hold.Hold, rest []byte, db int, done func(error)) {
 		p.engineOf(h).Start(engine.Job{
 			Hold: h, Caller: link.Login{Proto: resp.RESP2, DB: db}.Own(),
@@ -63,7 +63,7 @@ func (p *Proxy) wireCommands(sessions *session.Config) {
 	sessions.Holds, p.background = p.holds, append(p.background, p.holds.Run)
 
 	network := peers.New(p.nodes, p.budget, p.holds)
-	commands.Handle(keeper.Handlers(network))
+	commands.Handle(scriptStore.Handlers(network))
 	commands.Handle(tracking.Handlers(p.nodes, hub, &p.clients, network))
 	sessions.Activity, p.background = activity.New(), append(p.background, network.Run)
 	commands.Handle(server.Handlers(p.nodes, &p.clients, p.config.MaxClients, observe.NewStats(network, sessions.Activity)))

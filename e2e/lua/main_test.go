@@ -105,12 +105,16 @@ func (r *rig) run(script *lua.Script, call lua.Call) harness.Reply {
 	return harness.Reply(reply)
 }
 
+// eval has the server word the error of a script that does not compile, as the proxy does.
 func (r *rig) eval(source string, call lua.Call) harness.Reply {
 	script, err := r.runtime.Compile(source)
-	if err != nil {
-		return harness.Reply(resp.AppendError(nil, err))
+	if err == nil {
+		return r.run(script, call)
 	}
-	return r.run(script, call)
+	if reply := r.host[resp.RESP2].Do("SCRIPT", "LOAD", source); reply.IsError() {
+		return reply
+	}
+	return harness.Reply(resp.AppendError(nil, err))
 }
 
 // same runs a script on both sides, and returns the server's reply.

@@ -74,3 +74,30 @@ func TestFunctionsInTheProxyMatchRedis(t *testing.T) {
 		proxy.Same(oracle, "FUNCTION", "FLUSH")
 	}
 }
+
+func TestAFunctionInATransactionRunsWhatTheCommandsBeforeItLeave(t *testing.T) {
+	r, _ := throughProxy(t, harness.Redis88)
+	proxy, oracle := r.host[resp.RESP2], r.oracle[resp.RESP2]
+	library := func(version string) string {
+		return "#!lua name=lib\nredis.register_function('f', function() return '" + version + "' end)"
+	}
+	for _, changes := range [][][]string{
+		{{"LOAD", library("new")}},
+		{{"LOAD", "REPLACE", library("new")}},
+		{{"LOAD", "REPLACE", library("new")}, {"LOAD", library("newer")}},
+		{{"FLUSH"}},
+		{{"FLUSH"}, {"LOAD", library("new")}},
+		{{"DELETE", "lib"}},
+		{{"DELETE", "other"}},
+		{{"LOAD", "REPLACE", library("new")}, {"DELETE", "lib"}, {"LOAD", library("newer")}},
+	} {
+		proxy.Same(oracle, "FUNCTION", "LOAD", library("old"))
+		proxy.Same(oracle, "MULTI")
+		for _, change := range changes {
+			proxy.Same(oracle, "FUNCTION", change)
+		}
+		proxy.Same(oracle, "FCALL", "f", len(keys), keys)
+		proxy.Same(oracle, "EXEC")
+		proxy.Same(oracle, "FUNCTION", "FLUSH")
+	}
+}

@@ -49,7 +49,7 @@ type Config struct {
 	// Run runs every command that a session does not.
 	Run engine.Handler
 	// Scripts is told of each command that runs a script, and says where that runs.
-	Scripts *scripts.Keeper
+	Scripts *scripts.Store
 	// Waiters is the commands that are blocked.
 	Waiters *blocking.Waiters
 }

@@ -12,49 +12,49 @@ import (
 )
 
 // Handlers gives the package's handlers, by command.
-func (k *Keeper) Handlers(network *peers.Network) map[string]engine.Handler {
-	k.functions.notices = peers.NewTopic(network, "functions", k.functions.notice)
-	change := engine.OnGoroutine(k.changeFunctions)
+func (s *Store) Handlers(network *peers.Network) map[string]engine.Handler {
+	s.functions.notices = peers.NewTopic(network, "functions", s.functions.notice)
+	change := engine.OnGoroutine(s.changeFunctions)
 	return map[string]engine.Handler{
-		"script|load": engine.OnGoroutine(k.load), "script|exists": engine.OnGoroutine(k.exists), "script|flush": engine.OnGoroutine(k.flush),
+		"script|load": engine.OnGoroutine(s.load), "script|exists": engine.OnGoroutine(s.exists), "script|flush": engine.OnGoroutine(s.flush),
 		"function|load": change, "function|delete": change, "function|flush": change, "function|restore": change,
-		"script|kill": k.kill(false), "function|kill": k.kill(true), "function|stats": k.functionStats,
+		"script|kill": s.kill(false), "function|kill": s.kill(true), "function|stats": s.functionStats,
 	}
 }
 
 // load leaves the replicas to Run, so that a dead one delays nobody.
-func (k *Keeper) load(ctx context.Context, call *client.Call) ([]byte, error) {
-	reply, err := nodes.Agreed(k.cluster.Broadcast(ctx, call.To(nodes.AllPrimaries)))
+func (s *Store) load(ctx context.Context, call *client.Call) ([]byte, error) {
+	reply, err := nodes.Agreed(s.cluster.Broadcast(ctx, call.To(nodes.AllPrimaries)))
 	if err != nil {
 		return nil, err
 	}
 	request := call.To(nodes.AllPrimaries)
 	request.Args, request.Pipeline = nil, copyLoads(call.Args[2])
-	if _, err := nodes.Agreed(k.cluster.Broadcast(ctx, request)); err != nil {
+	if _, err := nodes.Agreed(s.cluster.Broadcast(ctx, request)); err != nil {
 		return nil, err
 	}
-	k.codeOf(k.remember(call.Args[2]))
+	s.codeOf(s.remember(call.Args[2]))
 	return reply, nil
 }
 
-func (k *Keeper) exists(ctx context.Context, call *client.Call) ([]byte, error) {
+func (s *Store) exists(ctx context.Context, call *client.Call) ([]byte, error) {
 	request, shas := call.To(nodes.AllPrimaries), call.Args[2:]
 	request.Args = nil
 	for _, sha := range shas {
-		k.doubtful(parseDigest(sha))
+		s.want(parseDigest(sha))
 	}
-	if err := k.checkWanted(ctx); err != nil {
+	if err := s.checkWanted(ctx); err != nil {
 		return nil, err
 	}
 	loaded := map[string]bool{}
 	for _, sha := range shas {
-		if body, allowed := k.doubtful(parseDigest(sha)); allowed && !loaded[string(sha)] {
+		if body, allowed := s.want(parseDigest(sha)); allowed && !loaded[string(sha)] {
 			loaded[string(sha)] = true
 			request.Pipeline = append(request.Pipeline, resp.Command("SCRIPT", "LOAD", body))
 		}
 	}
 	request.Pipeline = append(request.Pipeline, call.Args)
-	answers, err := k.cluster.Broadcast(ctx, request)
+	answers, err := s.cluster.Broadcast(ctx, request)
 	if err != nil {
 		return nil, err
 	}
@@ -73,10 +73,10 @@ func (k *Keeper) exists(ctx context.Context, call *client.Call) ([]byte, error) 
 	reply := resp.AppendArray(nil, len(shas))
 	for i, has := range everywhere {
 		// A script that this proxy cannot read has to be loaded again.
-		if has == 1 && k.lookup(parseDigest(shas[i])) == nil {
-			if entry, err := k.fetch(ctx, call.Login, parseDigest(shas[i])); err != nil {
+		if has == 1 && s.lookup(parseDigest(shas[i])) == nil {
+			if code, err := s.fetch(ctx, call.Login, parseDigest(shas[i])); err != nil {
 				return nil, err
-			} else if entry == nil {
+			} else if code == noScript {
 				has = 0
 			}
 		}
@@ -85,30 +85,31 @@ func (k *Keeper) exists(ctx context.Context, call *client.Call) ([]byte, error) 
 	return reply, nil
 }
 
-func (k *Keeper) flush(ctx context.Context, call *client.Call) ([]byte, error) {
-	k.spreading.Lock()
-	defer k.spreading.Unlock()
-	reply, err := nodes.Agreed(k.cluster.Broadcast(ctx, call.Change(nodes.AllNodes)))
+func (s *Store) flush(ctx context.Context, call *client.Call) ([]byte, error) {
+	s.loading.Lock()
+	defer s.loading.Unlock()
+	reply, err := nodes.Agreed(s.cluster.Broadcast(ctx, call.Change(nodes.AllNodes)))
 	if err == nil {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		k.seen.clear()
-		k.kept.clear()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for _, entry := range s.index.Range {
+			s.forget(entry.(*cached))
+		}
 	}
 	return reply, err
 }
 
 // changeFunctions leaves the replicas to replication.
-func (k *Keeper) changeFunctions(ctx context.Context, call *client.Call) ([]byte, error) {
-	k.spreading.Lock()
-	defer k.spreading.Unlock()
-	k.functions.announce(ctx, true)
-	defer k.functions.announce(ctx, false)
-	return nodes.Agreed(k.cluster.Broadcast(ctx, call.Change(nodes.AllPrimaries)))
+func (s *Store) changeFunctions(ctx context.Context, call *client.Call) ([]byte, error) {
+	s.loading.Lock()
+	defer s.loading.Unlock()
+	s.functions.announce(ctx, true)
+	defer s.functions.announce(ctx, false)
+	return nodes.Agreed(s.cluster.Broadcast(ctx, call.Change(nodes.AllPrimaries)))
 }
 
 // fromBusyNode gives the reply of a node that runs a script, or any reply if none does.
-func (k *Keeper) fromBusyNode(run *engine.Run, call *client.Call, busy func(resp.Value) bool) ([]byte, error) {
+func (s *Store) fromBusyNode(run *engine.Run, call *client.Call, busy func(resp.Value) bool) ([]byte, error) {
 	// A shared link may be waiting for that script.
 	answers, err := run.Broadcast(nodes.Request{Target: nodes.To(nodes.AllNodes), Login: call.Login, Args: call.Args, Alone: true})
 	if err != nil {
@@ -118,22 +119,22 @@ func (k *Keeper) fromBusyNode(run *engine.Run, call *client.Call, busy func(resp
 }
 
 // kill gives the handler that stops a script, or a function, in this proxy or else on a node.
-func (k *Keeper) kill(function bool) engine.Handler {
+func (s *Store) kill(function bool) engine.Handler {
 	return func(run *engine.Run, call *client.Call) ([]byte, error) {
-		if k.runner.Busy(function) {
+		if s.runner.Busy(function) {
 			if err := run.Check(call.Args); err != nil {
 				return nil, err
 			}
-			if reply := k.runner.Kill(function); reply != nil {
+			if reply := s.runner.Kill(function); reply != nil {
 				return reply, nil
 			}
 		}
-		return k.fromBusyNode(run, call, func(reply resp.Value) bool { return reply.Code() != "NOTBUSY" })
+		return s.fromBusyNode(run, call, func(reply resp.Value) bool { return reply.Code() != "NOTBUSY" })
 	}
 }
 
-func (k *Keeper) functionStats(run *engine.Run, call *client.Call) ([]byte, error) {
-	return k.fromBusyNode(run, call, func(reply resp.Value) bool {
+func (s *Store) functionStats(run *engine.Run, call *client.Call) ([]byte, error) {
+	return s.fromBusyNode(run, call, func(reply resp.Value) bool {
 		fields := reply.Elems() // running_script comes first
 		return len(fields) > 1 && !fields[1].IsNull()
 	})

@@ -36,33 +36,30 @@ func copyLoads(body []byte) []resp.Args {
 }
 
 // has tells which scripts one node has.
-func (k *Keeper) has(ctx context.Context, shas ...digest) ([]bool, error) {
+func (s *Store) has(ctx context.Context, shas ...digest) ([]bool, error) {
 	args := resp.Command("SCRIPT", "EXISTS")
 	for i := range shas {
 		args = append(args, shas[i][:])
 	}
-	replies, err := k.cluster.Ask(ctx, nodes.To(nodes.AnyNode), args)
-	if err != nil {
-		return nil, err
-	}
+	reply, err := s.ask(ctx, nodes.To(nodes.AnyNode), args)
 	found := make([]bool, len(shas))
-	for i, reply := range replies[0].Elems() {
-		found[i] = reply.Int() == 1
+	for i, has := range reply.Elems() {
+		found[i] = has.Int() == 1
 	}
-	return found, replies[0].Err()
+	return found, err
 }
 
-// fetch gets a script from its copy, and remembers it. It gives nil if there is none.
-func (k *Keeper) fetch(ctx context.Context, caller link.Login, sha digest) (*remembered, error) {
+// fetch gets a script from its copy, and remembers it. It gives noScript if there is none.
+func (s *Store) fetch(ctx context.Context, caller link.Login, sha digest) (*Code, error) {
 	const values = 256
-	if found, err := k.has(ctx, sha); err != nil || !found[0] {
-		return nil, err
+	if found, err := s.has(ctx, sha); err != nil || !found[0] {
+		return noScript, err
 	}
 	possible := make([]digest, sha1.Size*values)
 	for i := range possible {
 		possible[i] = digestOf(pointer(sha, i/values, byte(i)))
 	}
-	found, err := k.has(ctx, possible...)
+	found, err := s.has(ctx, possible...)
 	if err != nil {
 		return nil, err
 	}
@@ -70,16 +67,16 @@ func (k *Keeper) fetch(ctx context.Context, caller link.Login, sha digest) (*rem
 	for candidates := range slices.Chunk(found, values) {
 		value := slices.Index(candidates, true)
 		if value < 0 {
-			return nil, nil
+			return noScript, nil
 		}
 		sum = append(sum, byte(value))
 	}
 	// Any client that may load scripts can point elsewhere, so what is found runs with no more than the caller's rights to read.
-	reply, err := k.cluster.Do(ctx, nodes.Request{
+	reply, err := s.cluster.Do(ctx, nodes.Request{
 		Target: nodes.To(nodes.AnyNode), Login: caller, Args: resp.Command("EVALSHA_RO", hex.EncodeToString(sum), 0),
 	})
 	if err != nil || digestOf(reply.Bytes()) != sha {
-		return nil, err
+		return noScript, err
 	}
-	return k.remember(reply.Bytes()), nil
+	return s.codeOf(s.remember(reply.Bytes())), nil
 }

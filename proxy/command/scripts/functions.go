@@ -15,7 +15,7 @@ import (
 )
 
 // listLife is how long a list of the functions decides which of them stay on their node. One may have been replaced
-// meanwhile without a notice. Keeper.Run renews the list sooner while it is in use.
+// meanwhile without a notice. Store.Run renews the list sooner while it is in use.
 const listLife = 2 * checkInterval
 
 // functions is what the proxy knows of the cluster's functions.
@@ -26,14 +26,15 @@ type functions struct {
 	changes atomic.Uint64
 	// changingUntil is the time, in Unix nanoseconds, up to which no list is made because a change is under way.
 	changingUntil atomic.Int64
-	used          atomic.Bool
-	// reading is held while a list is made, so that a library is read once.
-	reading sync.Mutex
+	// used says that find has been called since Run last renewed the list.
+	used atomic.Bool
+	// listing is held while a list is made, so that a library is read once.
+	listing sync.Mutex
 }
 
 // functionList never changes.
 type functionList struct {
-	// asked is when the node was asked, and changes their count by then.
+	// asked is when the node was asked, and changes is how many notices had come by then.
 	asked   time.Time
 	changes uint64
 	// byName has the names in lower case.
@@ -55,7 +56,8 @@ func (f *functions) find(name []byte, now time.Time) *Code {
 	return list.byName[strings.ToLower(string(name))]
 }
 
-// announce gives every proxy a notice. Unless all take that of a change's end, it waits until their lists are too old.
+// announce tells every proxy that a change begins or has ended. If one may have missed the end, it waits until that one's
+// list is too old to be used.
 func (f *functions) announce(ctx context.Context, begins bool) {
 	ctx, cancel := context.WithTimeout(ctx, listLife)
 	defer cancel()
@@ -87,41 +89,32 @@ func (f *functions) newList(ctx context.Context) (*functionList, error) {
 	}
 }
 
-// inUse reports whether find has been called since the last time.
-func (f *functions) inUse() bool { return f.used.Swap(false) }
-
-func (k *Keeper) readFunction(ctx context.Context, name []byte) (*Code, error) {
-	list, err := k.listFunctions(ctx)
-	if err == nil && list.changes != k.functions.changes.Load() {
-		list, err = k.listFunctions(ctx) // once more only, so that a run of changes starves no call
+func (s *Store) readFunction(ctx context.Context, name []byte) (*Code, error) {
+	list, err := s.listFunctions(ctx)
+	if err == nil && list.changes != s.functions.changes.Load() {
+		list, err = s.listFunctions(ctx) // once more only, so that a run of changes starves no call
 	}
 	if err != nil {
 		return nil, err
 	}
-	if code := list.byName[strings.ToLower(string(name))]; code != nil {
-		return code, nil
-	}
-	return &Code{failure: errNoFunction}, nil
+	return cmp.Or(list.byName[strings.ToLower(string(name))], noFunction), nil
 }
 
-func (k *Keeper) listFunctions(ctx context.Context) (*functionList, error) {
-	f := &k.functions
+func (s *Store) listFunctions(ctx context.Context) (*functionList, error) {
+	f := &s.functions
 	list, err := f.newList(ctx)
 	if err != nil {
 		return nil, err
 	}
-	replies, err := k.cluster.Ask(ctx, nodes.To(nodes.AnyNode), resp.Command("FUNCTION", "LIST", "WITHCODE"))
+	libraries, err := s.ask(ctx, nodes.To(nodes.AnyNode), resp.Command("FUNCTION", "LIST", "WITHCODE"))
 	if err != nil {
 		return nil, err
 	}
-	if err := replies[0].Err(); err != nil {
-		return nil, err
-	}
-	f.reading.Lock()
-	defer f.reading.Unlock()
+	f.listing.Lock()
+	defer f.listing.Unlock()
 	before := f.list.Load()
-	for _, library := range replies[0].Elems() {
-		k.readLibrary(ctx, library, before, list)
+	for _, library := range libraries.Elems() {
+		s.readLibrary(ctx, library, before, list)
 	}
 	if before == nil || !list.asked.Before(before.asked) {
 		f.list.Store(list)
@@ -130,7 +123,7 @@ func (k *Keeper) listFunctions(ctx context.Context) (*functionList, error) {
 }
 
 // readLibrary adds the functions of one library, as FUNCTION LIST gives it.
-func (k *Keeper) readLibrary(ctx context.Context, listed resp.Value, before, list *functionList) {
+func (s *Store) readLibrary(ctx context.Context, listed resp.Value, before, list *functionList) {
 	source := listed.Field("library_code").Bytes()
 	var names []string
 	for _, function := range listed.Field("functions").Elems() {
@@ -143,13 +136,10 @@ func (k *Keeper) readLibrary(ctx context.Context, listed resp.Value, before, lis
 		return
 	}
 	source = bytes.Clone(source)
-	library, err := k.runtime().Load(ctx, string(source))
+	library, err := s.lua().Load(ctx, string(source))
 	for _, name := range names {
-		code := newCode(name, source, nil, cmp.Or[error](err, errNoFunction))
-		if err == nil && library.Function(name) != nil {
-			code = newCode(name, source, library.Function(name), nil)
-			code.compiled.Store(library.Function(name))
-		}
+		code := newCode(name, source, library[name], cmp.Or(err, noFunction.failure))
+		code.compiled.Store(library[name])
 		code.library, list.byName[name] = listed.Field("library_name").Text(), code
 	}
 }

@@ -28,7 +28,7 @@ const (
 	strayedFor = time.Minute
 	// logEvery spaces the lines about slow scripts, since some programs make a new script for each call.
 	logEvery = 50 * time.Millisecond
-	// tagAdvice is the way to the node.
+	// tagAdvice tells a user how to make a script run on its node.
 	tagAdvice = "a script whose keys all have one {tag}, and that calls nothing like KEYS, SCAN or FLUSHDB, runs on its node and much faster"
 )
 
@@ -72,34 +72,24 @@ func (c *Code) StaysOnNode(args resp.Args, route planner.Route, now time.Time) b
 }
 
 // Failed is told of the error that a script has got on its node.
-func (k *Keeper) Failed(command *planner.Command, args func() resp.Args, reply resp.Error, now time.Time) {
+func (s *Store) Failed(command *planner.Command, args func() resp.Args, reply resp.Error, now time.Time) {
 	if !strings.Contains(string(reply), "non local key") && !strings.Contains(string(reply), "hash to the same slot") {
 		return
 	}
 	var code *Code
-	switch name := args()[1]; command.Takes {
-	case planner.TakesFunction:
-		code = k.functions.find(name, now)
-	case planner.TakesSource:
-		code = k.lookup(digestOf(name)).known()
-	default:
-		code = k.lookup(parseDigest(name)).known()
+	if name := args()[1]; command.Takes == planner.TakesFunction {
+		code = s.functions.find(name, now)
+	} else if entry := s.cachedFor(command.Takes, name); entry != nil {
+		code = entry.code.Load()
 	}
 	if code != nil {
 		code.strayedUntil.Store(max(code.strayedUntil.Load(), now.Add(strayedFor).UnixNano()))
 	}
 }
 
-func (entry *remembered) known() *Code {
-	if entry == nil {
-		return nil
-	}
-	return entry.code.Load()
-}
-
 // Explain sets the kind of a script's route, and says why it is so.
-func (k *Keeper) Explain(run *engine.Run, call *client.Call) (string, error) {
-	code, err := k.Read(run, call.Command.Takes, call.Args[1])
+func (s *Store) Explain(run *engine.Run, call *client.Call) (string, error) {
+	code, err := s.Read(run, call.Command.Takes, call.Args[1])
 	if err != nil {
 		return "", err
 	}
@@ -112,36 +102,33 @@ func (k *Keeper) Explain(run *engine.Run, call *client.Call) (string, error) {
 }
 
 // Revive is [script.Runner.Revive].
-func (k *Keeper) Revive(call *client.Call, stored resp.Args) txn.Plan {
-	return k.runner.Revive(call, stored)
+func (s *Store) Revive(call *client.Call, stored resp.Args) txn.Plan {
+	return s.runner.Revive(call, stored)
 }
 
 // Plan gives the plan of a script that runs in the proxy.
-func (k *Keeper) Plan(run *engine.Run, call *client.Call, earlier []*client.Call) (txn.Plan, error) {
-	code, err := k.loadedBy(run, call, earlier)
-	if code == nil && err == nil {
-		code, err = k.current(run, call)
-	}
+func (s *Store) Plan(run *engine.Run, call *client.Call, earlier []*client.Call) (txn.Plan, error) {
+	code, err := s.codeAfter(run, call, earlier)
 	switch {
 	case err != nil:
 		return txn.Plan{}, err
 	case code.failure != nil:
 		return refuse(run, call, code)
 	case code.compressed.Load() == nil:
-		if err := run.Work(func(ctx context.Context) error { return k.prepare(ctx, call, code) }); err != nil {
+		if err := run.Work(func(ctx context.Context) error { return s.prepare(ctx, call, code) }); err != nil {
 			return txn.Plan{}, err
 		}
 	}
 	if !run.Explaining() {
-		k.report(code, code.place(call.Args, call.Route, run.Now()), run.Now())
+		s.report(code, code.place(call.Args, call.Route, run.Now()), run.Now())
 	}
-	return k.runner.Plan(run, call, code.compiled.Load(), *code.compressed.Load(), func() { code.strayedUntil.Store(math.MaxInt64) })
+	return s.runner.Plan(run, call, code.compiled.Load(), *code.compressed.Load(), func() { code.strayedUntil.Store(math.MaxInt64) })
 }
 
 // prepare makes what a script needs to run in the proxy.
-func (k *Keeper) prepare(ctx context.Context, call *client.Call, code *Code) error {
+func (s *Store) prepare(ctx context.Context, call *client.Call, code *Code) error {
 	if code.compiled.Load() == nil {
-		compiled, err := k.compileCall(ctx, call, code.source)
+		compiled, err := s.compileCall(ctx, call, code.source)
 		if err != nil {
 			return err
 		}
@@ -151,8 +138,8 @@ func (k *Keeper) prepare(ctx context.Context, call *client.Call, code *Code) err
 	return nil
 }
 
-// current is Read, but does not go by what another proxy may have flushed or replaced since.
-func (k *Keeper) current(run *engine.Run, call *client.Call) (*Code, error) {
+// current is Read, but first asks a node whether the script is still there: another proxy may have flushed or replaced it.
+func (s *Store) current(run *engine.Run, call *client.Call) (*Code, error) {
 	takes, name := call.Command.Takes, call.Args[1]
 	ask := func(words ...any) (resp.Value, error) {
 		result := run.Send(nodes.Request{Target: nodes.To(nodes.AnyNode), Login: run.Own(), Args: resp.Command(words...)})[0]
@@ -160,13 +147,13 @@ func (k *Keeper) current(run *engine.Run, call *client.Call) (*Code, error) {
 	}
 	switch takes {
 	case planner.TakesSHA:
-		if entry := k.lookup(parseDigest(name)); entry == nil || !entry.doubtful.Load() {
+		if entry := s.lookup(parseDigest(name)); entry == nil || !entry.partial.Load() {
 			if reply, err := ask("SCRIPT", "EXISTS", name); err != nil || reply.Elems()[0].Int() == 0 {
-				return &Code{failure: errNoScript}, err
+				return noScript, err
 			}
 		}
 	case planner.TakesFunction:
-		if code := k.functions.find(name, run.Now()); code != nil {
+		if code := s.functions.find(name, run.Now()); code != nil {
 			reply, err := ask("FUNCTION", "LIST", "WITHCODE", "LIBRARYNAME", code.library)
 			same := func(library resp.Value) bool { return bytes.Equal(library.Field("library_code").Bytes(), code.source) }
 			if err != nil || slices.ContainsFunc(reply.Elems(), same) {
@@ -175,20 +162,27 @@ func (k *Keeper) current(run *engine.Run, call *client.Call) (*Code, error) {
 		}
 	default:
 	}
-	return k.Read(run, takes, name)
+	return s.Read(run, takes, name)
 }
 
-// loadedBy gives the script that one of a transaction's earlier calls is going to load, or nil.
-func (k *Keeper) loadedBy(run *engine.Run, call *client.Call, earlier []*client.Call) (code *Code, err error) {
-	for _, load := range slices.Backward(earlier) {
-		switch source := load.Args[len(load.Args)-1]; {
-		case code != nil || err != nil:
-		case call.Command.Takes == planner.TakesSHA && load.Command.Takes == planner.TakesSource && digestOf(source) == parseDigest(call.Args[1]):
-			code, err = k.Read(run, planner.TakesSource, source)
-		case call.Command.Takes == planner.TakesFunction && load.Command.Takes == planner.TakesLibrary:
+// codeAfter gives what a call runs once the earlier calls of its transaction have loaded or removed theirs.
+func (s *Store) codeAfter(run *engine.Run, call *client.Call, earlier []*client.Call) (*Code, error) {
+	takes := call.Command.Takes
+	for _, load := range earlier {
+		if takes == planner.TakesSHA && load.Command.Takes == planner.TakesSource && digestOf(load.Args[2]) == parseDigest(call.Args[1]) {
+			return s.Read(run, planner.TakesSource, load.Args[2])
+		}
+	}
+	code, err := s.current(run, call)
+	for _, change := range earlier {
+		switch name, last := change.Command.Name, change.Args[len(change.Args)-1]; {
+		case err != nil || takes != planner.TakesFunction:
+		case name == "function|flush", name == "function|delete" && string(last) == code.library:
+			code = noFunction
+		case name == "function|load" && (code == noFunction || resp.Is(change.Args[2], "replace")):
 			err = run.Work(func(ctx context.Context) error {
-				if compiled, failure := k.compileCall(ctx, call, source); failure == nil {
-					code = newCode(compiled.Name, source, compiled, nil)
+				if compiled, failure := s.compileCall(ctx, call, last); failure == nil {
+					code = newCode(compiled.Name, last, compiled, nil)
 					code.compiled.Store(compiled)
 				}
 				return nil
@@ -213,13 +207,13 @@ func refuse(run *engine.Run, call *client.Call, code *Code) (txn.Plan, error) {
 }
 
 // report counts a call that takes the slow way, and logs the first of each script.
-func (k *Keeper) report(code *Code, at place, now time.Time) {
+func (s *Store) report(code *Code, at place, now time.Time) {
 	if at.label == "" {
 		at = place{"other", "its transaction writes to several slots, and its user is restricted"}
 	}
 	metrics.ScriptsInProxy.WithLabelValues(at.label).Inc()
-	if last := k.loggedAt.Load(); !code.logged.Load() && now.UnixNano()-last >= int64(logEvery) && k.loggedAt.CompareAndSwap(last, now.UnixNano()) {
+	if last := s.loggedAt.Load(); !code.logged.Load() && now.UnixNano()-last >= int64(logEvery) && s.loggedAt.CompareAndSwap(last, now.UnixNano()) {
 		code.logged.Store(true)
-		k.logger.Info("a script runs in the proxy", "script", code.name, "because", at.reason, "advice", tagAdvice)
+		s.logger.Info("a script runs in the proxy", "script", code.name, "because", at.reason, "advice", tagAdvice)
 	}
 }

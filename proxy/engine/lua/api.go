@@ -26,8 +26,17 @@ func (m *machine) commonAPI() *vm.Table {
 
 func (m *machine) callAPI(forFunctions bool) *vm.Table {
 	t, api := m.Main, m.commonAPI()
-	t.SetField(api, "call", func(t *vm.Thread) int { return m.command(t, true) })
-	t.SetField(api, "pcall", func(t *vm.Thread) int { return m.command(t, false) })
+	t.SetField(api, "call", func(t *vm.Thread) int {
+		result, failed := m.command(t)
+		if failed {
+			t.Raise(result)
+		}
+		return t.Return(result)
+	})
+	t.SetField(api, "pcall", func(t *vm.Thread) int {
+		result, _ := m.command(t)
+		return t.Return(result)
+	})
 	t.SetField(api, "acl_check_cmd", m.checkACL)
 	t.SetField(api, "setresp", m.setProto)
 	t.SetField(api, "sha1hex", hash)
@@ -82,11 +91,11 @@ func (m *machine) words(message string) string {
 }
 
 // arguments converts the arguments of redis.call, or says what is wrong with them.
-func (m *machine) arguments(t *vm.Thread) (args [][]byte, fault string) {
+func (m *machine) arguments(t *vm.Thread) (args resp.Args, fault string) {
 	if t.ArgCount() == 0 {
 		return nil, m.words("Please specify at least one argument for this redis lib call")
 	}
-	args = make([][]byte, t.ArgCount())
+	args = make(resp.Args, t.ArgCount())
 	for i, v := range t.Args(1) {
 		text, ok := v.(string)
 		if n, isNumber := v.(float64); isNumber {
@@ -100,16 +109,8 @@ func (m *machine) arguments(t *vm.Thread) (args [][]byte, fault string) {
 	return args, ""
 }
 
-// command is redis.call if raises is set, and else redis.pcall.
-func (m *machine) command(t *vm.Thread, raises bool) int {
-	result, failed := m.execute(t)
-	if failed && raises {
-		t.Raise(result)
-	}
-	return t.Return(result)
-}
-
-func (m *machine) execute(t *vm.Thread) (result vm.Value, failed bool) {
+// command runs the command of redis.call or redis.pcall.
+func (m *machine) command(t *vm.Thread) (result vm.Value, failed bool) {
 	args, fault := m.arguments(t)
 	if fault != "" {
 		return errorTable(t, "ERR "+fault), true
@@ -146,7 +147,7 @@ func (m *machine) checkACL(t *vm.Thread) int {
 	return t.Return(allowed)
 }
 
-// integerArg is the first argument as a C int, or 0 if it is no number.
+// integerArg is the first argument as a C integer, or 0 if it is no number.
 func integerArg(t *vm.Thread) (int64, bool) {
 	n, ok := t.ToNumber(t.Arg(1))
 	if !ok {

@@ -46,11 +46,6 @@ func (r *replyReader) take(size int) []byte {
 	return taken
 }
 
-func (r *replyReader) text(b []byte) string {
-	r.t.AllocString(len(b))
-	return string(b)
-}
-
 func (r *replyReader) value() vm.Value {
 	t := r.t
 	t.Work(1)
@@ -65,9 +60,9 @@ func (r *replyReader) value() vm.Value {
 	case resp.Integer:
 		return float64(n)
 	case resp.Bulk:
-		return r.text(r.take(int(n)))
+		return t.NewString(r.take(int(n)))
 	case resp.Simple:
-		return t.Record("ok", r.text(line))
+		return t.Record("ok", t.NewString(line))
 	case resp.SimpleError:
 		return commandError(t, string(line))
 	case resp.BulkError:
@@ -80,11 +75,11 @@ func (r *replyReader) value() vm.Value {
 		number, _ := vm.ScanNumber(string(line))
 		return t.Record("double", number)
 	case resp.BigNumber:
-		return t.Record("big_number", r.text(line))
+		return t.Record("big_number", t.NewString(line))
 	case resp.Verbatim:
 		format, text, _ := bytes.Cut(r.take(int(n)), []byte(":"))
-		inner := t.Record("string", r.text(text))
-		t.Set(inner, "format", r.text(format))
+		inner := t.Record("string", t.NewString(text))
+		t.Set(inner, "format", t.NewString(format))
 		return t.Record("verbatim_string", inner)
 	case resp.Array:
 		list := t.NewTable(int(n), 0)

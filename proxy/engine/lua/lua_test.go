@@ -75,8 +75,8 @@ func TestCommandsAreLimited(t *testing.T) {
 		count++
 		return answerOne(args)
 	})
-	_, err := compile(t, "while true do pcall(redis.call, 'ping') end").Run(t.Context(), host, Call{Limits: Limits{Commands: 100}})
-	if !errors.Is(err, ErrCommandLimit) || count != 100 {
+	_, err := compile(t, "while true do pcall(redis.call, 'ping') end").Run(t.Context(), host, Call{Limits: Limits{Time: time.Hour}})
+	if !errors.Is(err, ErrCommandLimit) || count != 1_000_000 {
 		t.Errorf("%v after %d commands", err, count)
 	}
 }
@@ -179,7 +179,7 @@ func TestFunctionLeavesNothingToItsNextCall(t *testing.T) {
 		t.Fatal(err)
 	}
 	for range 2 {
-		if reply, err := library.Function("f").Run(t.Context(), answerOne, Call{}); reply.Int() != 1 {
+		if reply, err := library["f"].Run(t.Context(), answerOne, Call{}); reply.Int() != 1 {
 			t.Errorf("%q, %v", reply, err)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -19,9 +20,9 @@ import (
 type Host interface {
 	// Call runs a command, and gives its reply in a protocol version. A blocking command must not wait. discarded says
 	// that the script will only look whether the reply is an error.
-	Call(args [][]byte, proto resp.Proto, discarded bool) (resp.Value, error)
+	Call(args resp.Args, proto resp.Proto, discarded bool) (resp.Value, error)
 	// Allowed reports whether the caller's ACL allows a command.
-	Allowed(args [][]byte) (bool, error)
+	Allowed(args resp.Args) (bool, error)
 }
 
 // Refusal is a host's reason not to run a command. The script gets it as an error in the server's words.
@@ -47,16 +48,15 @@ type Call struct {
 	// ReadOnly is set for EVAL_RO and its like. Refusing each write is up to the host.
 	ReadOnly bool
 	// Seed starts math.random, as math.randomseed does.
-	Seed   int32
-	Limits Limits
+	Seed int32
+	Limits
 	// Log, if set, gets what redis.log says. The levels go from 0 for debug to 3 for a warning.
 	Log func(level int, message string)
-	// Busy, if set, is called as the host is, once the script has computed for a while since its start or its last
-	// command. It is the chance to move the script off an event loop.
+	// Busy, if set, is called on the host's goroutine, once the script has computed for busyAfter since its start or its
+	// last command. It is the chance to move the script off an event loop.
 	Busy func()
 }
 
-// busyAfter is that while.
 const busyAfter = 200 * time.Microsecond
 
 // Limits bound one run. A zero field means its default.
@@ -66,16 +66,16 @@ type Limits struct {
 	// Memory bounds the bytes that the script holds at once, with its arguments, its stack and its reply. Between two
 	// measurements it may hold a quarter more.
 	Memory int
-	// Commands bounds the calls to the host.
-	Commands int
 }
 
 // The default limits. Redis, too, calls a script busy after five seconds.
 const (
-	DefaultTime     = 5 * time.Second
-	DefaultMemory   = 256 << 20
-	DefaultCommands = 1_000_000
+	DefaultTime   = 5 * time.Second
+	DefaultMemory = 256 << 20
 )
+
+// maxCommands bounds a run's calls to the host.
+const maxCommands = 1_000_000
 
 // What a script was stopped for. The error that Run gives wraps one of these, and states the limit.
 var (
@@ -115,7 +115,8 @@ func versionNumber(version string) int {
 
 // Runtime compiles and runs scripts for one kind of server. Any goroutine may use it.
 type Runtime struct {
-	server   Server
+	// Server never changes.
+	Server   Server
 	commands reading.Commands
 	// Idle machines. Scripts and functions see different globals.
 	forScripts, forFunctions sync.Pool
@@ -123,7 +124,7 @@ type Runtime struct {
 
 // NewRuntime makes a runtime.
 func NewRuntime(server Server, commands reading.Commands) *Runtime {
-	return &Runtime{server: server, commands: commands}
+	return &Runtime{Server: server, commands: commands}
 }
 
 // machine is a Lua state with Redis's globals. These are read-only, so that a run leaves nothing to the next.
@@ -148,8 +149,9 @@ type job struct {
 	busyAt time.Time
 	// scriptProto is the version that redis.setresp has chosen.
 	scriptProto resp.Proto
-	// registered is set while a library loads.
-	registered map[string]registration
+	// callbacks is set while a library loads, and gets its functions. registered, if set, is told of each.
+	callbacks  *vm.Table
+	registered func(name string, flags Flags)
 }
 
 func (r *Runtime) use(ctx context.Context, forFunctions bool, host Host, call Call, body func(m *machine)) error {
@@ -159,21 +161,20 @@ func (r *Runtime) use(ctx context.Context, forFunctions bool, host Host, call Ca
 	}
 	m, ok := pool.Get().(*machine)
 	if !ok {
-		m = newMachine(r.server, forFunctions)
+		m = newMachine(r.Server, forFunctions)
 	}
-	limits := &call.Limits
-	*limits = Limits{cmp.Or(limits.Time, DefaultTime), cmp.Or(limits.Memory, DefaultMemory), cmp.Or(limits.Commands, DefaultCommands)}
+	call.Time, call.Memory = cmp.Or(call.Time, DefaultTime), cmp.Or(call.Memory, DefaultMemory)
 	now := time.Now()
-	m.job = job{Call: call, ctx: ctx, host: host, deadline: now.Add(limits.Time), busyAt: now.Add(busyAfter), scriptProto: resp.RESP2}
+	m.job = job{Call: call, ctx: ctx, host: host, deadline: now.Add(call.Time), busyAt: now.Add(busyAfter), scriptProto: resp.RESP2}
 	m.libraries.Reset(call.Seed)
-	err := m.Run(limits.Memory, func() { body(m) })
+	err := m.Run(call.Memory, func() { body(m) })
 	m.job = job{}
 	if !forFunctions {
 		m.setArguments(false, false)
 	}
 	pool.Put(m)
 	if errors.Is(err, vm.ErrMemory) {
-		return limitError(ErrMemoryLimit, fmt.Sprint(limits.Memory, " bytes"))
+		return limitError(ErrMemoryLimit, fmt.Sprint(call.Memory, " bytes"))
 	}
 	return err
 }
@@ -243,7 +244,7 @@ func (m *machine) stopped() error {
 		return context.Cause(m.ctx)
 	}
 	if time.Until(m.deadline) < 0 {
-		return limitError(ErrTimeLimit, m.Limits.Time)
+		return limitError(ErrTimeLimit, m.Time)
 	}
 	return nil
 }
@@ -251,8 +252,8 @@ func (m *machine) stopped() error {
 // ask calls the host. It returns the refusal, if there is one, and stops the script for any other error.
 func (m *machine) ask(t *vm.Thread, call func() error) Refusal {
 	m.commands++
-	if m.commands > m.Limits.Commands {
-		t.Stop(limitError(ErrCommandLimit, m.Limits.Commands))
+	if m.commands > maxCommands {
+		t.Stop(limitError(ErrCommandLimit, maxCommands))
 	}
 	err := m.stopped()
 	if err == nil {
@@ -272,8 +273,7 @@ func (m *machine) list(items [][]byte) *vm.Table {
 	t := m.Main
 	table := t.NewTable(len(items), 0)
 	for i, item := range items {
-		t.AllocString(len(item))
-		t.SetAt(table, i+1, string(item))
+		t.SetAt(table, i+1, t.NewString(item))
 	}
 	return table
 }
@@ -285,7 +285,7 @@ func (m *machine) run(s *Script) resp.Value {
 	thrown, ok := t.Try(func() {
 		if s.isFunction {
 			// Loading the library for each call keeps one call from leaving state to the next, which no replay would have.
-			result = t.Call(m.load(s.program)[foldName(s.Name)].callback, m.list(m.Keys), m.list(m.Args))
+			result = t.Call(m.load(s.program).Get(strings.ToLower(s.Name)), m.list(m.Keys), m.list(m.Args))
 		} else {
 			t.Unheld(func() { m.setArguments(m.list(m.Keys), m.list(m.Args)) })
 			result = t.Call(t.Load(s.program))

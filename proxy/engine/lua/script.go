@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/sha1"
 	"encoding/hex"
+	"errors"
 	"strings"
 
 	"github.com/bitspan/bitspan/internal/resp"
@@ -18,34 +19,28 @@ import (
 // Flags are what a shebang line or redis.register_function declares.
 type Flags uint8
 
-// The flags, in the order of flagNames.
+// The flags.
 const (
 	NoWrites Flags = 1 << iota
 	AllowOOM
-	AllowStale
 	NoCluster
-	AllowCrossSlotKeys
+	// ignored stands for each flag that means nothing in the proxy.
+	ignored
 	// Undeclared marks a script with no shebang line, for which Redis keeps its older rules.
 	Undeclared
 )
 
-var flagNames = []string{"no-writes", "allow-oom", "allow-stale", "no-cluster", "allow-cross-slot-keys"}
-
-// flagNamed returns 0 for an unknown name.
-func flagNamed(name string) Flags {
-	for i, known := range flagNames {
-		if name == known {
-			return 1 << i
-		}
-	}
-	return 0
+var flagsByName = map[string]Flags{
+	"no-writes": NoWrites, "allow-oom": AllowOOM, "no-cluster": NoCluster, "allow-stale": ignored, "allow-cross-slot-keys": ignored,
 }
+
+var errShebang = errors.New("its first line is no valid shebang for Lua")
 
 // Script is a compiled script, or one function of a library. It never changes, and any goroutines may run it at once.
 type Script struct {
-	// Name is a script's SHA-1, or a function's name.
-	Name  string
-	Flags Flags
+	// Name is a script's SHA-1, or the name of a function in that Library.
+	Name, Library string
+	Flags         Flags
 	// Reading tells whether it can run on a node.
 	Reading *reading.Reading
 
@@ -60,15 +55,15 @@ func sha1Hex(text string) string {
 }
 
 // Compile compiles and reads the source of an EVAL. Keep the result for as long as its SHA-1 is in use.
-// The error is a [resp.Error].
+// It refuses what Redis does, but not in Redis's words, which the caller gets from a node.
 func (r *Runtime) Compile(source string) (*Script, error) {
 	flags, body, err := scriptFlags(source)
 	if err != nil {
 		return nil, err
 	}
-	chunk, err := syntax.Parse(body)
+	chunk, err := syntax.Parse(body, "user_script")
 	if err != nil {
-		return nil, resp.Error("ERR Error compiling script (new function): user_script:" + err.Error())
+		return nil, err
 	}
 	return &Script{
 		Name: sha1Hex(source), Flags: flags, Reading: reading.Script(chunk, r.commands),
@@ -76,45 +71,36 @@ func (r *Runtime) Compile(source string) (*Script, error) {
 	}, nil
 }
 
-// cutShebang splits off the words of the first line. body keeps the line's end, so that its lines keep their numbers.
-func cutShebang(source string) (words []string, body string, ok bool) {
+// cutShebang splits off the words of a first line that starts with #!, and gives none if it is malformed. body keeps the
+// line's end, so that its lines keep their numbers.
+func cutShebang(source string) (words []string, body string) {
 	end := strings.IndexByte(source, '\n')
-	if end < 0 {
-		return nil, "", false
+	if end < 0 || !strings.HasPrefix(source, "#!") {
+		return nil, ""
 	}
 	// Redis splits it as it does a command that is typed on one line.
-	line, _, err := new(resp.Framer).Next([]byte(source[:end+1]), resp.Limits{})
+	line, _, _ := new(resp.Framer).Next([]byte(source[:end+1]), resp.Limits{})
 	for _, word := range line.Args {
 		words = append(words, string(word))
 	}
-	return words, source[end:], err == nil
+	return words, source[end:]
 }
 
 func scriptFlags(source string) (flags Flags, body string, err error) {
 	if !strings.HasPrefix(source, "#!") {
 		return Undeclared, source, nil
 	}
-	words, body, ok := cutShebang(source)
-	switch {
-	case body == "":
-		return 0, "", resp.Error("ERR Invalid script shebang")
-	case !ok:
-		return 0, "", resp.Error("ERR Invalid engine in script shebang")
-	case words[0] != "#!lua":
-		return 0, "", resp.Error("ERR Unexpected engine in script shebang: " + words[0])
+	words, body := cutShebang(source)
+	if len(words) == 0 || words[0] != "#!lua" {
+		return 0, "", errShebang
 	}
 	for _, word := range words[1:] {
 		names, ok := strings.CutPrefix(word, "flags=")
-		if !ok {
-			return 0, "", resp.Error("ERR Unknown lua shebang option: " + word)
-		} else if names == "" {
-			continue
-		}
 		for name := range strings.SplitSeq(names, ",") {
-			if flagNamed(name) == 0 {
-				return 0, "", resp.Error("ERR Unexpected flag in script shebang: " + name)
+			if !ok || names != "" && flagsByName[name] == 0 {
+				return 0, "", errShebang
 			}
-			flags |= flagNamed(name)
+			flags |= flagsByName[name]
 		}
 	}
 	return flags, body, nil

@@ -108,8 +108,8 @@ func (a *analysis) giveArguments(f *function) {
 	}
 	keys, argv := a.newTable(nil), a.newTable(nil)
 	argv.isArgv = true
-	a.store(keys, key{isNumber: true}, set{{kind: fromKeys}})
-	a.store(argv, key{isNumber: true}, set{{kind: fromArgv}})
+	a.store(keys, subscript{isNumber: true}, set{{kind: fromKeys}})
+	a.store(argv, subscript{isNumber: true}, set{{kind: fromArgv}})
 	f.keys, f.argv = set{{kind: aTable, table: keys}}, set{{kind: aTable, table: argv}}
 }
 
@@ -183,7 +183,7 @@ func (a *analysis) statement(s ast.Stmt) {
 
 func (a *analysis) assign(target ast.Expr, values set) {
 	if field, ok := target.(*ast.AttrGetExpr); ok {
-		a.write(a.expression(field.Object), a.key(field.Key), values)
+		a.write(a.expression(field.Object), a.subscript(field.Key), values)
 		return
 	}
 	local := a.Uses[target.(*ast.IdentExpr)]
@@ -198,18 +198,18 @@ func (a *analysis) assign(target ast.Expr, values set) {
 	}
 }
 
-func (a *analysis) key(e ast.Expr) key {
+func (a *analysis) subscript(e ast.Expr) subscript {
 	switch e := e.(type) {
 	case *ast.StringExpr:
-		return key{name: &e.Value}
+		return subscript{name: &e.Value}
 	case *ast.NumberExpr:
 		index, _ := strconv.Atoi(e.Value)
-		return key{isNumber: true, index: index}
+		return subscript{isNumber: true, index: index}
 	}
-	// A table's keys are not followed: pairs gives them back as anything.
+	// Subscripts are not followed: pairs gives them back as anything.
 	a.escape(a.expression(e))
 	_, isNumber := e.(*ast.ArithmeticOpExpr)
-	return key{isNumber: isNumber}
+	return subscript{isNumber: isNumber}
 }
 
 func (a *analysis) list(list []ast.Expr) (t tuple) {
@@ -234,7 +234,7 @@ func (a *analysis) multiple(e ast.Expr) tuple {
 		callees = a.expression(call.Func)
 	} else {
 		receiver := a.expression(call.Receiver)
-		callees, args.fixed = a.read(receiver, key{name: &call.Method}), slices.Insert(args.fixed, 0, receiver)
+		callees, args.fixed = a.read(receiver, subscript{name: &call.Method}), slices.Insert(args.fixed, 0, receiver)
 	}
 	a.at.line, a.at.key = call.Line(), nil
 	if len(call.Args) > 1 {
@@ -263,7 +263,7 @@ func (a *analysis) expression(e ast.Expr) set {
 		}
 		return a.global(e.Value)
 	case *ast.AttrGetExpr:
-		return a.read(a.expression(e.Object), a.key(e.Key))
+		return a.read(a.expression(e.Object), a.subscript(e.Key))
 	case *ast.FuncCallExpr, *ast.Comma3Expr:
 		return a.multiple(e).at(0)
 	case *ast.FunctionExpr:
@@ -310,11 +310,11 @@ func (a *analysis) constructor(e *ast.TableExpr) set {
 	for i, field := range e.Fields {
 		switch {
 		case field.Key != nil:
-			a.store(t, a.key(field.Key), a.expression(field.Value))
+			a.store(t, a.subscript(field.Key), a.expression(field.Value))
 		case i == len(e.Fields)-1:
-			a.store(t, key{isNumber: true}, a.flatten(a.list([]ast.Expr{field.Value})))
+			a.store(t, subscript{isNumber: true}, a.flatten(a.list([]ast.Expr{field.Value})))
 		default:
-			a.store(t, key{isNumber: true}, a.expression(field.Value))
+			a.store(t, subscript{isNumber: true}, a.expression(field.Value))
 		}
 	}
 	return set{{kind: aTable, table: t}}

@@ -62,31 +62,31 @@ func (a *analysis) callOne(callee value, args tuple) tuple {
 	if callee.kind != builtin {
 		callee.text = ""
 	}
-	numeric := key{isNumber: true}
+	numeric := subscript{isNumber: true}
 	switch callee.text {
 	case "redis.call", "redis.pcall":
-		a.running.commands = append(a.running.commands, commandUse{a.at, args, callee.text == "redis.pcall"})
+		a.running.commands = append(a.running.commands, redisCall{a.at, args, callee.text == "redis.pcall"})
 	case "redis.register_function":
 		a.register(args)
 	case "assert":
 		return args
 	case "select":
-		return tuple{rest: a.union(a.flatten(args.shift()), counted(args.at(0)))}
+		return tuple{rest: a.union(a.flatten(args.from(1)), counted(args.at(0)))}
 	case "pcall":
 		if slices.ContainsFunc(args.at(0), func(v value) bool { return v.kind != builtin || v.text == "redis.call" }) {
 			a.catches = true
 		}
-		a.escape(a.flatten(a.call(args.at(0), args.shift())))
+		a.escape(a.flatten(a.call(args.at(0), args.from(1))))
 	case "pairs", "ipairs":
 		return tuple{fixed: []set{{{kind: builtin, text: "next"}}, args.at(0), unknown}}
 	case "next":
-		return tuple{fixed: []set{unknown, a.read(args.at(0), key{})}}
+		return tuple{fixed: []set{unknown, a.read(args.at(0), subscript{})}}
 	case "unpack":
 		return tuple{rest: a.read(args.at(0), numeric)}
 	case "table.insert":
-		inserted := args.shift()
+		inserted := args.from(1)
 		if len(args.fixed) == 3 && !args.open {
-			inserted = inserted.shift()
+			inserted = inserted.from(1)
 		}
 		a.write(args.at(0), numeric, a.flatten(inserted))
 	case "table.remove":
@@ -117,7 +117,7 @@ func (a *analysis) register(args tuple) {
 	given := a.flatten(args)
 	for _, v := range given {
 		if v.kind == aTable {
-			a.merge(&given, a.read(set{v}, key{}))
+			a.merge(&given, a.read(set{v}, subscript{}))
 		}
 	}
 	for _, v := range given {

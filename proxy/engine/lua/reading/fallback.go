@@ -15,7 +15,7 @@ import (
 //
 // That hides no refusal of the key, since the second command gets it too.
 
-// fallback gives the statement that runs first if the result that body's first statement declares is an error, or nil.
+// fallback looks for that pattern at the start of body, and gives the first statement of its branch for an error, or nil.
 func (a *analysis) fallback(body []ast.Stmt) ast.Stmt {
 	if _, declares := body[0].(*ast.LocalAssignStmt); !declares || len(body) < 2 {
 		return nil
@@ -53,8 +53,8 @@ func isText(e ast.Expr, text string) bool {
 }
 
 // fallsBack reports whether an error of a command is followed by one of the others on the same key, whose error is not caught.
-func (use commandUse) fallsBack(others []commandUse) bool {
-	return use.key != nil && slices.ContainsFunc(others, func(other commandUse) bool {
+func (use redisCall) fallsBack(others []redisCall) bool {
+	return use.key != nil && slices.ContainsFunc(others, func(other redisCall) bool {
 		return other.statement == use.fallback && other.key == use.key && !other.caught
 	})
 }

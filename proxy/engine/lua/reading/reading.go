@@ -45,20 +45,20 @@ type Reading struct {
 	commands Commands
 	verdict  Verdict
 	// deferred are the calls whose command comes from ARGV, as in Redisson and Bull.
-	deferred []deferredCall
+	deferred []deferredCommand
 }
 
-// mostDeferred bounds the calls, their arguments and the names that are judged for each run.
+// mostDeferred bounds the work that each run leaves to Verdict: the deferred calls, their arguments, and the names to try.
 const mostDeferred = 16
 
-type deferredCall struct {
-	call
+type deferredCommand struct {
+	command
 	// index is the argument that names the command, from 1, or 0 if any may.
 	index int
 }
 
-// call is one use of redis.call, with no more than judging it takes.
-type call struct {
+// command is what a Reading keeps of a redisCall: enough to find its keys once its name is known.
+type command struct {
 	line int
 	// args are the arguments after the command's name. If open, there may be fewer, or any number of rest as well.
 	args []argument
@@ -77,7 +77,7 @@ type argument struct {
 // Script reads the source of an EVAL.
 func Script(chunk *syntax.Chunk, commands Commands) *Reading {
 	a := analyse(chunk, false)
-	return a.reading(a.live, commands)
+	return a.result(a.live, commands)
 }
 
 // Library reads a library, and returns what gives the reading for a function's name.
@@ -85,7 +85,7 @@ func Library(chunk *syntax.Chunk, commands Commands) func(name string) *Reading 
 	a := analyse(chunk, true)
 	return func(name string) *Reading {
 		if a.lost != "" {
-			return a.reading(nil, commands)
+			return a.result(nil, commands)
 		}
 		var reached []*function
 		seen := map[*function]bool{}
@@ -105,11 +105,11 @@ func Library(chunk *syntax.Chunk, commands Commands) func(name string) *Reading 
 				reach(callee.function)
 			}
 		}
-		return a.reading(reached, commands)
+		return a.result(reached, commands)
 	}
 }
 
-func (a *analysis) reading(functions []*function, commands Commands) *Reading {
+func (a *analysis) result(functions []*function, commands Commands) *Reading {
 	r := &Reading{commands: commands, verdict: Verdict{OwnKeys, "it uses only its KEYS"}}
 	for _, f := range functions {
 		for _, use := range f.commands {
@@ -125,21 +125,21 @@ func (a *analysis) reading(functions []*function, commands Commands) *Reading {
 	return r
 }
 
-func (r *Reading) add(use commandUse, argumentsMoved bool) {
-	c := call{line: use.line, rest: describe(use.args.rest), open: use.args.open, caught: use.caught}
-	for _, values := range use.args.shift().fixed {
+func (r *Reading) add(use redisCall, argumentsMoved bool) {
+	c := command{line: use.line, rest: describe(use.args.rest), open: use.args.open, caught: use.caught}
+	for _, values := range use.args.from(1).fixed {
 		c.args = append(c.args, describe(values))
 	}
 	for _, name := range use.args.at(0) {
 		switch {
 		case name.isConstant():
-			r.verdict.widen(c.judge([]byte(name.text), r.commands))
+			r.verdict.widen(c.verdict([]byte(name.text), r.commands))
 		case name.kind != fromArgv || max(len(r.deferred), len(c.args)) >= mostDeferred:
 			r.verdict.widen(c.computed())
 		case argumentsMoved:
-			r.deferred = append(r.deferred, deferredCall{c, 0})
+			r.deferred = append(r.deferred, deferredCommand{c, 0})
 		default:
-			r.deferred = append(r.deferred, deferredCall{c, name.index})
+			r.deferred = append(r.deferred, deferredCommand{c, name.index})
 		}
 	}
 }
@@ -151,7 +151,7 @@ func describe(values set) argument {
 	return argument{isKey: !slices.ContainsFunc(values, func(v value) bool { return v.kind != fromKeys })}
 }
 
-// Verdict judges a call with these ARGV. They matter only to a script that takes a command's name from them.
+// Verdict is that of a call with these ARGV. They matter only to a script that takes a command's name from them.
 func (r *Reading) Verdict(args [][]byte) Verdict {
 	verdict := r.verdict
 	for _, d := range r.deferred {
@@ -164,20 +164,20 @@ func (r *Reading) Verdict(args [][]byte) Verdict {
 			continue
 		}
 		for _, name := range names {
-			verdict.widen(d.judge(name, r.commands))
+			verdict.widen(d.verdict(name, r.commands))
 		}
 	}
 	return verdict
 }
 
-func (c call) computed() Verdict {
+func (c command) computed() Verdict {
 	return Verdict{Keyspace, fmt.Sprintf("line %d computes the name of its command", c.line)}
 }
 
-func (c call) judge(name []byte, commands Commands) (verdict Verdict) {
+func (c command) verdict(name []byte, commands Commands) (verdict Verdict) {
 	args, shortest := c.args, len(c.args)
 	if c.open {
-		// With as many arguments again and a few more, every pattern of keys has shown itself.
+		// The number of arguments is unknown, so each is tried, up to one at which the places of any command's keys only repeat.
 		args, shortest = slices.Concat(args, slices.Repeat([]argument{c.rest}, len(args)+6)), 0
 	}
 	words := [][]byte{name}

@@ -70,8 +70,6 @@ func (t tuple) at(i int) set {
 	return t.rest
 }
 
-func (t tuple) shift() tuple { return t.from(1) }
-
 func (t tuple) from(i int) tuple {
 	t.fixed = t.fixed[min(i, len(t.fixed)):]
 	return t
@@ -79,7 +77,7 @@ func (t tuple) from(i int) tuple {
 
 // table stands for all tables that one constructor makes.
 type table struct {
-	// fields has what is stored under a literal name, items under a number, and computed under any other key.
+	// fields has what is stored under a literal name, items under a number, and computed under any other subscript.
 	fields          map[string]*set
 	items, computed set
 	// all has all three.
@@ -94,7 +92,7 @@ type function struct {
 	*syntax.Function
 	extraArgs, results tuple
 	callees            set
-	commands           []commandUse
+	commands           []redisCall
 	live, escaped      bool
 	// In a library, atLoad is set if it can run while that loads, and atCall if it can during an FCALL.
 	atLoad, atCall bool
@@ -112,7 +110,8 @@ type site struct {
 	key *syntax.Local
 }
 
-type commandUse struct {
+// redisCall is one use of redis.call or redis.pcall.
+type redisCall struct {
 	site
 	args tuple
 	// caught is set for redis.pcall.
@@ -195,8 +194,8 @@ func (a *analysis) escape(values set) {
 	}
 }
 
-// key is how a table is indexed, as far as the source shows.
-type key struct {
+// subscript is how a table is indexed, as far as the source shows.
+type subscript struct {
 	// name is set for a literal string.
 	name *string
 	// isNumber is set if it can only be a number, and index if that is a literal.
@@ -204,7 +203,7 @@ type key struct {
 	index    int
 }
 
-func (a *analysis) read(objects set, k key) (found set) {
+func (a *analysis) read(objects set, k subscript) (found set) {
 	for _, object := range objects {
 		switch t := object.table; {
 		case object.kind == builtin && k.name != nil && !strings.Contains(object.text, "."):
@@ -235,7 +234,7 @@ func (t *table) field(name string) *set {
 	return t.fields[name]
 }
 
-func (a *analysis) store(t *table, k key, values set) {
+func (a *analysis) store(t *table, k subscript, values set) {
 	a.add(&t.all, values)
 	switch {
 	case k.name != nil:
@@ -248,7 +247,7 @@ func (a *analysis) store(t *table, k key, values set) {
 }
 
 // write is store for tables that already exist.
-func (a *analysis) write(objects set, k key, values set) {
+func (a *analysis) write(objects set, k subscript, values set) {
 	for _, object := range objects {
 		if object.kind != aTable {
 			a.escape(values)

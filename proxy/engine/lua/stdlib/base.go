@@ -302,7 +302,7 @@ func coroutineLibrary(t *vm.Thread) *vm.Table {
 			}
 			return t.Return(t)
 		}},
-		{"status", func(t *vm.Thread) int { return t.Return(string(given(t).Status())) }},
+		{"status", func(t *vm.Thread) int { return t.Return(given(t).Status()) }},
 		{"wrap", func(t *vm.Thread) int {
 			co := create(t)
 			return t.Return(t.NewFunction(func(t *vm.Thread) int {

@@ -3,6 +3,7 @@
 package syntax
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,8 +16,8 @@ import (
 const (
 	// MaxSource is the size of the longest source. Its tree takes about a hundred times as much.
 	MaxSource = 2 << 20
-	// MaxDepth bounds the depth of the tree, and so the stack of all that walks it.
-	MaxDepth = 2000
+	// maxDepth bounds the depth of the tree, and so the stack of all that walks it.
+	maxDepth = 2000
 
 	maxLocals   = 200 // Lua's own limits, for each function
 	maxUpvalues = 60
@@ -56,31 +57,24 @@ type Local struct {
 	used     bool
 }
 
-// Error is a fault in a source.
-type Error struct {
-	Line    int
-	Message string
-}
-
-func (e *Error) Error() string { return fmt.Sprintf("%d: %s", e.Line, e.Message) }
-
-// Parse parses a source. Its error is an [Error].
-func Parse(source string) (chunk *Chunk, err error) {
+// Parse parses a source. An error starts with name and a line's number, as Lua's do.
+func Parse(source, name string) (*Chunk, error) {
+	failAt := func(line int, message string) error { return fmt.Errorf("%s:%d: %s", name, line, message) }
 	if len(source) > MaxSource {
-		return nil, &Error{1, fmt.Sprintf("the source is longer than bitspan's limit of %d bytes", MaxSource)}
+		return nil, failAt(1, fmt.Sprintf("the source is longer than bitspan's limit of %d bytes", MaxSource))
 	}
 	body, err := parse.Parse(strings.NewReader(source), "")
 	if fault, ok := errors.AsType[*parse.Error](err); ok && fault.Pos.Line != parse.EOF {
-		return nil, &Error{fault.Pos.Line, fmt.Sprintf("%s near '%.40s'", fault.Message, fault.Token)}
+		return nil, failAt(fault.Pos.Line, fmt.Sprintf("%s near '%.40s'", fault.Message, fault.Token))
 	} else if err != nil {
-		return nil, &Error{1 + strings.Count(source, "\n"), "syntax error near '<eof>'"}
+		return nil, failAt(1+strings.Count(source, "\n"), "syntax error near '<eof>'")
 	}
 	r := resolver{Chunk: &Chunk{
 		Uses: map[*ast.IdentExpr]*Local{}, Declares: map[ast.Stmt][]*Local{}, Functions: map[*ast.FunctionExpr]*Function{},
 	}}
 	r.Main = r.function(&ast.ParList{HasVargs: true}, body)
-	if r.err != nil {
-		return nil, r.err
+	if r.fault != "" {
+		return nil, failAt(r.line, r.fault)
 	}
 	return r.Chunk, nil
 }
@@ -103,7 +97,8 @@ type resolver struct {
 	*Chunk
 	scope       *scope
 	depth, line int
-	err         *Error
+	// fault is the first error, at which line stops.
+	fault string
 }
 
 // scope is a function that is being resolved.
@@ -114,11 +109,7 @@ type scope struct {
 	loops, depth int
 }
 
-func (r *resolver) fail(message string) {
-	if r.err == nil {
-		r.err = &Error{r.line, message}
-	}
-}
+func (r *resolver) fail(message string) { r.fault = cmp.Or(r.fault, message) }
 
 func (r *resolver) function(params *ast.ParList, body []ast.Stmt) *Function {
 	f := &Function{Vararg: params.HasVargs, Body: body}
@@ -174,12 +165,14 @@ func (r *resolver) find(s *scope, name string) *Local {
 // enter goes one level down, and reports whether to carry on. The caller comes up again in either case.
 func (r *resolver) enter(node ast.PositionHolder) bool {
 	r.depth++
-	r.line = max(r.line, node.Line())
+	if r.fault == "" {
+		r.line = max(r.line, node.Line())
+	}
 	r.scope.Depth = max(r.scope.Depth, r.depth-r.scope.depth)
-	if r.depth > MaxDepth {
+	if r.depth > maxDepth {
 		r.fail("chunk has too many syntax levels")
 	}
-	return r.err == nil
+	return r.fault == ""
 }
 
 func (r *resolver) leave() { r.depth-- }

@@ -5,20 +5,12 @@ import (
 	"iter"
 )
 
-// Status is what coroutine.status gives.
-type Status string
-
-// The states of a coroutine.
-const (
-	Suspended Status = "suspended"
-	Running   Status = "running"
-	Normal    Status = "normal"
-	Dead      Status = "dead"
-)
+// The states of a coroutine, as coroutine.status spells them.
+const suspended, running, normal, dead = "suspended", "running", "normal", "dead"
 
 // coroutine is the part of a thread that the main one does not use.
 type coroutine struct {
-	status  Status
+	status  string
 	resumer *Thread
 	// The goroutine yields nil to suspend, or a function for the main thread to run.
 	next  func() (func(), bool)
@@ -36,20 +28,20 @@ var errClosed = errors.New("the coroutine is closed")
 // NewThread makes a coroutine that will run fn.
 func (t *Thread) NewThread(fn *Function) *Thread {
 	t.Alloc(threadBytes + initialStack*itemBytes)
-	co := &Thread{State: t.State, object: t.newObject(), coroutine: coroutine{status: Suspended}}
+	co := &Thread{State: t.State, object: t.newObject(), coroutine: coroutine{status: suspended}}
 	co.reset()
 	co.Push(fn)
 	return co
 }
 
 // Status is the state of a coroutine.
-func (t *Thread) Status() Status { return t.status }
+func (t *Thread) Status() string { return t.status }
 
 // Resume runs co until it yields or ends. It pushes the values that co gives, or else its error, and returns their number.
 func (t *Thread) Resume(co *Thread, args []Value) (count int, ok bool) {
 	switch {
-	case co.status != Suspended:
-		return t.Return("cannot resume " + string(co.status) + " coroutine"), false
+	case co.status != suspended:
+		return t.Return("cannot resume " + co.status + " coroutine"), false
 	case t.nested+1 >= maxNested:
 		return t.Return("C stack overflow"), false
 	case co.next == nil:
@@ -60,18 +52,18 @@ func (t *Thread) Resume(co *Thread, args []Value) (count int, ok bool) {
 	t.nested++
 	co.resumer, co.nestedAtResume = t, t.nested
 	co.passed = co.Return(args...)
-	t.status, co.status = Normal, Running
+	t.status, co.status = normal, running
 	request, alive := co.next()
 	for request != nil {
 		t.OnMain(request)
 		request, alive = co.next()
 	}
-	t.nested, t.status = nested, Running
+	t.nested, t.status = nested, running
 	count = t.Return(co.stack[co.top-co.passed : co.top]...)
 	co.top -= co.passed
-	co.resumer, co.status = nil, Suspended
+	co.resumer, co.status = nil, suspended
 	if !alive {
-		co.status = Dead
+		co.status = dead
 		co.unwind(1, 0)
 	}
 	return count, !co.failed
@@ -94,7 +86,7 @@ func (t *Thread) body(yield func(func()) bool) {
 // Yield suspends the coroutine with the running Go function's arguments, and returns the number of values that resume it.
 func (t *Thread) Yield() int {
 	if t == t.Main || t.nested > t.nestedAtResume {
-		t.Failf("attempt to yield across metamethod/C-call boundary")
+		t.failf("attempt to yield across metamethod/C-call boundary")
 	}
 	t.passed = t.ArgCount()
 	t.suspend(nil)

@@ -1,6 +1,9 @@
 package vm
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // NewFunction makes a function of Go code. bound is a value that the code keeps alive, or nil.
 func (t *Thread) NewFunction(native Native, bound Value) *Function {
@@ -132,13 +135,11 @@ func (t *Thread) Int(i int, fallback ...int) int { return int(int32(t.Long(i, fa
 // Option returns the index of the word that an argument is.
 func (t *Thread) Option(i int, words ...string) int {
 	given := CString(t.Text(i))
-	for index, word := range words {
-		if given == word {
-			return index
-		}
+	index := slices.Index(words, given)
+	if index < 0 {
+		t.CheckArg(false, i, "invalid option '"+given+"'")
 	}
-	t.CheckArg(false, i, "invalid option '"+given+"'")
-	return 0
+	return index
 }
 
 // HasRoom reports whether Lua would let the running Go function push so many values.
@@ -157,6 +158,12 @@ func (t *Thread) Substring(part string) string {
 	return strings.Clone(part)
 }
 
+// NewString copies bytes into a Lua string.
+func (t *Thread) NewString(bytes []byte) string {
+	t.AllocString(len(bytes))
+	return string(bytes)
+}
+
 // Buffer builds a string in a Go function, within the memory limit.
 type Buffer struct {
 	t     *Thread
@@ -166,8 +173,8 @@ type Buffer struct {
 // NewBuffer makes an empty buffer.
 func (t *Thread) NewBuffer() *Buffer { return &Buffer{t: t} }
 
-// Grow makes room for n more bytes.
-func (b *Buffer) Grow(n int) {
+// grow makes room for n more bytes.
+func (b *Buffer) grow(n int) {
 	b.t.Work(1 + n/8)
 	if need := len(b.bytes) + n; need > cap(b.bytes) {
 		size := max(need+need/8, cap(b.bytes)*3/2, 64)
@@ -179,14 +186,14 @@ func (b *Buffer) Grow(n int) {
 // Add appends strings.
 func (b *Buffer) Add(parts ...string) {
 	for _, part := range parts {
-		b.Grow(len(part))
+		b.grow(len(part))
 		b.bytes = append(b.bytes, part...)
 	}
 }
 
 // AddBytes appends bytes.
 func (b *Buffer) AddBytes(bytes ...byte) {
-	b.Grow(len(bytes))
+	b.grow(len(bytes))
 	b.bytes = append(b.bytes, bytes...)
 }
 
@@ -194,7 +201,4 @@ func (b *Buffer) AddBytes(bytes ...byte) {
 func (b *Buffer) Bytes() []byte { return b.bytes }
 
 // String copies the bytes into a Lua string.
-func (b *Buffer) String() string {
-	b.t.AllocString(len(b.bytes))
-	return string(b.bytes)
-}
+func (b *Buffer) String() string { return b.t.NewString(b.bytes) }

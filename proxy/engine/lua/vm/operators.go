@@ -40,16 +40,17 @@ func (t *Thread) index(v, key Value, name variable) Value {
 			}
 		}
 		handler := t.Metamethod(v, "__index")
-		if _, isFunction := handler.(*Function); isFunction {
+		switch _, isFunction := handler.(*Function); {
+		case isFunction:
 			return t.Call(handler, v, key)
-		} else if handler == nil && isTable {
+		case handler == nil && isTable:
 			return nil
-		} else if handler == nil {
+		case handler == nil:
 			t.failOn("index", v, name)
 		}
 		v, name = handler, variable{}
 	}
-	t.Failf("loop in gettable")
+	t.failf("loop in gettable")
 	return nil
 }
 
@@ -72,7 +73,7 @@ func (t *Thread) assign(v, key, value Value, name variable) {
 		}
 		v, name = handler, variable{}
 	}
-	t.Failf("loop in settable")
+	t.failf("loop in settable")
 }
 
 // operator is an arithmetic one.
@@ -173,14 +174,14 @@ func (t *Thread) order(a, b Value, orEqual bool) bool {
 		}
 	}
 	if TypeName(a) != TypeName(b) {
-		t.Failf("attempt to compare %s with %s", TypeName(a), TypeName(b))
+		t.failf("attempt to compare %s with %s", TypeName(a), TypeName(b))
 	}
 	if handler := t.sharedMetamethod(a, b, "__le"); orEqual && handler != nil {
 		return IsTrue(t.Call(handler, a, b))
 	}
 	handler := t.sharedMetamethod(a, b, "__lt")
 	if handler == nil {
-		t.Failf("attempt to compare two %s values", TypeName(a))
+		t.failf("attempt to compare two %s values", TypeName(a))
 	}
 	if orEqual {
 		return !IsTrue(t.Call(handler, b, a))

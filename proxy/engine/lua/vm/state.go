@@ -26,7 +26,6 @@ type State struct {
 	nested int
 	// started holds the coroutines that have a goroutine.
 	started []*Thread
-	kept    []Value
 }
 
 // What things count as, in bytes. A slot's size includes the number that it may point to.
@@ -40,8 +39,8 @@ const (
 	threadBytes   = 8 << 10
 	// levelBytes is the Go stack that one level of a function's tree may take.
 	levelBytes = 256
-	// SourceBytes is what one byte of source takes while it is compiled.
-	SourceBytes = 128
+	// sourceBytes is what one byte of source takes while it is compiled.
+	sourceBytes = 128
 )
 
 const (
@@ -80,7 +79,6 @@ func (s *State) Run(memory int, body func()) (err error) {
 		s.threshold, s.nextPoll = unlimited, unlimited
 		s.closeCoroutines(func(*Thread) bool { return true })
 		s.Main.reset()
-		s.kept = nil
 		switch thrown := recover().(type) {
 		case nil:
 		case stop:
@@ -147,17 +145,12 @@ func (t *Thread) Alloc(bytes int) {
 	}
 }
 
-// Unheld calls build, which must leave all that it allocates where a measurement finds it.
+// Unheld calls build, whose allocations count only while the script can reach them, and not until the running Go function
+// returns. So build must leave them on the stack or in a table.
 func (t *Thread) Unheld(build func()) {
 	held := t.frame.held
 	build()
 	t.frame.held = held
-}
-
-// Keep counts a value that only Go code refers to as in use, until the run ends.
-func (t *Thread) Keep(v Value) {
-	t.Alloc(nodeBytes)
-	t.kept = append(t.kept, v)
 }
 
 // AllocString is Alloc for a string.
@@ -176,12 +169,8 @@ func (t *Thread) measure() int {
 	t.epoch++
 	m := measurement{epoch: t.epoch, shared: map[unsafe.Pointer]bool{}}
 	m.add(t.Globals)
-	for _, v := range t.kept {
-		m.bytes += nodeBytes
-		m.add(v)
-	}
-	for running := t; running != nil; running = running.resumer {
-		m.add(running)
+	for active := t; active != nil; active = active.resumer {
+		m.add(active)
 	}
 	for len(m.pending) > 0 {
 		next := m.pending[len(m.pending)-1]
@@ -275,8 +264,8 @@ func (s *State) closeCoroutines(chosen func(*Thread) bool) {
 	s.started = slices.DeleteFunc(s.started, func(co *Thread) bool {
 		if chosen(co) {
 			co.close()
-			co.status = Dead
+			co.status = dead
 		}
-		return co.status == Dead
+		return co.status == dead
 	})
 }

@@ -1,7 +1,6 @@
 package vm
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -76,11 +75,11 @@ func (t *Thread) Load(p *Program) *Function {
 
 // LoadSource compiles a source for a script, at the cost of its memory.
 func (t *Thread) LoadSource(source, name string) (*Function, error) {
-	bytes := min(len(source), syntax.MaxSource)*SourceBytes + len(name) + 1024
+	bytes := min(len(source), syntax.MaxSource)*sourceBytes + len(name) + 1024
 	t.Alloc(bytes)
-	chunk, err := syntax.Parse(source)
+	chunk, err := syntax.Parse(source, shortName(name))
 	if err != nil {
-		return nil, fmt.Errorf("%s:%w", shortName(name), err)
+		return nil, err
 	}
 	program := Compile(chunk, name)
 	program.bytes = bytes
@@ -308,7 +307,7 @@ func (c *compiler) numericFor(s *ast.NumberForStmt) statement {
 			var ok bool
 			if numbers[i], ok = t.ToNumber(t.stack[from+i]); !ok {
 				t.frame.at = at
-				t.Failf("'for' %s must be a number", what)
+				t.failf("'for' %s must be a number", what)
 			}
 		}
 		t.top = from

@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"iter"
 	"math"
 	"math/bits"
 )
@@ -88,8 +89,8 @@ func (tb *Table) find(key Value, hash uint32) int {
 	return i
 }
 
-// position returns the positive integer that key is, or 0.
-func position(key Value) int {
+// arrayIndex returns the positive integer that key is, or 0.
+func arrayIndex(key Value) int {
 	if n, ok := key.(float64); ok && n >= 1 && n <= 1<<maxArrayBits && n == float64(int(n)) {
 		return int(n)
 	}
@@ -98,7 +99,7 @@ func position(key Value) int {
 
 // Get reads a key, without metamethods.
 func (tb *Table) Get(key Value) Value {
-	if i := position(key); i > 0 && i <= len(tb.array) {
+	if i := arrayIndex(key); i > 0 && i <= len(tb.array) {
 		return tb.array[i-1]
 	}
 	if key == nil || len(tb.nodes) == 0 {
@@ -127,9 +128,9 @@ func (t *Thread) Set(tb *Table, key, value Value) {
 	t.CheckWritable(tb)
 	t.Scan(key)
 	if key == nil {
-		t.Failf("table index is nil")
+		t.failf("table index is nil")
 	} else if n, ok := key.(float64); ok && math.IsNaN(n) {
-		t.Failf("table index is NaN")
+		t.failf("table index is NaN")
 	}
 	t.store(tb, key, value)
 }
@@ -146,12 +147,12 @@ func (t *Thread) SetAt(tb *Table, i int, value Value) {
 // CheckWritable raises an error if tb is read-only.
 func (t *Thread) CheckWritable(tb *Table) {
 	if tb.ReadOnly {
-		t.Failf("Attempt to modify a readonly table")
+		t.failf("Attempt to modify a readonly table")
 	}
 }
 
 func (t *Thread) store(tb *Table, key, value Value) {
-	if i := position(key); i > 0 && i <= len(tb.array) {
+	if i := arrayIndex(key); i > 0 && i <= len(tb.array) {
 		tb.array[i-1] = value
 		return
 	}
@@ -209,7 +210,7 @@ func (t *Thread) grow(tb *Table, extra Value) {
 			byBits[bits.Len(uint(i-1))]++
 		}
 	}
-	count(position(extra))
+	count(arrayIndex(extra))
 	for i, v := range tb.array {
 		if v != nil {
 			count(i + 1)
@@ -217,7 +218,7 @@ func (t *Thread) grow(tb *Table, extra Value) {
 	}
 	for i := range tb.nodes {
 		if tb.nodes[i].value != nil {
-			count(position(tb.nodes[i].key))
+			count(arrayIndex(tb.nodes[i].key))
 		}
 	}
 	size, inArray, below := 0, 0, 0
@@ -284,11 +285,11 @@ func (tb *Table) Len() int {
 // Next returns the entry after a key, or the first for nil. After the last, its key is nil.
 func (t *Thread) Next(tb *Table, key Value) (Value, Value) {
 	t.Scan(key)
-	at := position(key)
+	at := arrayIndex(key)
 	if key != nil && (at == 0 || at > len(tb.array)) {
 		i := tb.find(key, hashOf(key))
 		if i < 0 {
-			t.Failf("invalid key to 'next'")
+			t.failf("invalid key to 'next'")
 		}
 		at = len(tb.array) + i + 1
 	}
@@ -314,7 +315,7 @@ func (t *Thread) entryFrom(tb *Table, at int) (place int, key, value Value) {
 }
 
 // Pairs yields a table's entries in the order of Next.
-func (t *Thread) Pairs(tb *Table) func(yield func(key, value Value) bool) {
+func (t *Thread) Pairs(tb *Table) iter.Seq2[Value, Value] {
 	return func(yield func(key, value Value) bool) {
 		at, key, value := t.entryFrom(tb, 0)
 		for key != nil && yield(key, value) {

@@ -138,7 +138,7 @@ func (t *Thread) call(at int, name variable) {
 	fn := t.callable(at, name)
 	depth := len(t.frames)
 	if depth >= maxFrames {
-		t.Failf("stack overflow")
+		t.failf("stack overflow")
 	}
 	t.frames = append(t.frames, frame{})
 	t.frame = &t.frames[depth]
@@ -219,7 +219,7 @@ func (t *Thread) Invoke(fn Value, args ...Value) int {
 func (t *Thread) callNested(at int, name variable) {
 	t.nested++
 	if t.nested >= maxNested {
-		t.Failf("C stack overflow")
+		t.failf("C stack overflow")
 	}
 	t.call(at, name)
 	t.nested--
@@ -291,8 +291,8 @@ func (t *Thread) Raise(v Value) { panic(raised{v}) }
 // Errorf raises the error of a Go function, with the position of its caller.
 func (t *Thread) Errorf(format string, args ...any) { t.raiseAt(1, format, args) }
 
-// Failf raises the error of an operation, with the position of the running function if that is in Lua.
-func (t *Thread) Failf(format string, args ...any) { t.raiseAt(0, format, args) }
+// failf raises the error of an operation, with the position of the running function if that is in Lua.
+func (t *Thread) failf(format string, args ...any) { t.raiseAt(0, format, args) }
 
 func (t *Thread) raiseAt(level int, format string, args []any) {
 	message := t.Where(level) + fmt.Sprintf(format, args...)
@@ -302,9 +302,9 @@ func (t *Thread) raiseAt(level int, format string, args []any) {
 
 func (t *Thread) failOn(operation string, v Value, name variable) {
 	if name.kind == "" {
-		t.Failf("attempt to %s a %s value", operation, TypeName(v))
+		t.failf("attempt to %s a %s value", operation, TypeName(v))
 	}
-	t.Failf("attempt to %s %s '%s' (a %s value)", operation, name.kind, name.name, TypeName(v))
+	t.failf("attempt to %s %s '%s' (a %s value)", operation, name.kind, name.name, TypeName(v))
 }
 
 // Position is where a call has got to.
