@@ -77,6 +77,8 @@ func Call(t testing.TB, line string, rules *policy.Policy) *client.Call {
 type Nodes struct {
 	// Replies has the encoded reply to each command, by its words. Any other gets +OK. A temporary key is written "tmp".
 	Replies map[string]string
+	// Answer, if not nil, may give the reply to a command that Replies lacks.
+	Answer func(args resp.Args) string
 	// Fail, if not nil, may give an error in place of a step's outcome. It gets the step's line.
 	Fail func(line string) error
 	// Steps has a line for each step that has been taken.
@@ -142,6 +144,8 @@ func (n *Nodes) take(step *engine.Step) (outcome engine.Outcome) {
 		line = "check " + show(step.Commands...)
 	case engine.Acquire:
 		line = "hold " + showClaims(step.Claims)
+	case engine.Grow:
+		line = "hold also " + showClaims(step.Claims)
 	case engine.Commit:
 		var parts []string
 		for _, part := range step.Transaction.Parts {
@@ -191,7 +195,11 @@ func (n *Nodes) send(requests []nodes.Request) (line string, results []nodes.Res
 
 func (n *Nodes) answer(commands ...resp.Args) (replies []resp.Value) {
 	for _, args := range commands {
-		replies = append(replies, resp.Value(cmp.Or(n.Replies[show(args)], string(resp.OK))))
+		reply := n.Replies[show(args)]
+		if reply == "" && n.Answer != nil {
+			reply = n.Answer(args)
+		}
+		replies = append(replies, resp.Value(cmp.Or(reply, string(resp.OK))))
 	}
 	return replies
 }
