@@ -28,7 +28,7 @@ type monitors struct {
 	topic *peers.Topic[feedRead, []byte]
 	lease time.Duration
 	// added wakes run.
-	added chan struct{}
+	added pause.Signal
 
 	// mu is held during a read, so that a monitor gets each command from its OK on.
 	mu      sync.Mutex
@@ -39,7 +39,7 @@ type monitors struct {
 
 func newMonitors(config Config) *monitors {
 	return &monitors{
-		lease: 2 * config.Cluster.Timeout(), added: make(chan struct{}, 1), clients: map[*client.Client]bool{},
+		lease: 2 * config.Cluster.Timeout(), added: pause.NewSignal(), clients: map[*client.Client]bool{},
 		topic: peers.NewTopic(config.Network, "monitor", func(_ context.Context, read feedRead) ([]byte, error) {
 			return config.Log.ReadFeed(read.Reader, read.Lease)
 		}),
@@ -68,10 +68,7 @@ func (m *monitors) add(ctx context.Context, call *client.Call) ([]byte, error) {
 		c.Update(func(d *client.Details) { d.Monitor = false })
 	})
 	c.Push(resp.OK) // as a reply, it could be passed by the first lines
-	select {
-	case m.added <- struct{}{}:
-	default:
-	}
+	m.added.Raise()
 	return nil, nil
 }
 
