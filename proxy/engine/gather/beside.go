@@ -67,7 +67,7 @@ func (p importing) planBeside(store storeAll) txn.Plan {
 			result, err = p.export(a, farFrom(source[0]))
 		}
 		if err != nil || store == nil {
-			return ownFailure(result.restore(p.destination), err)
+			return txn.OwnFailure(result.restore(p.destination), err)
 		}
 		slot := slotmap.Slot(p.destination)
 		arrived := copied{name: []byte(scratch.Key(slot)), dump: result.dump}

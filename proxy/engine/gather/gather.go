@@ -48,16 +48,8 @@ func compute(a *txn.Attempt, nanoseconds int, f func() error) error {
 func reading(keys [][]byte, answer func(*txn.Attempt) ([]byte, error)) txn.Plan {
 	return txn.Plan{Reads: keys, Prepare: func(a *txn.Attempt) (txn.Effect, error) {
 		reply, err := answer(a)
-		return ownFailure(txn.Answer(reply), err)
+		return txn.OwnFailure(txn.Answer(reply), err)
 	}}
-}
-
-// ownFailure turns an error reply into the statement's effect, so that the rest of its transaction goes on.
-func ownFailure(effect txn.Effect, err error) (txn.Effect, error) {
-	if failure, own := err.(resp.Error); own { //nolint:errorlint // the proxy's own failures wrap a reply, and are none
-		return txn.Fail(failure), nil
-	}
-	return effect, err
 }
 
 // readEach sends one command for each key, side by side. Error replies are among the replies.

@@ -51,6 +51,7 @@ func TestPlansTouchWhatOneRedisWould(t *testing.T) {
 		{"ZUNION 2 all top NEW", "-ERR bitspan does not know these options of ZUNION across slots; give its keys one {tag}\r\n",
 			"ZUNION 2 tmp tmp NEW / ZCARD all, ZCARD top"},
 		{"COPY many few", ":0\r\n", "EXISTS few"},
+		{"PFMERGE d a {d}2 b", "+OK\r\n", "GET a, GET b / [SET tmp abcd; SET tmp bxd; PFMERGE d tmp {d}2 tmp; UNLINK tmp tmp]"},
 		{"LCS a b", "$2\r\nbd\r\n", "GET a, GET b"},
 		{"LCS a text BAD", "-ERR The specified keys must contain string values\r\n", "GET a, GET text"},
 		{"PFCOUNT a b", "-" + string(errNoHyperLogLog) + "\r\n", "GET a, GET b"},

@@ -47,12 +47,46 @@ func planUnionStore(call *client.Call) txn.Plan {
 	return p.plan()
 }
 
-func planPfmerge(call *client.Call) txn.Plan { return newImporting(call).plan() }
+// planPfmerge needs no dumps and no script, since HyperLogLogs are strings.
+func planPfmerge(call *client.Call) txn.Plan {
+	p := newImporting(call)
+	plan, slot := p.plan(), slotmap.Slot(p.destination)
+	imported := plan.Prepare
+	if len(plan.Reads) == 0 {
+		return plan
+	}
+	plan.Prepare = func(a *txn.Attempt) (txn.Effect, error) {
+		values, err := readEach(a, "GET", plan.Reads)
+		if err != nil {
+			return txn.Effect{}, err
+		}
+		if resp.FirstError(values) != nil { // only a node knows which key's error comes first
+			return imported(a)
+		}
+		var (
+			commands []resp.Args
+			names    [][]byte
+			args     = slices.Clone(call.Args)
+		)
+		for i := 1; i < len(args); i++ {
+			if slotmap.Slot(args[i]) == slot {
+				continue
+			}
+			value := values[len(names)]
+			args[i] = []byte(scratch.Key(slot))
+			names = append(names, args[i])
+			if !value.IsNull() {
+				commands = append(commands, resp.Command("SET", args[i], value.Bytes()))
+			}
+		}
+		return txn.OwnFailure(storing(slot, append(commands, args), names...), txn.CheckImport(a, call.Command, resp.CommandsSize(commands)))
+	}
+	return plan
+}
 
 // planCopy needs no script: if the node turns the dump down, COPY finds no source and changes nothing.
 func planCopy(call *client.Call) txn.Plan {
 	p := newImporting(call)
-	p.expiries = true
 	// Without REPLACE the destination is looked at first, so that nothing is copied in vain.
 	slot, reads := slotmap.Slot(p.destination), call.Args[1:2]
 	if len(call.Args) == 3 {
@@ -62,25 +96,10 @@ func planCopy(call *client.Call) txn.Plan {
 		if taken, err := readEach(a, "EXISTS", reads[1:]); err != nil || len(taken) > 0 && taken[0].Int() == 1 {
 			return txn.Answer(resp.AppendInt(nil, 0)), err
 		}
-		copies, err := p.dump(a, reads[:1])
-		if err != nil {
-			return ownFailure(txn.Effect{}, err)
-		}
+		value, err := txn.ReadValue(a, call.Command, reads[0])
 		source := scratch.Key(slot)
-		commands := []resp.Args{
-			resp.Command("RESTORE", source, copies[0].expiry, copies[0].dump, "ABSTTL"), resp.Command("COPY", source, call.Args[2:]), resp.Command("UNLINK", source),
-		}
-		if len(copies[0].dump) == 0 {
-			commands = commands[1:]
-		}
-		effect := txn.Last(slot, true, commands...)
-		effect.Reply = func(replies [][]resp.Value) []byte {
-			if failure := resp.FirstError(replies...); failure != nil {
-				return failure
-			}
-			return replies[0][len(commands)-2]
-		}
-		return effect, nil
+		commands := append(value.Create(source), value.Expire([]byte(source))...)
+		return txn.OwnFailure(storing(slot, append(commands, resp.Command("COPY", source, call.Args[2:])), []byte(source)), err)
 	}}
 }
 
@@ -98,7 +117,7 @@ func (p importing) plan() txn.Plan {
 	foreign := slices.DeleteFunc(slices.Clone(p.call.Route.Keys), func(key []byte) bool { return slotmap.Slot(key) == slot })
 	return txn.Plan{Reads: foreign, Apart: p.planApart, Prepare: func(a *txn.Attempt) (txn.Effect, error) {
 		script, err := p.script(a, slot, false)
-		return ownFailure(txn.Last(slot, true, script), err)
+		return txn.OwnFailure(txn.Last(slot, true, script), err)
 	}}
 }
 
@@ -110,7 +129,7 @@ func (p importing) planApart() txn.Plan {
 	p.expiries = true
 	return txn.Plan{Reads: p.call.Route.Keys, Guard: p.destination, Prepare: func(a *txn.Attempt) (txn.Effect, error) {
 		result, err := p.export(a, farFrom(p.destination))
-		return ownFailure(result.restore(p.destination), err)
+		return txn.OwnFailure(result.restore(p.destination), err)
 	}}
 }
 
@@ -139,7 +158,7 @@ func (p importing) export(a *txn.Attempt, slot int) (exported, error) {
 	}
 	parts := result.Reply.Elems()
 	e := exported{reply: parts[0], dump: parts[1].Bytes(), expiry: max(parts[2].Int(), 0), highScores: parts[3].Int() > 0}
-	return e, cmp.Or(e.reply.Err(), p.checkSize(a, len(e.dump)))
+	return e, cmp.Or(e.reply.Err(), txn.CheckImport(a, p.call.Command, len(e.dump)))
 }
 
 func (e exported) restore(key []byte) txn.Effect {
@@ -147,14 +166,6 @@ func (e exported) restore(key []byte) txn.Effect {
 		return writing(slotmap.Slot(key), e.reply, resp.Command("DEL", key))
 	}
 	return writing(slotmap.Slot(key), e.reply, resp.Command("RESTORE", key, e.expiry, e.dump, "ABSTTL", "REPLACE"))
-}
-
-// checkSize gives a refusal as the command's own error.
-func (p importing) checkSize(a *txn.Attempt, size int) error {
-	if err := txn.CheckImport(a, p.call.Command, size); err != nil {
-		return resp.Value(resp.AppendError(nil, err)).Err()
-	}
-	return nil
 }
 
 // script reads the keys that the slot lacks, and gives the EVAL that runs the command there.
@@ -227,7 +238,7 @@ func (p importing) dump(a *txn.Attempt, keys [][]byte) ([]copied, error) {
 		copies[i].dump = replies[i].Bytes()
 		size += len(copies[i].dump)
 	}
-	return copies, p.checkSize(a, size)
+	return copies, txn.CheckImport(a, p.call.Command, size)
 }
 
 // importScript is the EVAL of import.lua. export is the number of a copy, from 1, or 0.

@@ -162,33 +162,23 @@ func (c *algebra) store(a *txn.Attempt, result *members, apart bool) (txn.Effect
 	case apart:
 		return writing(slot, resp.AppendInt(nil, int64(count)), commands...), err
 	case c.sorted:
-		return storing(slot, key, append(commands, resp.Command(c.call.Args[:2], 1, key))), err
+		return storing(slot, append(commands, resp.Command(c.call.Args[:2], 1, key)), key), err
 	default:
-		return storing(slot, key, append(commands, resp.Command(c.call.Args[:2], key))), err
+		return storing(slot, append(commands, resp.Command(c.call.Args[:2], key)), key), err
 	}
 }
 
-// storing is the effect of commands that fill a temporary key and then store it. The reply is the node's to the last: a
+// storing is the effect of commands that fill temporary keys and then store them. The reply is the node's to the last: a
 // script that is replayed works the result out again, and its sources may include the one that it has stored.
-func storing(slot int, temporary []byte, commands []resp.Args) txn.Effect {
+func storing(slot int, commands []resp.Args, temporary ...[]byte) txn.Effect {
 	effect := txn.Last(slot, true, append(commands, resp.Command("UNLINK", temporary))...)
-	effect.Reply = func(replies [][]resp.Value) []byte {
-		if failure := resp.FirstError(replies...); failure != nil {
-			return failure
-		}
-		return replies[0][len(replies[0])-2]
-	}
+	effect.Reply = func(replies [][]resp.Value) []byte { return txn.UnlessFailed(replies[0][len(commands)-1])(replies) }
 	return effect
 }
 
 // writing is the effect of commands for one slot, whose reply is known unless one of them fails.
 func writing(slot int, reply []byte, commands ...resp.Args) txn.Effect {
 	effect := txn.Last(slot, true, commands...)
-	effect.Reply = func(replies [][]resp.Value) []byte {
-		if failure := resp.FirstError(replies...); failure != nil {
-			return failure
-		}
-		return reply
-	}
+	effect.Reply = txn.UnlessFailed(reply)
 	return effect
 }

@@ -36,7 +36,7 @@ type source struct {
 
 func (f form) plan(call *client.Call) txn.Plan {
 	c := f.parse(call)
-	plan := txn.Plan{Reads: c.keys, Prepare: func(a *txn.Attempt) (txn.Effect, error) { return ownFailure(c.prepare(a, false)) }}
+	plan := txn.Plan{Reads: c.keys, Prepare: func(a *txn.Attempt) (txn.Effect, error) { return txn.OwnFailure(c.prepare(a, false)) }}
 	if !f.stores {
 		return plan
 	}
@@ -44,7 +44,7 @@ func (f form) plan(call *client.Call) txn.Plan {
 		plan.Guard = c.destination
 	}
 	apart := plan
-	apart.Prepare = func(a *txn.Attempt) (txn.Effect, error) { return ownFailure(c.prepare(a, true)) }
+	apart.Prepare = func(a *txn.Attempt) (txn.Effect, error) { return txn.OwnFailure(c.prepare(a, true)) }
 	plan.Apart = func() txn.Plan { return apart }
 	return plan
 }

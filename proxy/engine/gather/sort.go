@@ -94,7 +94,7 @@ func parseSort(call *client.Call) (*sorting, error) {
 func (s *sorting) prepare(a *txn.Attempt) (txn.Effect, error) {
 	values, err := s.run(a)
 	if err != nil {
-		return ownFailure(txn.Effect{}, err)
+		return txn.OwnFailure(txn.Effect{}, err)
 	}
 	if s.store == nil {
 		reply := resp.AppendArray(nil, len(values))
@@ -117,7 +117,7 @@ func (s *sorting) prepare(a *txn.Attempt) (txn.Effect, error) {
 	for chunk := range slices.Chunk(values, lookupsPerRound) {
 		commands = append(commands, resp.Command("RPUSH", list, chunk))
 	}
-	return storing(slot, list, append(commands, resp.Command("SORT", list, "BY", "nosort", "STORE", s.store))), nil
+	return storing(slot, append(commands, resp.Command("SORT", list, "BY", "nosort", "STORE", s.store)), list), nil
 }
 
 // run gives the result, with nil for a missing value. An error reply is the command's own.

@@ -1,13 +1,10 @@
 package txn
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
-	"github.com/bitspan/bitspan/proxy/engine"
 	"github.com/bitspan/bitspan/proxy/hold"
 	"github.com/bitspan/bitspan/proxy/nodes"
 	"github.com/bitspan/bitspan/proxy/nodes/scratch"
@@ -21,26 +18,11 @@ local restored = redis.pcall('RESTORE', KEYS[1], 0, ARGV[1])
 redis.call('UNLINK', KEYS[1])
 return restored`
 
-// CheckImport bounds the bytes that one command copies into a slot. A node closes a link that sends it too much.
-func CheckImport(view engine.View, command *planner.Command, size int) error {
-	limit := min(view.Limits().Bulk, view.Limits().Request/2)
-	if int64(size) <= limit {
-		return nil
-	}
-	return fmt.Errorf("%s would copy %s between slots, and the nodes' proto-max-bulk-len and client-query-buffer-limit allow %s; "+
-		"give its keys one {tag}", command.Title(), planner.Size(int64(size)), planner.Size(limit))
-}
-
 // move is the effect that takes something out of one key and puts it into another.
 func move(from []byte, take []resp.Args, to []byte, put []resp.Args, reply []byte) Effect {
 	return Effect{
 		Parts: []hold.Part{{Slot: slotmap.Slot(from), Commands: take, Write: true}, {Slot: slotmap.Slot(to), Commands: put, Write: true}},
-		Reply: func(replies [][]resp.Value) []byte {
-			if failure := resp.FirstError(replies[1]); failure != nil {
-				return failure
-			}
-			return reply
-		},
+		Reply: func(replies [][]resp.Value) []byte { return UnlessFailed(reply)(replies[1:]) },
 	}
 }
 
@@ -62,29 +44,19 @@ func rename(ifAbsent bool) Planner {
 					return Answer(resp.AppendInt(nil, 0)), nil
 				}
 			}
-			replies, err := a.Read(resp.Command("DUMP", from), resp.Command("PEXPIRETIME", from))
-			if failure := resp.FirstError(replies); err != nil || failure != nil {
-				return Answer(failure), err
-			}
-			dump, expiry := replies[0].Bytes(), replies[1].Int()
-			if replies[0].IsNull() || expiry == -2 {
-				return Fail(resp.Error("ERR no such key")), nil
-			}
-			if err := CheckImport(a, call.Command, len(dump)); err != nil {
-				return Fail(err), nil
+			value, err := ReadValue(a, call.Command, from)
+			if err != nil || len(value.bytes) == 0 {
+				return OwnFailure(Fail(resp.Error("ERR no such key")), err)
 			}
 			leaving, arriving := scratch.Key(slotmap.Slot(from)), scratch.Key(slotmap.Slot(to))
-			if !a.Explaining() {
+			if value.dumped && !a.Explaining() {
 				// During an upgrade a node may turn down a newer one's dump, and by then the source would be gone.
-				trial, err := a.Do(nodes.Request{Target: nodes.Key(to), Login: a.Own(), Args: resp.Command("EVAL", trialScript, 1, arriving, dump)})
+				trial, err := a.Do(nodes.Request{Target: nodes.Key(to), Login: a.Own(), Args: resp.Command("EVAL", trialScript, 1, arriving, value.bytes)})
 				if err != nil || trial.Err() != nil {
 					return Answer(trial), err
 				}
 			}
-			put := []resp.Args{resp.Command("RESTORE", arriving, 0, dump), resp.Command("RENAME", arriving, to)}
-			if expiry > 0 {
-				put = append(put, resp.Command("PEXPIREAT", to, expiry))
-			}
+			put := slices.Concat(value.Create(arriving), []resp.Args{resp.Command("RENAME", arriving, to)}, value.Expire(to))
 			return move(from, []resp.Args{resp.Command("RENAME", from, leaving), resp.Command("UNLINK", leaving)}, to, put, reply), nil
 		}
 		return plan

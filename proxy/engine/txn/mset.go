@@ -25,7 +25,7 @@ func mset(call *client.Call) Plan {
 	}
 	split := planner.SplitBySlot(call.Command, call.Args)
 	return Plan{Prepare: func(a *Attempt) (Effect, error) {
-		return Effect{Parts: setParts(a, call, split), Reply: unlessFailed(resp.OK)}, nil
+		return Effect{Parts: setParts(a, call, split), Reply: UnlessFailed(resp.OK)}, nil
 	}}
 }
 
@@ -68,16 +68,6 @@ func existing(a *Attempt, split planner.Parts) (count int, err error) {
 	return count, err
 }
 
-// unlessFailed is the Reply of a write that always gives the same.
-func unlessFailed(reply []byte) func([][]resp.Value) []byte {
-	return func(replies [][]resp.Value) []byte {
-		if failure := resp.FirstError(replies...); failure != nil {
-			return failure
-		}
-		return reply
-	}
-}
-
 func msetnx(call *client.Call) Plan {
 	if refusal := call.Command.CheckPairs(call.Args); refusal != "" {
 		return Refuse(resp.Error(refusal))
@@ -88,7 +78,7 @@ func msetnx(call *client.Call) Plan {
 		if count > 0 {
 			return Answer(resp.AppendInt(nil, 0)), err
 		}
-		return Effect{Parts: setParts(a, call, split), Reply: unlessFailed(oneReply)}, err
+		return Effect{Parts: setParts(a, call, split), Reply: UnlessFailed(oneReply)}, err
 	}}
 }
 
@@ -107,7 +97,7 @@ func msetex(call *client.Call) Plan {
 	nx := slices.ContainsFunc(call.Args[end:], func(arg []byte) bool { return resp.Is(arg, "nx") })
 	xx := slices.ContainsFunc(call.Args[end:], func(arg []byte) bool { return resp.Is(arg, "xx") })
 	options := slices.DeleteFunc(slices.Clone(call.Args[end:]), func(arg []byte) bool { return resp.Is(arg, "nx") || resp.Is(arg, "xx") })
-	write := Effect{Reply: unlessFailed(oneReply)}
+	write := Effect{Reply: UnlessFailed(oneReply)}
 	for _, part := range split.Parts {
 		args := resp.Command(name, len(part.Keys), part.Args[1:], options)
 		write.Parts = append(write.Parts, hold.Part{Slot: part.Slot, Commands: checked(call.Command, part.Keys, args), Write: true})

@@ -86,6 +86,24 @@ func Last(slot int, write bool, commands ...resp.Args) Effect {
 
 func lastReply(replies [][]resp.Value) []byte { return replies[0][len(replies[0])-1] }
 
+// UnlessFailed is the Reply of commands whose outcome is known unless one of them fails.
+func UnlessFailed(reply []byte) func([][]resp.Value) []byte {
+	return func(replies [][]resp.Value) []byte {
+		if failure := resp.FirstError(replies...); failure != nil {
+			return failure
+		}
+		return reply
+	}
+}
+
+// OwnFailure turns an error reply into the statement's effect, so that the rest of its transaction goes on.
+func OwnFailure(effect Effect, err error) (Effect, error) {
+	if failure, own := err.(resp.Error); own { //nolint:errorlint // the proxy's own failures wrap a reply, and are none
+		return Fail(failure), nil
+	}
+	return effect, err
+}
+
 // Attempt is one try at a transaction, under its hold.
 type Attempt struct {
 	*engine.Run

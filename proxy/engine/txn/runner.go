@@ -172,10 +172,7 @@ func (r *Runner) direct(call *client.Call) func(*Attempt) (Effect, error) {
 			return Answer(nil), nil
 		}
 		reply, err := r.handle(a.Run, call)
-		if _, replied := err.(resp.Error); replied { //nolint:errorlint // the proxy's own failures wrap a reply, and are none
-			return Fail(err), nil
-		}
-		return Answer(reply), err
+		return OwnFailure(Answer(reply), err)
 	}
 }
 

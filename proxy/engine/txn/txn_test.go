@@ -67,8 +67,11 @@ func TestPlansTakeTheseSteps(t *testing.T) {
 			steps: "hold a:commit a:read b:commit b:read | send LINDEX a 0, LLEN b | release", want: "-WRONGTYPE\r\n"},
 		{line: "MSETNX a 1 b 2", replies: map[string]string{"EXISTS b": one},
 			steps: "hold a:commit a:read b:commit b:read | send EXISTS a, EXISTS b | release", want: zero},
-		{line: "RENAME a b", replies: map[string]string{"DUMP a": x, "EVAL script 1 tmp x": "-ERR newer\r\n"},
-			steps: "hold a:commit a:read b:commit | send DUMP a, PEXPIRETIME a | send EVAL script 1 tmp x | release", want: "-ERR newer\r\n"},
+		{line: "RENAME a b", replies: map[string]string{"GETRANGE a 0 2097152": x, "PEXPIRETIME a": one}, want: "+OK\r\n",
+			steps: "hold a:commit a:read b:commit | send GETRANGE a 0 2097152, PEXPIRETIME a | " +
+				"commit [RENAME a tmp; UNLINK tmp] [SET tmp x; RENAME tmp b; PEXPIREAT b 1] | release"},
+		{line: "RENAME a b", replies: map[string]string{"GETRANGE a 0 2097152": "-WRONGTYPE\r\n", "DUMP a": x, "EVAL script 1 tmp x": "-ERR newer\r\n"},
+			steps: "hold a:commit a:read b:commit | send GETRANGE a 0 2097152, PEXPIRETIME a | send DUMP a | send EVAL script 1 tmp x | release", want: "-ERR newer\r\n"},
 		{line: "MULTI RPUSH a x ; RPOPLPUSH a b", replies: map[string]string{"LINDEX a -1": x},
 			steps: "hold a:exclusive a:read b:exclusive b:read | commit [RPUSH a x] [] and more | send LINDEX a -1, LLEN b | commit [RPOP a] [LPUSH b x] | release",
 			want:  "*2\r\n+OK\r\n" + x},
