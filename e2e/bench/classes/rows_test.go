@@ -125,7 +125,7 @@ var mset = trips("MSET" + numbered("text:<n> <v>", 10))
 func transactions(proxies int) []row {
 	goal := map[int]float64{1: 0.4, 2: 0.25}[proxies]
 	all := []row{
-		{name: "multi-setbit", title: "MULTI; SETBIT month; SETBIT week; SETBIT day; EXEC", goal: goal,
+		{name: "multi-setbit", title: "MULTI; SETBIT on three hot keys; EXEC", goal: goal,
 			round: trips("MULTI; SETBIT month <n> 1; SETBIT week <n> 1; SETBIT day <n> 1; EXEC")},
 		{name: "multi-incr", title: "MULTI; INCR a; DECR b; EXEC", goal: goal, round: trips("MULTI; INCR a:<n>; DECR b:<n>; EXEC")},
 		{name: "mset", title: "MSET of ten keys", goal: map[int]float64{1: 0.3}[proxies], sized: proxies == 1, round: mset},
