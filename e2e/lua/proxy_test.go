@@ -89,6 +89,8 @@ func TestAFunctionInATransactionRunsWhatTheCommandsBeforeItLeave(t *testing.T) {
 		{{"FLUSH"}, {"LOAD", library("new")}},
 		{{"DELETE", "lib"}},
 		{{"DELETE", "other"}},
+		{{"LOAD", "REPLACE", "#!lua name=lib\nredis.register_function('g', function() end)"}},
+		{{"FLUSH"}, {"LOAD", "#!lua name=other\nredis.register_function('g', function() end)"}, {"LOAD", library("new") + " redis.register_function('g', function() end)"}},
 		{{"LOAD", "REPLACE", library("new")}, {"DELETE", "lib"}, {"LOAD", library("newer")}},
 	} {
 		proxy.Same(oracle, "FUNCTION", "LOAD", library("old"))

@@ -3,6 +3,7 @@ package scripts
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -122,7 +123,27 @@ func (s *Store) Plan(run *engine.Run, call *client.Call, earlier []*client.Call)
 	if !run.Explaining() {
 		s.report(code, code.place(call.Args, call.Route, run.Now()), run.Now())
 	}
-	return s.runner.Plan(run, call, code.compiled.Load(), *code.compressed.Load(), func() { code.strayedUntil.Store(math.MaxInt64) })
+	plan, err := s.runner.Plan(run, call, code.compiled.Load(), *code.compressed.Load(), func() { code.strayedUntil.Store(math.MaxInt64) })
+	if call.Command.Takes == planner.TakesFunction && len(earlier) > 0 && !run.Explaining() {
+		plan.Prepare = s.ifLoaded(call, code, plan.Prepare)
+	}
+	return plan, err
+}
+
+// ifLoaded runs a function only if the earlier calls of its transaction have left the code that codeAfter foresaw.
+func (s *Store) ifLoaded(call *client.Call, code *Code, prepare func(*txn.Attempt) (txn.Effect, error)) func(*txn.Attempt) (txn.Effect, error) {
+	return func(a *txn.Attempt) (txn.Effect, error) {
+		switch loaded, err := s.current(a.Run, call); {
+		case err != nil:
+			return txn.Effect{}, err
+		case loaded == noFunction:
+			return txn.Fail(loaded.failure), nil
+		case !bytes.Equal(loaded.source, code.source):
+			return txn.Fail(errors.New("the function did not run, since this transaction has changed it in a way that bitspan " +
+				"cannot foresee; send FUNCTION RESTORE before MULTI")), nil
+		}
+		return prepare(a)
+	}
 }
 
 // prepare makes what a script needs to run in the proxy.
