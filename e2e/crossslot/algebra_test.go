@@ -3,6 +3,7 @@ package crossslot_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -158,7 +159,9 @@ func TestALargeUnionStaysInsideTheMemoryLimit(t *testing.T) {
 	proxy := harness.StartPlainProxy(t, cluster, "--memory", "128MiB")
 	c := proxy.Dial(t)
 	for i, key := range []string{"a", "b"} {
-		c.Must("EVAL", "for i = ARGV[1], ARGV[2] do redis.call('SADD', KEYS[1], 'member:' .. i) end", 1, key, 1+i*members/2, members)
+		for names := range slices.Chunk(numbered("member:", members)[i*members/2:], 50_000) {
+			c.Must("SADD", key, names)
+		}
 	}
 	for range 3 {
 		if got := len(c.Must("SUNION", "a", "b").Elems()); got != members {

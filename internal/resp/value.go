@@ -169,3 +169,10 @@ func FirstError(replies ...[]Value) Value {
 	}
 	return nil
 }
+
+// OwnReply gives err if it is itself an error reply, and otherwise the empty one. The proxy's own failures may wrap a
+// reply, and are none.
+func OwnReply(err error) Error {
+	reply, _ := err.(Error) //nolint:errorlint // as above
+	return reply
+}

@@ -30,7 +30,7 @@ func (r *Registry) explain(run *engine.Run, outer *client.Call) ([]byte, error) 
 		}
 	}
 	steps, err := run.Explain(outer.Args, func(run *engine.Run) ([]byte, error) { return r.describe(run, call) })
-	if refusal, refused := err.(resp.Error); refused { //nolint:errorlint // one that is wrapped is a failure of the proxy's own
+	if refusal := resp.OwnReply(err); refusal != "" {
 		steps, call.Route.Kind = append(steps, planner.Step{Text: "Refuse: " + string(refusal), Slot: planner.NoSlot}), planner.Refused
 	} else if err != nil {
 		return nil, err

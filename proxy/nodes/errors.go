@@ -100,9 +100,8 @@ func SilentNode(err error) string {
 
 // TurnedDown reports whether a request to OneNode has failed without running: its link was gone, or it was redirected.
 func TurnedDown(err error) bool {
-	_, broken := err.(*link.Error)    //nolint:errorlint // a write that may have run has it wrapped
-	_, redirected := err.(resp.Error) //nolint:errorlint // as above
-	return broken || redirected
+	_, broken := err.(*link.Error) //nolint:errorlint // a write that may have run has it wrapped
+	return broken || resp.OwnReply(err) != ""
 }
 
 const execAbort = "EXECABORT Transaction discarded because of: "

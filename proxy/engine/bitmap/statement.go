@@ -47,10 +47,9 @@ func (s *statement) prepare(a *txn.Attempt) (txn.Effect, error) {
 		effect, err := s.try(a)
 		torn, isTorn := errors.AsType[*tornError](err)
 		grown, isGrown := errors.AsType[*grownError](err)
-		_, replied := err.(resp.Error) //nolint:errorlint // one that is wrapped is a failure of the proxy's own
 		slot := planner.NoSlot
 		switch {
-		case replied:
+		case resp.OwnReply(err) != "":
 			return txn.Fail(err), nil
 		case isTorn:
 			slot = torn.slot

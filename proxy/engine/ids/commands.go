@@ -40,7 +40,7 @@ func withOffsets(call *client.Call, at int, add bool, use func(offsets []int64) 
 		if err == nil {
 			err = d.compute(len(members), func() { effect = use(offsets) })
 		}
-		return orFailure(effect, err)
+		return txn.OwnFailure(effect, err)
 	}}
 }
 
@@ -55,14 +55,6 @@ func (d dictionary) explain(call *client.Call, at int, add bool) {
 		verb := map[bool]string{false: "Read", true: "Write"}[call.Command.Write]
 		d.Note(planner.Step{Text: verb + " those bits of " + planner.Show(key), Slot: slotmap.Slot(key)})
 	}
-}
-
-// orFailure makes an effect of an error that is the command's own.
-func orFailure(effect txn.Effect, err error) (txn.Effect, error) {
-	if _, replied := err.(resp.Error); replied { //nolint:errorlint // the proxy's own failures wrap a reply, and are none
-		return txn.Fail(err), nil
-	}
-	return effect, err
 }
 
 func planAdd(call *client.Call) txn.Plan {
@@ -167,7 +159,7 @@ func planDrop(call *client.Call) txn.Plan {
 			reserved = max(reserved, size.Int())
 		}
 		if err != nil || reserved < 0 {
-			return orFailure(txn.Answer(resp.AppendInt(nil, 0)), err)
+			return txn.OwnFailure(txn.Answer(resp.AppendInt(nil, 0)), err)
 		}
 		effect := txn.Effect{Reply: func(replies [][]resp.Value) []byte {
 			if failure := resp.FirstError(replies...); failure != nil {

@@ -105,7 +105,7 @@ func (e *execution) journalled(perform func() ([]byte, error)) (resp.Value, erro
 	held := e.Memory.Held()
 	reply, err := perform()
 	e.Memory.ShrinkTo(held)
-	if _, replied := err.(resp.Error); replied { //nolint:errorlint // the proxy's own failures wrap a reply, and are none
+	if resp.OwnReply(err) != "" {
 		reply, err = resp.AppendError(nil, err), nil
 	}
 	if err == nil && resp.Value(reply).Code() == "BUSY" {

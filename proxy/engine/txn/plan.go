@@ -98,8 +98,8 @@ func UnlessFailed(reply []byte) func([][]resp.Value) []byte {
 
 // OwnFailure turns an error reply into the statement's effect, so that the rest of its transaction goes on.
 func OwnFailure(effect Effect, err error) (Effect, error) {
-	if failure, own := err.(resp.Error); own { //nolint:errorlint // the proxy's own failures wrap a reply, and are none
-		return Fail(failure), nil
+	if resp.OwnReply(err) != "" {
+		return Fail(err), nil
 	}
 	return effect, err
 }

@@ -388,9 +388,9 @@ func (t *transaction) unwrap(request *nodes.Request, result nodes.Result) ([]res
 
 // asReply words a node's refusal for the client, who may have sent no MULTI.
 func (t *transaction) asReply(err error) error {
-	reply, replied := err.(resp.Error) //nolint:errorlint // the proxy's own failures wrap a reply, and are none
+	reply := resp.OwnReply(err)
 	switch {
-	case !replied:
+	case reply == "":
 		return err
 	case !t.queued:
 		return nodes.WithoutExecAbort(reply)

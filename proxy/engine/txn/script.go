@@ -81,7 +81,7 @@ func (t *transaction) allow() error {
 			continue
 		}
 		err := s.plan.Allow(t.Run)
-		_, s.denied = err.(resp.Error) //nolint:errorlint // the proxy's own failures wrap a reply, and are none
+		s.denied = resp.OwnReply(err) != ""
 		if s.denied {
 			s.plan = Refuse(err)
 		} else if err != nil {

@@ -44,7 +44,7 @@ func newWatch(run *engine.Run) *Watch {
 // transaction that the client may have sent already.
 func StartWatch(run *engine.Run, call *client.Call) ([]byte, error) {
 	err := run.Check(call.Args)
-	if refusal, _ := err.(resp.Error); refusal.Code() == "NOPERM" { //nolint:errorlint // only the node's own reply
+	if resp.OwnReply(err).Code() == "NOPERM" {
 		return nil, err
 	}
 	w, _ := call.Client.Watch.(*Watch)
