@@ -3,8 +3,6 @@
 package gather
 
 import (
-	"context"
-
 	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/proxy/engine/txn"
 )
@@ -38,10 +36,7 @@ func Planners() map[string]txn.Planner {
 // compute calls f, which takes about so many nanoseconds, and keeps it off the event loop if that is long.
 func compute(a *txn.Attempt, nanoseconds int, f func() error) error {
 	const longest = 200_000
-	if nanoseconds <= longest {
-		return f()
-	}
-	return a.Work(func(context.Context) error { return f() })
+	return a.WorkIf(nanoseconds > longest, f)
 }
 
 // reading is the plan of a command that only reads. An error reply that answer returns is the command's own failure.

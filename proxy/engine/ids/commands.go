@@ -161,12 +161,7 @@ func planDrop(call *client.Call) txn.Plan {
 		if err != nil || reserved < 0 {
 			return txn.OwnFailure(txn.Answer(resp.AppendInt(nil, 0)), err)
 		}
-		effect := txn.Effect{Reply: func(replies [][]resp.Value) []byte {
-			if failure := resp.FirstError(replies...); failure != nil {
-				return failure
-			}
-			return resp.AppendInt(nil, 1)
-		}}
+		effect := txn.Effect{Reply: txn.UnlessFailed(resp.AppendInt(nil, 1))}
 		keys := partitions * (buckets + int(reserved/chunk))
 		if err = d.Memory.Grow(keys * (memberCost/4 + len(d.name))); err == nil {
 			err = d.compute(keys, func() { effect.Parts = d.deletions(int(reserved / chunk)) })

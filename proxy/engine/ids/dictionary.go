@@ -2,7 +2,6 @@ package ids
 
 import (
 	"cmp"
-	"context"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -59,11 +58,7 @@ type dictionary struct {
 
 // compute calls f, which works on so many members. It does so on a goroutine if that is long.
 func (d dictionary) compute(members int, f func()) error {
-	if members <= loopMembers {
-		f()
-		return nil
-	}
-	return d.Work(func(context.Context) error {
+	return d.WorkIf(members > loopMembers, func() error {
 		f()
 		return nil
 	})

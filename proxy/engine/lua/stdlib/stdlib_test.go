@@ -1,39 +1,15 @@
 package stdlib_test
 
 import (
-	"slices"
-	"strings"
 	"testing"
 
 	"github.com/bitspan/bitspan/proxy/engine/lua/stdlib"
 	"github.com/bitspan/bitspan/proxy/engine/lua/vm"
+	"github.com/bitspan/bitspan/proxy/engine/lua/vm/vmtest"
 )
 
-// run gives a source's results, or else its error.
-func run(t *testing.T, source string) string {
-	t.Helper()
-	state := vm.NewState()
-	state.Poll = func(*vm.Thread) error { return nil }
-	main := state.Main
-	stdlib.Open(main, state.Globals, stdlib.Options{}).Reset(0)
-	fn, err := main.LoadSource(source, "@user_script")
-	if err != nil {
-		t.Fatal(err)
-	}
-	var results []string
-	err = state.Run(1<<30, func() {
-		count := 1
-		if thrown, ok := main.Try(func() { count = main.Invoke(fn) }, nil); !ok {
-			main.Push(thrown)
-		}
-		for range count {
-			results = slices.Insert(results, 0, vm.Describe(main.Pop()))
-		}
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return strings.Join(results, " ")
+func open(state *vm.State) {
+	stdlib.Open(state.Main, state.Globals, stdlib.Options{}).Reset(0)
 }
 
 // The expected texts are from Redis 8.8. e2e/lua compares far more, with a running one.
@@ -70,7 +46,7 @@ func TestTheLibrariesAreThoseOfRedis(t *testing.T) {
 		{`return cmsgpack.unpack('\146\1')`, "user_script:1: Missing bytes in input."},
 		{"return struct.size('!4bi'), struct.unpack('>hBc0', struct.pack('>hBc0', -2, 2, 'ab'))", "8 -2 ab 6"},
 	} {
-		if got := run(t, c.source); got != c.want {
+		if got := vmtest.Run(t, c.source, open); got != c.want {
 			t.Errorf("%s\n got %s\nwant %s", c.source, got, c.want)
 		}
 	}

@@ -1,38 +1,14 @@
 package vm_test
 
 import (
-	"slices"
-	"strings"
 	"testing"
 
 	"github.com/bitspan/bitspan/proxy/engine/lua/vm"
+	"github.com/bitspan/bitspan/proxy/engine/lua/vm/vmtest"
 )
 
-// run gives a source's results, or else its error.
-func run(t *testing.T, source string) string {
-	t.Helper()
-	state := vm.NewState()
-	state.Poll = func(*vm.Thread) error { return nil }
-	main := state.Main
-	main.SetField(state.Globals, "next", func(t *vm.Thread) int { return t.Return(t.Next(t.Table(1), t.Arg(2))) })
-	fn, err := main.LoadSource(source, "@user_script")
-	if err != nil {
-		t.Fatal(err)
-	}
-	var results []string
-	err = state.Run(1<<30, func() {
-		count := 1
-		if thrown, ok := main.Try(func() { count = main.Invoke(fn) }, nil); !ok {
-			main.Push(thrown)
-		}
-		for range count {
-			results = slices.Insert(results, 0, vm.Describe(main.Pop()))
-		}
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return strings.Join(results, " ")
+func open(state *vm.State) {
+	state.Main.SetField(state.Globals, "next", func(t *vm.Thread) int { return t.Return(t.Next(t.Table(1), t.Arg(2))) })
 }
 
 // The expected texts are from Redis 8.8. e2e/lua compares far more, with a running one.
@@ -64,7 +40,7 @@ func TestTheLanguageIsThatOfRedis(t *testing.T) {
 		{"for i = 1, 'x' do end", "user_script:1: 'for' limit must be a number"},
 		{"local function f() return 1 + f() end return f()", "user_script:1: stack overflow"},
 	} {
-		if got := run(t, c.source); got != c.want {
+		if got := vmtest.Run(t, c.source, open); got != c.want {
 			t.Errorf("%s\n got %s\nwant %s", c.source, got, c.want)
 		}
 	}
