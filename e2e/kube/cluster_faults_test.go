@@ -94,7 +94,7 @@ func lostShardWaitsForUser(r rig) {
 	primary, replica := r.shard(1)
 	slots, err := step.ParseSlots(r.cluster().Status.Topology[1].Slots)
 	r.Check(err)
-	gone := func(e entry) bool { slot := slotmap.Slot(e.key()); return slots.Overlaps(step.Span(slot, slot)) }
+	gone := func(e entry) bool { return slots.Has(slotmap.Slot(e.key())) }
 	r.planned(func() {})
 
 	// A primary that puts off a full sync leaves its new replica empty.

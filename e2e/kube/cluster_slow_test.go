@@ -78,7 +78,12 @@ func TestSlowLegacyMigration(t *testing.T) {
 	r.run("SourceFailsOver", failoverCutsMigration(0))
 	r.run("TargetFailsOver", failoverCutsMigration(1))
 	r.run("SourceCrashes", sourceCrashesDuringScaleOut)
-	r.run("LargeBitmap", movesLargeBitmap)
+}
+
+// TestSlowLegacyMigrationOfALargeBitmap does not run beside other tests. Moving the key blocks both shards for as
+// long as it takes to encode and decode it, and on cores that are shared that is longer than a proxy waits.
+func TestSlowLegacyMigrationOfALargeBitmap(t *testing.T) {
+	movesLargeBitmap(newRig(t, "cluster.image=redis:7.2.11", "cluster.shards=4"))
 }
 
 func TestSlowRollThatWouldEraseIsHeld(t *testing.T) {
@@ -214,8 +219,6 @@ func sourceCrashesDuringScaleOut(r rig) {
 
 func movesLargeBitmap(r rig) {
 	const chunk, chunks = 1 << 20, 200
-	r.patch(`{"shards":4}`)
-	r.settle()
 	leaving, err := step.ParseSlots(r.cluster().Status.Topology[3].Slots)
 	r.Check(err)
 	key, client := "{"+slotmap.Tag(leaving[0].First)+"}large", r.Redis(store)
