@@ -153,7 +153,8 @@ func (p *pass) readNodes(ctx context.Context, pods []*step.Pod) {
 		if report := reports[i]; report != nil {
 			p.reports[pod.Name] = report
 			pod.Saves = report.Saves
-			pod.Outdated = pod.Outdated || report.Revision == p.secret.revision && len(report.NeedRestart) > 0
+			pod.SettingsPending = report.Revision != p.secret.revision
+			pod.Outdated = pod.Outdated || !pod.SettingsPending && len(report.NeedRestart) > 0
 		}
 	}
 }

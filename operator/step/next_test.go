@@ -299,6 +299,8 @@ func TestNextRollsAndSpreads(t *testing.T) {
 	}
 	checkNext(t, []row{
 		{"replicas first", func(s *scene) { s.outdate("0a", "2b") }, "Restart 2b"},
+		{"also one that the settings reach late", func(s *scene) { s.outdate("0a"); s.pods["2b"].SettingsPending = true }, "Wait Rolling"},
+		{"which delays no other replica", func(s *scene) { s.outdate("0b"); s.pods["2b"].SettingsPending = true }, "Restart 0b"},
 		{"then a failover", func(s *scene) { s.outdate("0a") }, "Failover 0b"},
 		{"only to a synced replica", func(s *scene) { s.outdate("0a"); s.node("0b").Synced = false }, "Wait Syncing"},
 		{"that has the memory", func(s *scene) { s.outdate("0a"); s.node("0a").UsedMemory, s.node("0b").MaxMemory = 9, 8 }, "Hold InsufficientMemory"},

@@ -78,6 +78,8 @@ type Pod struct {
 	Terminating bool
 	// Outdated is set when only a restart brings it in line with the spec.
 	Outdated bool
+	// SettingsPending is set until its agent has tried the present settings, which may show it to be Outdated.
+	SettingsPending bool
 	// HasVolume is set once a volume is bound to it, and LosesVolume if that volume is deleted along with it.
 	HasVolume, LosesVolume bool
 	// Saves is set if its server keeps its data in files.

@@ -29,6 +29,10 @@ func (c *cluster) roll() *Step {
 	if p := find(outdated, c.isSpare); p != nil {
 		return restart(p)
 	}
+	// Settings reach the pods at different times, so a primary may ask for a restart before a replica does.
+	if p := find(c.running, func(p *Pod) bool { return p.isReplica() && p.SettingsPending }); p != nil && len(outdated) > 0 {
+		return wait(ReasonRolling, "waiting for %s to take the settings, before restarting a primary", p.Name)
+	}
 	for _, p := range outdated {
 		replicas := filter(c.running, func(r *Pod) bool { return r.Follows(p) })
 		switch {
