@@ -9,12 +9,12 @@ STORE := .tools/seaweedfs/bin/weed
 LINTER := .tools/lint/bin/golangci-lint
 SHELLCHECK := .tools/shellcheck/bin/shellcheck
 
-# The race detector needs a C compiler.
-RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
-GO_TEST := go test $(RACE) -timeout 30m
+# RACE=-race turns the race detector on, as CI does. Without it the tests mostly wait for servers, so more fit side by side.
+# The linters include vet.
+GO_TEST := go test $(or $(RACE),-p 5) -vet=off -timeout 30m
 # The Kubernetes tests and those of other languages' clients have their own targets.
 PACKAGES = $(shell go list ./... | grep -Ev '/e2e/(kube|clients)(/|$$)')
-# These run without the race detector, for which Kubernetes' libraries take minutes to build again.
+# These always run without the race detector, for which Kubernetes' libraries take minutes to build again.
 OPERATOR_PACKAGES = $(shell go list ./operator/... ./deploy/... ./cmd/bitspan-operator)
 SOAK ?= 10m
 
@@ -54,8 +54,7 @@ test: servers
 endif
 ifneq ($(CONDA)$(wildcard $(ENGINES))$(TEST_REDIS_8_8),)
 test:
-	$(GO_TEST) $(filter-out $(OPERATOR_PACKAGES),$(PACKAGES))
-	go test $(OPERATOR_PACKAGES)
+	$(GO_TEST) $(filter-out $(OPERATOR_PACKAGES),$(PACKAGES)) $(if $(RACE),&& go test -vet=off) $(OPERATOR_PACKAGES)
 else
 test:
 	@scripts/test-with-one-server "$(GO_TEST)" $(PACKAGES)

@@ -48,7 +48,7 @@ func ReleaseBinary(t testing.TB) string {
 	if _, err := os.Stat(path); err == nil {
 		return path
 	}
-	const script = `git archive "$1" | tar -xC "$2" && go -C "$2" build -trimpath -buildvcs=false -o "$3.$$" ./cmd/bitspan && mv "$3.$$" "$3"`
+	const script = `git archive "$1" | tar -xC "$2" && go -C "$2" build -buildvcs=false -o "$3.$$" ./cmd/bitspan && mv "$3.$$" "$3"`
 	cmd := exec.Command("sh", "-c", script, "sh", lastRelease, t.TempDir(), path)
 	cmd.Dir = Root()
 	if output, err := cmd.CombinedOutput(); err != nil {
