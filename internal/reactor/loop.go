@@ -52,8 +52,8 @@ type Worker interface{ Work() }
 type Loop struct {
 	// Now is the time at which this turn began.
 	Now time.Time
-	// Waiting is how many clients await replies. The handlers count them, and the loop's pace follows.
-	Waiting int
+	// Pace is told of the clients' commands by their handlers.
+	Pace Pace
 
 	poller  poller
 	sockets []*Socket // by descriptor
@@ -142,7 +142,7 @@ func (l *Loop) Run() error {
 	defer l.end()
 	events := make([]event, 0, maxEvents)
 	for !l.stopped {
-		l.keepPace(len(events))
+		l.keepPace()
 		timeout := -1
 		if len(l.lingering) > 0 {
 			timeout = int(l.lingerUntil.Sub(l.Now)/time.Millisecond) + 1
@@ -155,6 +155,7 @@ func (l *Loop) Run() error {
 			return fmt.Errorf("waiting for sockets: %w", err)
 		}
 		l.Now, l.behind = time.Now(), len(events) >= maxEvents
+		l.Pace.advance(l.Now)
 		l.mu.Lock()
 		l.asleep = false
 		l.mu.Unlock()

@@ -2,30 +2,57 @@ package reactor
 
 import "time"
 
-// A loop that wakes for every packet spends most of its time on waking, and on writes that carry one command each. So
-// while many clients wait, it lets their packets gather between two turns.
+// A loop that wakes for every packet spends most of its time on waking, and on writes that carry one command each, and so
+// do the nodes. So while many clients are active, it rests between two turns and lets their packets gather.
 const (
-	// crowd is the fewest clients for which that pays. With fewer it would cost throughput.
-	crowd = 24
-	// turnEach is less than it takes to serve one client, so a loop that is short of time does not pause.
+	// crowd is the fewest clients within one window for which that pays. With fewer it would cost throughput.
+	crowd  = 24
+	window = 3 * time.Millisecond
+	// turnEach is about what it takes to serve one client, so a loop that is short of time does not rest.
 	turnEach    = 8 * time.Microsecond
 	longestTurn = 500 * time.Microsecond
-	// clientsPerEvent keeps those that wait for a frozen node from slowing down a few others.
-	clientsPerEvent = 8
 )
 
-// turnLength is the least time from the start of a turn that had so many events to the start of the next.
-func turnLength(waiting, events int) time.Duration {
-	clients := min(waiting, events*clientsPerEvent)
-	if clients < crowd {
-		return 0
-	}
-	return min(time.Duration(clients)*turnEach, longestTurn)
+// Pace counts a loop's active clients, window by window.
+type Pace struct {
+	// number is that of the present window, which has counted clients since it began.
+	number  Mark
+	began   time.Time
+	counted int
+	// clients is the count of the window just before.
+	clients int
 }
 
-func (l *Loop) keepPace(events int) {
-	if length := turnLength(l.Waiting, events); length > 0 && !l.behind {
-		if rest := length - time.Since(l.Now); rest > 0 {
+// Mark is the window in which a client was last counted.
+type Mark uint32
+
+// Count notes that a client has sent a command.
+func (p *Pace) Count(last *Mark) {
+	if *last != p.number {
+		*last = p.number
+		p.counted++
+	}
+}
+
+// advance starts a new window if one is due.
+func (p *Pace) advance(now time.Time) {
+	age := now.Sub(p.began)
+	if age >= 2*window {
+		p.counted = 0
+	}
+	if age >= window {
+		*p = Pace{number: p.number + 1, began: now, clients: p.counted}
+	}
+}
+
+// rest is how long to rest after a turn that took busy. Never longer than that, whatever the machine's speed.
+func (p *Pace) rest(busy time.Duration) time.Duration {
+	return min(min(time.Duration(p.clients)*turnEach, longestTurn)-busy, busy)
+}
+
+func (l *Loop) keepPace() {
+	if l.Pace.clients >= crowd && !l.behind {
+		if rest := l.Pace.rest(time.Since(l.Now)); rest > 0 {
 			nap(rest)
 		}
 	}

@@ -5,19 +5,39 @@ import (
 	"time"
 )
 
-func TestOnlyACrowdedLoopPausesAndNeverForLong(t *testing.T) {
-	for name, c := range map[string]struct {
-		waiting, events int
-		want            time.Duration
+func TestEachClientCountsOnceAndOnlyWhileItIsActive(t *testing.T) {
+	var (
+		pace  Pace
+		marks [50]Mark
+		now   = time.Now()
+	)
+	pace.advance(now)
+	for _, c := range []struct {
+		name              string
+		clients, commands int
+		took              time.Duration
+		want              int
 	}{
-		"one client that pipelines to many shards": {1, 30, 0},
-		"a few clients":                     {23, 23, 0},
-		"fifty clients":                     {50, 20, 400 * time.Microsecond},
-		"thousands":                         {5000, 200, 500 * time.Microsecond},
-		"one beside many on a frozen shard": {1000, 1, 0},
+		{"fifty clients", 50, 3, window, 50},
+		{"one that pipelines, while the others wait for a frozen shard", 1, 1000, window, 1},
+		{"a burst, and then silence", 50, 1, time.Second, 0},
 	} {
-		if got := turnLength(c.waiting, c.events); got != c.want {
-			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		for i := range c.clients * c.commands {
+			pace.Count(&marks[i%c.clients])
+		}
+		now = now.Add(c.took)
+		pace.advance(now)
+		if pace.clients != c.want {
+			t.Errorf("%s: got %d, want %d", c.name, pace.clients, c.want)
+		}
+	}
+}
+
+func TestALoopRestsNoLongerThanItWorksAndNotWhenItIsShortOfTime(t *testing.T) {
+	for _, c := range []struct{ clients, busy, want int }{{50, 20, 20}, {50, 300, 100}, {50, 400, 0}, {5000, 300, 200}} {
+		pace := Pace{clients: c.clients}
+		if got := pace.rest(time.Duration(c.busy) * time.Microsecond); got != time.Duration(c.want)*time.Microsecond {
+			t.Errorf("%d clients, busy for %d µs: got %v, want %d µs", c.clients, c.busy, got, c.want)
 		}
 	}
 }

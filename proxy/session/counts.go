@@ -22,7 +22,9 @@ func (h *Host) AddCounts(sum *Counts) {
 		defer close(done)
 		sum.Commands.Add(&h.commands)
 		sum.PrivateLinks += h.engine.Sender.Links.PrivateLinks()
-		sum.Waiting += h.loop.Waiting
+		for s := range h.sessions {
+			sum.Waiting += min(s.inFlight, 1)
+		}
 		for l := range h.engine.Sender.Links.All {
 			sum.Links++
 			h.reportReads(l)

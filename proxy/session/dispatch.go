@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/bitspan/bitspan/internal/reactor"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/policy"
 	"github.com/bitspan/bitspan/proxy/nodes"
@@ -30,6 +31,7 @@ type dispatcher struct {
 	// home picks the shard for commands without keys.
 	home   int
 	paused bool
+	paced  reactor.Mark
 	// private has that link.
 	private *link.Private
 	recovery
@@ -101,9 +103,7 @@ func (s *Session) send(r *request) bool {
 	}
 	r.state, r.addr = sent, to.Addr()
 	s.inFlight++
-	if s.inFlight == 1 {
-		s.host.loop.Waiting++
-	}
+	s.host.loop.Pace.Count(&s.paced)
 	if r.slot != planner.NoSlot {
 		s.keyed++
 	}
@@ -226,9 +226,6 @@ func (s *Session) homeLink(view *slotmap.Map) *link.Link {
 // landed takes a request out of flight.
 func (s *Session) landed(r *request) {
 	s.inFlight--
-	if s.inFlight == 0 {
-		s.host.loop.Waiting--
-	}
 	if s.private != nil {
 		s.private.Release()
 		s.private = nil

@@ -211,9 +211,6 @@ func (s *Session) close() {
 		return
 	}
 	s.closed, s.closing = true, true
-	if s.inFlight > 0 {
-		s.host.loop.Waiting--
-	}
 	s.socket.Close()
 	s.stopWaiting()
 	s.releaseLogin()
