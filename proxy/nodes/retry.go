@@ -30,9 +30,9 @@ type Attempt struct {
 	Late bool
 
 	// Hops counts its redirects.
-	Hops int
+	Hops int32
 	// Drops counts the tries in a row on which the node closed the link.
-	Drops int
+	Drops int32
 }
 
 // Alone reports whether the next try needs a link of its own. A node closes a link whose reply passes its

@@ -9,10 +9,9 @@ import (
 // admission is a request's leave to touch its keys, while no transaction holds them. It is never asked for twice, so
 // that a request which is sent again cannot wait for a transaction that waits for it.
 type admission struct {
-	admitted bool
 	// entered says that the gate counts it in its slot. Otherwise it has claim, which the parts of a command share.
-	entered bool
-	claim   *hold.Hold
+	claim             *hold.Hold
+	admitted, entered bool
 }
 
 // admit reports whether the request may be sent now. If not, its gate opens when it may.

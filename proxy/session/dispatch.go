@@ -76,10 +76,10 @@ func (s *Session) send(r *request) bool {
 			return s.startPlan(r)
 		}
 	}
-	if r.detour.Addr != "" && s.host.loop.Now.Sub(r.detoured) > detourLife {
-		r.detour = nodes.Place{}
+	if r.detour != nil && s.host.loop.Now.Sub(r.detour.since) > detourLife {
+		r.detour = nil
 	}
-	now := course{view: s.host.Nodes.Map(), rules: s.host.Router.Policy(), detour: r.detour.Addr}
+	now := course{view: s.host.Nodes.Map(), rules: s.host.Router.Policy(), detour: r.place().Addr}
 	if r.Alone() {
 		now.alone = r
 	}
@@ -116,7 +116,7 @@ func (s *Session) send(r *request) bool {
 	if r.command.Script && r.Hops > 0 && !r.onReplica {
 		s.precedeScript(r, to)
 	}
-	if how := (link.Sending{Waiter: r, Asking: r.detour.Asking}); r.tx != nil {
+	if how := (link.Sending{Waiter: r, Asking: r.place().Asking}); r.tx != nil {
 		to.SendMulti(how, r.tx.commands())
 	} else {
 		to.Send(how, r.wire)
@@ -165,9 +165,9 @@ func (s *Session) linkFor(r *request) *link.Link {
 	view := s.course.view
 	r.onReplica = false
 	if r.Alone() && view.Owner(max(r.slot, 0)) >= 0 {
-		return s.privateLink(cmp.Or(r.detour.Addr, view.Primary(max(r.slot, 0))))
+		return s.privateLink(cmp.Or(r.place().Addr, view.Primary(max(r.slot, 0))))
 	}
-	if r.detour.Addr != "" {
+	if r.detour != nil {
 		return s.group().To(r.detour.Addr)
 	}
 	slot := r.slot

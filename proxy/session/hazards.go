@@ -56,7 +56,7 @@ func when(condition bool, n int32) int32 {
 }
 
 // writes reports whether the request may change the key that its i-th hash stands for.
-func (r *request) writes(i int) bool { return r.Write && i >= r.onlyRead }
+func (r *request) writes(i int) bool { return r.Write && i >= int(r.onlyRead) }
 
 // block reports whether r must wait: for a fragile request or, if it is a plan and so takes other links, for any.
 func (h *hazards) block(r *request) bool {

@@ -10,7 +10,7 @@ import (
 func TestWhichRequestsMustWaitForAnEarlierOne(t *testing.T) {
 	request := func(line string) *request {
 		call := enginetest.Call(t, line, nil)
-		r := &request{command: call.Command, slot: call.Route.Slot}
+		r := &request{life: life{command: call.Command, slot: call.Route.Slot}}
 		r.Write = call.Command.Write || call.Queued != nil
 		r.opaque = r.Write && call.Command.Script
 		if call.Route.Kind == planner.Forward {

@@ -153,7 +153,7 @@ func (s *Session) forward(command *planner.Command, route planner.Route, frame r
 	}
 	if len(route.Keys) > 1 || rules.UsesReplicas() {
 		r.hashKeys(route.Keys)
-		r.reading = s.readingFor(command, route.Keys, rules)
+		s.offerReplicas(command, route.Keys, rules, r)
 	}
 	if s.client.Tracking.Mode != client.TrackingOff {
 		s.track(r, command, frame.Args, route.Keys)

@@ -63,10 +63,12 @@ func (s *Session) next(r *request, outcome error) nodes.Verdict {
 
 // follow does what the retry rule says.
 func (s *Session) follow(r *request, verdict nodes.Verdict) {
-	detour := s.host.Nodes.Follow(verdict, r.command.Script)
+	to := s.host.Nodes.Follow(verdict, r.command.Script)
 	if verdict.Action < nodes.Fail {
-		s.retry(r, verdict.Cause)
-		r.detour, r.detoured = detour, s.host.loop.Now
+		s.retry(r)
+		if to.Addr != "" {
+			r.detour = &detour{to, s.host.loop.Now}
+		}
 		if verdict.Action == nodes.ResendLater {
 			s.backOff, s.cautious = true, true
 		}
@@ -85,9 +87,9 @@ func (s *Session) follow(r *request, verdict nodes.Verdict) {
 }
 
 // retry has a request that is not in flight sent again.
-func (s *Session) retry(r *request, cause error) {
+func (s *Session) retry(r *request) {
 	r.setReply(nil)
-	r.state, r.bounced, r.detour = waiting, cause, nodes.Place{}
+	r.state, r.resends, r.detour = waiting, true, nil
 	s.recovering = true
 	s.wake()
 }
@@ -106,7 +108,7 @@ func (s *Session) failOvertaken() {
 	var behind []*request // the first request that was turned down, and those after it that matter
 	ranLater := false
 	for r := s.head; r != nil; r = r.next {
-		if r.bounced != nil || r.ran && len(behind) > 0 {
+		if r.resends || r.ran && len(behind) > 0 {
 			behind, ranLater = append(behind, r), ranLater || r.ran
 		}
 	}

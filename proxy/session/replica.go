@@ -2,7 +2,6 @@ package session
 
 import (
 	"bytes"
-	"errors"
 	"time"
 
 	"github.com/bitspan/bitspan/internal/resp"
@@ -14,15 +13,15 @@ import (
 	"github.com/bitspan/bitspan/proxy/nodes/replicas"
 )
 
-var errReplica = errors.New("a replica could not serve it")
-
-// readingFor says whether a replica may serve a command.
-func (s *Session) readingFor(command *planner.Command, keys [][]byte, rules *policy.Policy) reading {
+// offerReplicas lets a replica serve the requests of a command, if the policy does.
+func (s *Session) offerReplicas(command *planner.Command, keys [][]byte, rules *policy.Policy, requests ...*request) {
 	if !rules.UsesReplicas() || len(keys) == 0 || s.rights.noReplicas || s.client.BarsReplicas(command, planner.Forward) != "" {
-		return reading{}
+		return
 	}
 	settings := rules.Decide(s.client.Login.Identity.Name(), command.Name, keys)
-	return reading{settings: settings, mayUse: settings.From != policy.Primary}
+	for _, r := range requests {
+		r.mayUse, r.settings, r.since = settings.From != policy.Primary, settings, time.Time{}
+	}
 }
 
 // linkForRead is linkFor for a read that a replica may serve.
@@ -147,12 +146,12 @@ func (s *Session) replicaLost(r *request, loginRefused bool) {
 		metrics.Errors.WithLabelValues("no_fresh_replica").Inc()
 		r.fail(replicas.ErrUnavailable)
 	default:
-		s.retry(r, errReplica)
+		s.retry(r)
 	}
 }
 
 func (s *Session) usePrimary(r *request, why metrics.Fallback) {
 	why.Count()
 	r.mayUse = false
-	s.retry(r, errReplica)
+	s.retry(r)
 }

@@ -24,68 +24,80 @@ const (
 // one slot's part of a command, or a whole transaction. It may also be a plan that needs no more of its client than
 // its keys.
 type request struct {
+	// A deep pipeline keeps more requests than the processor's cache has room for, so each line that one touches counts.
+	life
+	reply buffer.Queue
+	// hashes stand for its keys, and the first onlyRead of them for those that a write leaves unchanged. Use keyHashes.
+	hashes []uint64
+	// room or chunk holds wire, unless the garbage collector does.
+	chunk *buffer.Chunk
+	room  [shortWire]byte
+
+	// These matter only while mayUse is set. since is when it began to wait for a fresh replica.
+	settings policy.Settings
+	since    time.Time
+}
+
+// shortWire is the size of most commands that have one key and no large value.
+const shortWire = 96
+
+// life is the part of a request that starts from zero.
+type life struct {
 	session *Session
 	next    *request
-	state   state
 	arrived time.Time
-	silent  bool // CLIENT REPLY has turned its reply off
-	reply   buffer.Queue
 	trailer []byte // invalidations that follow its reply
 
 	command *planner.Command
 	slot    int
 	wire    []byte
-	chunk   *buffer.Chunk // holds wire, unless the garbage collector does
 	// plan takes the place of wire, and so do the commands of tx. size is the bytes of any of them.
-	plan *client.Call
-	size int
-	// opaque marks a write by a script, which may touch any key of its slot.
-	opaque bool
-	// hashes stand for its keys, and the first onlyRead of them for those that a write leaves unchanged. Use keyHashes.
-	hashes   []uint64
-	onlyRead int
-	// manyKeys marks one that can get TRYAGAIN while a later one on one of its keys runs.
-	manyKeys bool
-	scatter  *scatter
-	tx       *transaction
+	plan    *client.Call
+	size    int
+	scatter *scatter
+	tx      *transaction
 
 	// gates counts the questions to be answered before it is sent, and refusal is the first "no".
-	gates   int
-	refusal error
+	refusal         error
+	gates, onlyRead int32
 
-	admission
-	attempt
-	reading
-}
-
-// attempt is what is known of a request's way to its node.
-type attempt struct {
 	nodes.Attempt
 	addr string
-	// guarded says that it is counted among the session's hazards.
-	guarded bool
+	// detour is where it has to be sent again, if not to the slot's owner.
+	detour *detour
 	// dropped is the size of a reply that there was no memory for.
 	dropped int
 	// passed is the size of what has gone straight to the client of its reply.
 	passed int
-	// ran says that a node has run it, or may have.
-	ran bool
 
-	// bounced is why it has to be sent again, and detour is where to, if not to the slot's owner.
-	bounced  error
-	detour   nodes.Place
-	detoured time.Time
+	admission
+	state  state
+	silent bool // CLIENT REPLY has turned its reply off
+	// opaque marks a write by a script, which may touch any key of its slot.
+	opaque bool
+	// manyKeys marks one that can get TRYAGAIN while a later one on one of its keys runs.
+	manyKeys bool
+	// guarded says that it is counted among the session's hazards.
+	guarded bool
+	// ran says that a node has run it, or may have, and resends that it has to be sent again.
+	ran, resends bool
 	// turnedDown says that the node turned down the empty script that went just before it.
 	turnedDown bool
+	// mayUse says that the policy lets a replica serve it.
+	mayUse, onReplica bool
 }
 
-// reading is the state of a read that the policy may give to a replica.
-type reading struct {
-	settings  policy.Settings
-	mayUse    bool // a replica
-	onReplica bool
-	// since is when it began to wait for a fresh replica.
+type detour struct {
+	nodes.Place
 	since time.Time
+}
+
+// place is the request's detour, or the zero one.
+func (r *request) place() nodes.Place {
+	if r.detour == nil {
+		return nodes.Place{}
+	}
+	return r.detour.Place
 }
 
 // queue is a session's requests, in the order of their replies.
@@ -139,21 +151,22 @@ func (s *Session) pop() {
 		s.socket.Out.Append(r.trailer)
 	}
 
-	chunk, reply, hashes := r.chunk, r.reply, r.hashes[:0]
-	if chunk != nil && !chunk.Small() {
-		chunk.Free()
-		chunk = nil
+	if r.chunk != nil && !r.chunk.Small() {
+		r.chunk.Free()
+		r.chunk = nil
 	}
-	if cap(hashes) > 16 {
-		hashes = nil
+	r.life, r.hashes = life{}, r.hashes[:0]
+	if cap(r.hashes) > 16 {
+		r.hashes = nil
 	}
-	*r = request{}
-	r.chunk, r.reply, r.hashes = chunk, reply, hashes
 	s.host.spare, r.next = r, s.host.spare
 }
 
 // space is an empty slice with room for size bytes, for setWire.
 func (r *request) space(size int) []byte {
+	if size <= len(r.room) {
+		return r.room[:0]
+	}
 	if r.chunk == nil || cap(r.chunk.B) < size {
 		r.chunk.Free()
 		r.chunk = buffer.Get(size)
@@ -191,7 +204,7 @@ func (r *request) keyHashes() []uint64 {
 		for call := range r.plan.All {
 			r.hashes = appendHashes(r.hashes, call.Route.Keys)
 		}
-		r.onlyRead = len(r.hashes)
+		r.onlyRead = int32(len(r.hashes))
 		for call := range r.plan.All {
 			r.hashes = appendHashes(r.hashes, call.Command.WrittenKeys(call.Args, call.Route.Keys))
 		}
@@ -232,7 +245,7 @@ func (r *request) fail(err error) {
 
 func (r *request) finish() {
 	r.leave()
-	r.state, r.bounced = done, nil
+	r.state, r.resends = done, false
 	if r.scatter != nil {
 		r.scatter.finished(r)
 	}

@@ -46,10 +46,9 @@ func (s *Session) scatter(command *planner.Command, route planner.Route, frame r
 	}
 	split := planner.SplitBySlot(command, frame.Args)
 	whole := &scatter{split: split, parts: make([]*request, len(split.Parts)), left: len(split.Parts)}
-	reading := s.readingFor(command, route.Keys, rules)
 	for i, part := range split.Parts {
 		r := s.enqueue(command)
-		r.scatter, r.slot, r.reading = whole, part.Slot, reading
+		r.scatter, r.slot = whole, part.Slot
 		r.setWire(resp.AppendCommand(r.space(resp.CommandSize(part.Args)), part.Args))
 		r.addSize(keyCost * len(part.Keys))
 		if len(part.Keys) > 1 {
@@ -58,6 +57,7 @@ func (s *Session) scatter(command *planner.Command, route planner.Route, frame r
 		// They point into the client's input.
 		whole.parts[i], split.Parts[i].Args, split.Parts[i].Keys = r, nil, nil
 	}
+	s.offerReplicas(command, route.Keys, rules, whole.parts...)
 	s.commands -= len(split.Parts) - 1
 	if s.client.Tracking.Mode != client.TrackingOff {
 		s.track(whole.parts[0], command, frame.Args, route.Keys)

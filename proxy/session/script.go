@@ -49,7 +49,7 @@ func (s *Session) tryEmptyScript(r *request, to *link.Link, done func(turnedDown
 	p.done = func(reply resp.Value) {
 		done(reply.Err() != nil && nodes.ParseRedirect(resp.Error(reply.Bytes()), to.Addr()).Kind != nodes.NoRedirect, p.lost)
 	}
-	to.SendCommand(link.Sending{Waiter: p, Asking: r.detour.Asking, Copy: true}, resp.Command("EVAL", emptyScript, len(keys), keys))
+	to.SendCommand(link.Sending{Waiter: p, Asking: r.place().Asking, Copy: true}, resp.Command("EVAL", emptyScript, len(keys), keys))
 }
 
 // precedeScript goes just before a script that is sent again. What it waits for may end at any instant, and asking
