@@ -62,3 +62,25 @@ func TestAnMsetSendsItsLargeValuesOnce(t *testing.T) {
 		})
 	})
 }
+
+func TestAnMsetNeverAnswersOKForAValueThatItHasLost(t *testing.T) {
+	r := startRelayed(t, harness.Options{})
+	a, b, _ := keysOn(t, r.Cluster, "evicted")
+	// It stands for an eviction just before the write to b.
+	r.relays[r.Nodes[1]].Filter(func(request []byte) bool {
+		if direct := r.Nodes[1].Client(); has(request, b) && !has(request, large) {
+			for _, key := range direct.Keys(t.Context(), "*tmp:*:*").Val() {
+				direct.Del(t.Context(), key)
+			}
+		}
+		return true
+	})
+	if reply := r.startProxy(t).Dial(t).Do("MSET", a, large, b, large); !reply.HasError("ERR a node has evicted") {
+		t.Errorf("got %v", reply)
+	}
+
+	harness.On(t, r.Nodes[1], "CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+	client := r.startProxy(t).Dial(t)
+	harness.Until(t, "the proxy knows of the policy", func() bool { return client.Do("MSET", a, large, b, large) == harness.OK })
+	client.Expect(harness.Bulk(large), "GET", b)
+}

@@ -112,7 +112,7 @@ func (c *connection) read(ctx context.Context, addr string) (*view, error) {
 	if err != nil || c.configDenied {
 		return v, err
 	}
-	config, err := c.client.Do(ctx, "CONFIG", "GET", bulkSetting, requestSetting, clientsSetting, databasesSetting, zoneSetting).Slice()
+	config, err := c.client.Do(ctx, "CONFIG", "GET", bulkSetting, requestSetting, clientsSetting, databasesSetting, evictionSetting, zoneSetting).Slice()
 	if _, refused := errors.AsType[redis.Error](err); refused && !redis.HasErrorPrefix(err, "BUSY") {
 		c.configDenied = true
 		return v, nil

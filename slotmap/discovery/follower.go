@@ -48,7 +48,11 @@ type Config struct {
 
 // Limits are the largest argument and the largest request, in bytes, that
 // every node accepts, and the most clients and databases that it has.
-type Limits = struct{ Bulk, Request, Clients, Databases int64 }
+type Limits = struct {
+	Bulk, Request, Clients, Databases int64
+	// EvictsAny says that some node may evict a key that has no expiry.
+	EvictsAny bool
+}
 
 // Follower keeps the current map of one cluster. Any goroutine may use it.
 type Follower struct {

@@ -93,6 +93,7 @@ func (t *topology) limits() Limits {
 			least.Request = min(cmp.Or(least.Request, m.limits.Request), m.limits.Request)
 			least.Clients = min(cmp.Or(least.Clients, m.limits.Clients), m.limits.Clients)
 			least.Databases = min(cmp.Or(least.Databases, m.limits.Databases), m.limits.Databases)
+			least.EvictsAny = least.EvictsAny || m.limits.EvictsAny
 		}
 	}
 	return cmp.Or(least, defaultLimits)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"strconv"
+	"strings"
 
 	"github.com/bitspan/bitspan/slotmap"
 )
@@ -14,6 +15,7 @@ const (
 	requestSetting   = "client-query-buffer-limit"
 	clientsSetting   = "maxclients"
 	databasesSetting = "cluster-databases"
+	evictionSetting  = "maxmemory-policy"
 	zoneSetting      = "availability-zone"
 
 	// noHostname is the endpoint of a node that announces no host name, where those are preferred.
@@ -152,6 +154,7 @@ func (v *view) configure(reply []any) {
 			*limit = n
 		}
 	}
+	v.limits.EvictsAny = strings.HasPrefix(text(settings[evictionSetting]), "allkeys")
 	v.self.Zone = cmp.Or(text(settings[zoneSetting]), v.self.Zone)
 }
 

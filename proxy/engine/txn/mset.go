@@ -14,6 +14,8 @@ import (
 // largeValue is the size from which a temporary key costs less than sending a value again.
 const largeValue = 4 << 10
 
+const errEvicted = resp.Error("ERR a node has evicted a value on its way, so that key is now missing; the other keys were set")
+
 var (
 	msetWord = []byte("MSET")
 	oneReply = resp.AppendInt(nil, 1)[:4:4]
@@ -25,17 +27,17 @@ func mset(call *client.Call) Plan {
 	}
 	split := planner.SplitBySlot(call.Command, call.Args)
 	return Plan{Prepare: func(a *Attempt) (Effect, error) {
-		return Effect{Parts: setParts(a, call, split), Reply: UnlessFailed(resp.OK)}, nil
+		return setAll(a, call, split, resp.OK), nil
 	}}
 }
 
-// setParts are those of an MSET. A commit sends its commands twice, so large values go into temporary keys instead. BITOP
+// setAll is the effect of an MSET. A commit sends its commands twice, so large values go into temporary keys instead. BITOP
 // copies them from there, which has the effect and the keyspace event of a SET.
-func setParts(a *Attempt, call *client.Call, split planner.Parts) []hold.Part {
+func setAll(a *Attempt, call *client.Call, split planner.Parts, reply []byte) Effect {
 	all, t := parts(split, true), a.transaction
 	// Temporary keys keep the whole command out of a batch, which pays only if its slots have much on average.
-	if !t.committed || len(t.stages) > 1 || t.grows || resp.CommandSize(call.Args) < largeValue*len(all) {
-		return all
+	if !t.committed || len(t.stages) > 1 || t.grows || resp.CommandSize(call.Args) < largeValue*len(all) || a.Limits().EvictsAny {
+		return Effect{Parts: all, Reply: UnlessFailed(reply)}
 	}
 	for i := range all {
 		part := &all[i]
@@ -49,7 +51,13 @@ func setParts(a *Attempt, call *client.Call, split planner.Parts) []hold.Part {
 			part.Commands = append(part.Commands, command)
 		}
 	}
-	return all
+	return Effect{Parts: all, Reply: func(replies [][]resp.Value) []byte {
+		copiedNothing := func(r resp.Value) bool { return r.Kind() == resp.Integer && r.Int() == 0 }
+		if slices.ContainsFunc(slices.Concat(replies...), copiedNothing) { // the policy of eviction has only just changed
+			return resp.AppendError(nil, errEvicted)
+		}
+		return UnlessFailed(reply)(replies)
+	}}
 }
 
 // existing counts the keys that exist, with repeats.
@@ -78,7 +86,7 @@ func msetnx(call *client.Call) Plan {
 		if count > 0 {
 			return Answer(resp.AppendInt(nil, 0)), err
 		}
-		return Effect{Parts: setParts(a, call, split), Reply: UnlessFailed(oneReply)}, err
+		return setAll(a, call, split, oneReply), err
 	}}
 }
 
