@@ -74,12 +74,11 @@ test-arm64: ## Test the arm64 kernels under qemu-user
 soak: servers ## Run each chaos test for SOAK on each engine, with a new seed
 	go test $(RACE) -timeout 0 -count 1 -p 1 -v ./e2e/faults ./e2e/atomic -run TestChaos -chaos.time $(SOAK) -chaos.seed $(or $(SEED),$(shell date +%s))
 
-bench: servers ## Measure BITOP, the import, every class of command and forwarding; PEER and ONLY are described in docs/performance.md
-	go test ./e2e/bench/bitop -timeout 0 -run '^$$' -bench . -benchtime 1x
-	go test ./e2e/bench/import -timeout 0 -run '^$$' -bench . -benchtime 1x
-	go test ./e2e/bench/classes -timeout 0 -run '^$$' -bench . -benchtime 1x
-	go test ./e2e/bench/commands -timeout 0 -run '^$$' -bench . -benchtime 1x -args $(if $(PEER),-peer '$(PEER)') $(if $(ONLY),-only '$(ONLY)')
-	go test ./operator/agent -timeout 0 -run '^$$' -bench Backup -benchtime 1x
+BENCH = go test -timeout 0 -run '^$$' -bench . -benchtime 1x
+bench: servers e2e/clients/node/node_modules ## Take the figures of docs/performance.md, which describes PEER, ONLY and CHART
+	$(BENCH) ./e2e/bench/commands -args $(if $(PEER),-peer '$(PEER)') $(if $(ONLY),-only '$(ONLY)')
+	$(BENCH) ./e2e/bench/classes -args $(if $(CHART),-chart '$(abspath $(CHART))')
+	$(BENCH) -p 1 ./e2e/bench/bitop ./e2e/bench/import ./e2e/clients ./operator/agent
 
 lint: $(LINTER) $(SHELLCHECK) ## Lint the Go code (go vet is among the linters) and the shell scripts
 	$(LINTER) run --allow-parallel-runners

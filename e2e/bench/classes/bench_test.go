@@ -3,6 +3,7 @@
 package classes
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"os"
@@ -19,8 +20,8 @@ import (
 var (
 	only     = flag.String("only", "", "measure only the cells whose names, such as sinter/small/50, match this regular expression")
 	chartTo  = flag.String("chart", "", "also draw the figures into this SVG file")
-	runs     = flag.Int("runs", 5, "runs of each side for each cell; 3 with -short")
-	duration = flag.Duration("duration", 400*time.Millisecond, "length of each run; 150ms with -short")
+	runs     = flag.Int("runs", 3, "runs of each side for each cell")
+	duration = flag.Duration("duration", 300*time.Millisecond, "length of each run; 150ms with -short")
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
@@ -55,7 +56,7 @@ func BenchmarkClasses(t *testing.B) {
 		t.Fatal("-only must be a regular expression, and -runs 1 or more: ", err)
 	}
 	if testing.Short() {
-		*runs, *duration = 3, 150*time.Millisecond
+		*duration = 150 * time.Millisecond
 	}
 	b := &bench{TB: t, cluster: harness.SharedCluster(t, harness.Redis88), redis: harness.SharedOracle(t)}
 	var table strings.Builder
@@ -94,7 +95,7 @@ func (r row) least() string {
 	if r.further > 1 {
 		return ""
 	}
-	return fmt.Sprint(max(r.goal, leastGoal))
+	return fmt.Sprint(cmp.Or(r.goal, usualGoal))
 }
 
 // start leaves just the proxies of a setup running, since each further one has to agree to holds.

@@ -22,7 +22,7 @@ var (
 // row is one kind of round. No key has a hash tag, so several keys span slots.
 type row struct {
 	name, title string
-	// goal is the least ratio with 50 clients on small values, if above that of every row.
+	// goal is the least ratio with 50 clients on small values, if it is not usualGoal.
 	goal float64
 	// fills store what the round reads.
 	fills []fill
@@ -44,8 +44,9 @@ type setup struct {
 
 const (
 	spread    = 1000
-	leastGoal = 0.2
+	usualGoal = 0.2
 	script    = "return(redis.call('INCR',KEYS[1]))"
+	transfer  = "return(redis.call('DECR',KEYS[1])+redis.call('INCR',KEYS[2]))"
 )
 
 // numbered repeats text for 1 to count, which take the place of #.
@@ -67,7 +68,7 @@ func rows() []row {
 		{name: "setbit", title: "SETBIT", round: trips("SETBIT bits:<n> 7 1")},
 		{name: "get", title: "GET", sized: true, fills: with(texts), round: trips("GET text:<n>")},
 		{name: "set", title: "SET", sized: true, round: trips("SET text:<n> <v>")},
-		{name: "evalsha", title: "EVALSHA on one key", fills: with(loadScript), round: trips("EVALSHA " + sha(script) + " 1 count:<n>")},
+		{name: "evalsha", title: "EVALSHA on one key", fills: with(loadScripts), round: trips("EVALSHA " + sha(script) + " 1 count:<n>")},
 		{name: "multi-one", title: "MULTI; INCR; EXPIRE; EXEC on one key", round: trips("MULTI; INCR count:<c>; EXPIRE count:<c> 600; EXEC")},
 		{name: "watch", title: "WATCH, GET, then MULTI, SET, EXEC on one key", goal: 0.4, sized: true,
 			round: trips("WATCH own:<c>", "GET own:<c>", "MULTI; SET own:<c> <v>; EXEC")},
@@ -76,6 +77,10 @@ func rows() []row {
 		{name: "exists", title: "EXISTS of ten keys", fills: with(texts), round: trips("EXISTS" + numbered("text:<n>", 10))},
 		{name: "del", title: "SET, then DEL of three keys", round: trips("SET a:<c> <v>", "DEL a:<c> b:<c> c:<c>")},
 		{name: "rename", title: "SET, then RENAME", sized: true, round: trips("SET a:<c> <v>", "RENAME a:<c> b:<c>")},
+		{name: "rename-hash", title: "HSET, then RENAME", sized: true, round: trips("HSET a:<c> name <v> seen <n>", "RENAME a:<c> b:<c>")},
+		{name: "watch-two", title: "WATCH, MGET, then MULTI, two INCRs, EXEC",
+			round: trips("WATCH a:<c> b:<c>", "MGET a:<c> b:<c>", "MULTI; INCR a:<c>; INCR b:<c>; EXEC")},
+		{name: "evalsha-two", title: "EVALSHA that writes two keys", goal: 0.05, fills: with(loadScripts), round: trips("EVALSHA " + sha(transfer) + " 2 a:<n> b:<n>")},
 		{name: "copy", title: "COPY with REPLACE", sized: true, fills: with(texts), round: trips("COPY text:<n> out:<c> REPLACE")},
 		{name: "lmove", title: "RPUSH, then LMOVE, then LPOP", sized: true,
 			round: trips("RPUSH a:<c> <v>", "LMOVE a:<c> b:<c> LEFT RIGHT", "LPOP b:<c>")},
@@ -151,7 +156,9 @@ func texts(s size) (commands []harness.Command) {
 	return commands
 }
 
-func loadScript(size) []harness.Command { return []harness.Command{{"SCRIPT", "LOAD", script}} }
+func loadScripts(size) []harness.Command {
+	return []harness.Command{{"SCRIPT", "LOAD", script}, {"SCRIPT", "LOAD", transfer}}
+}
 
 func bitmaps(count int) fill {
 	return func(s size) (commands []harness.Command) {
