@@ -9,16 +9,14 @@ STORE := .tools/seaweedfs/bin/weed
 LINTER := .tools/lint/bin/golangci-lint
 SHELLCHECK := .tools/shellcheck/bin/shellcheck
 
-# RACE=-race turns the race detector on, as CI does. Without it the tests mostly wait for servers, so more fit side by side.
-# The linters include vet.
-GO_TEST := go test $(or $(RACE),-p 5) -vet=off -timeout 30m
-# The Kubernetes tests and those of other languages' clients have their own targets.
-PACKAGES = $(shell go list ./... | grep -Ev '/e2e/(kube|clients)(/|$$)')
-# These always run without the race detector, for which Kubernetes' libraries take minutes to build again.
-OPERATOR_PACKAGES = $(shell go list ./operator/... ./deploy/... ./cmd/bitspan-operator)
+# FULL=1 tests on every engine and with the race detector, as CI does. Without that the tests mostly wait for servers, so
+# more fit side by side. The linters include vet.
+GO_TEST := go test $(if $(FULL),-race,-short -p 4) -vet=off -timeout 30m
+# The operator, for which Kubernetes' libraries take minutes to build, and other languages' clients have their own targets.
+PACKAGES = $(shell go list ./... | grep -Ev '/(operator|deploy|cmd/bitspan-operator|e2e/kube|e2e/clients)(/|$$)')
 SOAK ?= 10m
 
-.PHONY: help build run servers test test-clients simulate test-arm64 soak bench lint
+.PHONY: help build run servers test test-operator test-clients simulate test-arm64 soak bench lint
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -48,17 +46,20 @@ e2e/clients/node/node_modules: e2e/clients/node/package-lock.json
 $(SHELLCHECK):
 	$(CONDA_CREATE) $(CURDIR)/.tools/shellcheck shellcheck
 
-test: ## Run the unit tests, and the proxy's tests on real servers
+test: ## Test the proxy on real servers; FULL=1 adds the other engines and the race detector
 ifneq ($(CONDA),)
-test: servers
+test: $(ENGINES)
 endif
 ifneq ($(CONDA)$(wildcard $(ENGINES))$(TEST_REDIS_8_8),)
 test:
-	$(GO_TEST) $(filter-out $(OPERATOR_PACKAGES),$(PACKAGES)) $(if $(RACE),&& go test -vet=off) $(OPERATOR_PACKAGES)
+	@$(GO_TEST) $(PACKAGES)
 else
 test:
 	@scripts/test-with-one-server "$(GO_TEST)" $(PACKAGES)
 endif
+
+test-operator: servers ## Test the operator and its agent, with no Kubernetes
+	go test -vet=off ./operator/... ./deploy/... ./cmd/bitspan-operator
 
 test-clients: servers .tools/python/bin/django-admin e2e/clients/node/node_modules ## Run the clients of Python, Node.js and Ruby; needs npm, and Debian's ruby-sidekiq
 	.tools/python/bin/ruff check --no-cache e2e/clients/python
@@ -72,7 +73,7 @@ test-arm64: ## Test the arm64 kernels under qemu-user
 	GOARCH=arm64 go test -exec qemu-aarch64 ./internal/bitmap
 
 soak: servers ## Run each chaos test for SOAK on each engine, with a new seed
-	go test $(RACE) -timeout 0 -count 1 -p 1 -v ./e2e/faults ./e2e/atomic -run TestChaos -chaos.time $(SOAK) -chaos.seed $(or $(SEED),$(shell date +%s))
+	go test $(if $(FULL),-race) -timeout 0 -count 1 -p 1 -v ./e2e/faults ./e2e/atomic -run TestChaos -chaos.time $(SOAK) -chaos.seed $(or $(SEED),$(shell date +%s))
 
 BENCH = go test -timeout 0 -run '^$$' -bench . -benchtime 1x
 bench: servers e2e/clients/node/node_modules ## Take the figures of docs/performance.md, which describes PEER, ONLY and CHART

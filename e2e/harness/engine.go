@@ -21,10 +21,13 @@ const (
 // Engines lists them all.
 var Engines = []Engine{Redis88, Redis72, Valkey91}
 
-// EachEngine runs test as a subtest for each engine.
+// EachEngine runs test as a subtest for each engine, or with -short for the first.
 func EachEngine(t *testing.T, test func(t *testing.T, engine Engine)) {
 	for _, engine := range Engines {
 		t.Run(string(engine), func(t *testing.T) { test(t, engine) })
+		if testing.Short() {
+			return
+		}
 	}
 }
 
