@@ -218,6 +218,19 @@ func (p *Proxy) PID() int { return p.process.PID() }
 func (p *Proxy) Signal(signal syscall.Signal) {
 	p.mayExit = p.mayExit || signal == syscall.SIGTERM || signal == syscall.SIGINT || signal == syscall.SIGKILL
 	p.process.Signal(signal)
+	if signal == syscall.SIGSTOP {
+		_ = poll(p.stopped) // its threads run on until one of them has taken the signal
+	}
+}
+
+func (p *Proxy) stopped() error {
+	threads, _ := procfs.AllThreads(p.PID()) // it has none once it has ended
+	for _, thread := range threads {
+		if stat, err := thread.Stat(); err == nil && stat.State != "T" {
+			return errors.New("the proxy still runs")
+		}
+	}
+	return nil
 }
 
 // Kill sends SIGKILL and waits for the end.
