@@ -172,7 +172,7 @@ func (d *driver) send(s *session, r *protocol.Request) {
 			s.commit.SendCommand(link.Sending{Waiter: s}, resp.Command("HELLO", int(s.proto)))
 		}
 	}
-	wire, how := d.encoder.encode(x)
+	wire, how := d.encode(x)
 	s.commit.Send(how, wire)
 }
 

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/bitspan/bitspan/internal/memory"
-	"github.com/bitspan/bitspan/internal/resp"
 	"github.com/bitspan/bitspan/planner"
 	"github.com/bitspan/bitspan/proxy/client"
 	"github.com/bitspan/bitspan/proxy/engine"
@@ -49,8 +48,6 @@ func (s *statement) prepare(a *txn.Attempt) (txn.Effect, error) {
 		grown, isGrown := errors.AsType[*grownError](err)
 		slot := planner.NoSlot
 		switch {
-		case resp.OwnReply(err) != "":
-			return txn.Fail(err), nil
 		case isTorn:
 			slot = torn.slot
 			s.Cluster.Suspect()
@@ -58,7 +55,7 @@ func (s *statement) prepare(a *txn.Attempt) (txn.Effect, error) {
 			// A source that outgrows its room twice is still growing, and gets room to.
 			s.floor = max(s.floor, grown.length+min(s.floor, grown.length)/8)
 		default:
-			return effect, err
+			return txn.OwnFailure(effect, err)
 		}
 		s.failures++
 		if s.failures >= fewestTries && a.Late() {

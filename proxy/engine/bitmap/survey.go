@@ -122,7 +122,7 @@ func (s *source) deliver(value []byte) {
 
 // leaveNode gives up a source's first choice of node.
 func (e *evaluation) leaveNode(s *source, cause error) {
-	if _, replied := cause.(resp.Error); s.node.Replica && !replied && !errors.Is(cause, errMiss) { //nolint:errorlint // a reply is never wrapped
+	if s.node.Replica && resp.OwnReply(cause) == "" && !errors.Is(cause, errMiss) {
 		e.Router.ReplicaFailed(s.node.Addr)
 	}
 	if s.node.Replica && errors.Is(cause, errMiss) {

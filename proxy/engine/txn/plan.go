@@ -98,8 +98,8 @@ func UnlessFailed(reply []byte) func([][]resp.Value) []byte {
 
 // OwnFailure turns an error reply into the statement's effect, so that the rest of its transaction goes on.
 func OwnFailure(effect Effect, err error) (Effect, error) {
-	if resp.OwnReply(err) != "" {
-		return Fail(err), nil
+	if failure := resp.OwnReply(err); failure != "" {
+		return Fail(failure), nil
 	}
 	return effect, err
 }
