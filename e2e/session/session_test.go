@@ -93,6 +93,19 @@ func TestValuesOfEverySizeComeBackInOrder(t *testing.T) {
 	}
 }
 
+// Three shards answer in any order, so most of these replies have to wait for their turn.
+func TestShortRepliesKeepTheirPlacesAmongErrorsAndSilentOnes(t *testing.T) {
+	s := harness.Shared(t, harness.Redis88)
+	var lines []string
+	for i := range 400 {
+		lines = append(lines, fmt.Sprintf("SET k%d '%s';GET k%[1]d;CLIENT REPLY SKIP;INCR n%[1]d;LLEN k%[1]d;INCR n%[1]d", i, strings.Repeat("v", i%40)))
+	}
+	all := strings.Join(lines, ";")
+	if got, want := converse(t, s.Proxy.Addr, all), converse(t, s.Oracle.Addr(), all); !slices.Equal(got, want) {
+		t.Errorf("got %q\nwant %q", got, want)
+	}
+}
+
 func TestCommandsSentBeforeHangingUpAllRun(t *testing.T) {
 	s := harness.Shared(t, harness.Redis88)
 	const commands = 1000

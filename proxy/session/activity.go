@@ -17,7 +17,7 @@ func (s *Session) recordQueued(tx *transaction) {
 	}
 }
 
-// failed is for a request whose reply is due. Only a reply that is no error can have left it already.
+// failed is for a request whose reply is due. An error is always in its reply: never short, and never passed on.
 func (r *request) failed() bool {
 	return r.reply.Len() > 0 && resp.Kind(r.reply.Front()[0]) == resp.SimpleError
 }

@@ -86,10 +86,13 @@ func (s *Session) send(r *request) bool {
 	if s.plans > 0 {
 		s.guardEarlier(r)
 	}
-	if s.inFlight > 0 && (now != s.course || s.cautious) || s.inFlight+s.plans > 0 && s.mustWait(r) {
+	changes := now != s.course
+	if s.inFlight > 0 && (changes || s.cautious) || s.inFlight+s.plans > 0 && s.mustWait(r) {
 		return false
 	}
-	s.course = now
+	if changes { // copying it for each command shows in a profile
+		s.course = now
+	}
 	if !r.admitted && !s.admit(r) {
 		return false
 	}

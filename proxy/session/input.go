@@ -91,7 +91,7 @@ func (s *Session) parse(data []byte) int {
 		}
 		s.hangUp(err)
 		return 0
-	case len(frame.Args) > 0 && !s.interpret(frame):
+	case len(frame.Args) > 0 && !s.interpret(&frame):
 		return 0
 	default:
 		return size
@@ -148,7 +148,7 @@ func (in *input) lend(wire []byte) *buffer.Chunk {
 }
 
 // own gives the arguments of the command being interpreted, in memory that the garbage collector looks after.
-func (in *input) own(frame resp.Request) resp.Args {
+func (in *input) own(frame *resp.Request) resp.Args {
 	// A transaction keeps its commands, and is charged for their bytes alone.
 	if size := len(frame.Wire); in.front != nil && cap(in.front.B) <= size+size/16+slack && in.lend(frame.Wire) != nil {
 		return slices.Clone(frame.Args)

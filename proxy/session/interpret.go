@@ -17,7 +17,7 @@ import (
 
 // interpret acts on one command, whose bytes are valid only during the call. It reports false if the command has to be
 // offered again, once the task that it has begun is over.
-func (s *Session) interpret(frame resp.Request) bool {
+func (s *Session) interpret(frame *resp.Request) bool {
 	s.silent = s.repliesOff || s.skipReply
 	table := s.host.Table()
 	if table == nil {
@@ -70,7 +70,7 @@ func governsLaterCommands(args resp.Args) bool {
 		is("hello") && slices.ContainsFunc(args, func(arg []byte) bool { return resp.Is(arg, "auth") })
 }
 
-func (s *Session) route(table *planner.Table, command *planner.Command, frame resp.Request) bool {
+func (s *Session) route(table *planner.Table, command *planner.Command, frame *resp.Request) bool {
 	var script scriptRead
 	if command.Script {
 		command, frame, script = s.findScript(table, command, frame)
@@ -144,7 +144,7 @@ func (s *Session) route(table *planner.Table, command *planner.Command, frame re
 }
 
 // forward is the fast path.
-func (s *Session) forward(command *planner.Command, route planner.Route, frame resp.Request, rules *policy.Policy) {
+func (s *Session) forward(command *planner.Command, route planner.Route, frame *resp.Request, rules *policy.Policy) {
 	r := s.enqueue(command)
 	r.slot, r.Write, r.opaque = route.Slot, command.Write, command.Script && command.Write
 	r.keep(frame.Wire)

@@ -28,7 +28,7 @@ type modes struct {
 }
 
 // local runs a command about the connection itself, and reports false if it has to be offered again.
-func (s *Session) local(table *planner.Table, command *planner.Command, frame resp.Request) bool {
+func (s *Session) local(table *planner.Table, command *planner.Command, frame *resp.Request) bool {
 	switch command.Verb {
 	case planner.VerbPing, planner.VerbEcho:
 		s.replyWith(answer(&s.client, command, frame.Args))

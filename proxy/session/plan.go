@@ -13,7 +13,7 @@ import (
 )
 
 // newCall copies the command that is being interpreted.
-func (s *Session) newCall(table *planner.Table, command *planner.Command, frame resp.Request) *client.Call {
+func (s *Session) newCall(table *planner.Table, command *planner.Command, frame *resp.Request) *client.Call {
 	args := s.own(frame)
 	return &client.Call{
 		Client: &s.client, Login: s.client.Login, Command: command, Args: args, Route: command.Route(args, nil), Table: table,

@@ -33,6 +33,11 @@ func (r *request) Receive(piece []byte, last bool, early resp.Error) {
 		r.pass(piece, last)
 		return
 	}
+	if whole && len(piece) <= shortReply && r.isFinal(piece) {
+		r.shortLen = uint8(copy(r.short[:], piece))
+		s.answered(r, len(piece))
+		return
+	}
 
 	// A write's reply is kept in any case, since it may be the only copy of what the write has removed.
 	switch fits := r.dropped == 0 && (len(piece) <= maxRedirect || s.room(len(piece))); {
@@ -65,9 +70,11 @@ func (r *request) Receive(piece []byte, last bool, early resp.Error) {
 }
 
 // mayPass reports whether a reply that begins so can go straight to the client.
-func (r *request) mayPass(start []byte) bool {
-	s := r.session
-	return r == s.head && resp.Kind(start[0]) != resp.SimpleError && r.scatter == nil && !r.onReplica && !r.silent && !s.ordersInvalidations()
+func (r *request) mayPass(start []byte) bool { return r == r.session.head && r.isFinal(start) }
+
+// isFinal reports whether a reply that begins so goes to the client as it is, with nothing to check or wait for but its turn.
+func (r *request) isFinal(start []byte) bool {
+	return resp.Kind(start[0]) != resp.SimpleError && r.scatter == nil && !r.onReplica && !r.silent && !r.session.ordersInvalidations()
 }
 
 func (r *request) pass(piece []byte, last bool) {
@@ -152,9 +159,12 @@ func (s *Session) deliver() {
 			continue
 		}
 		s.heldBytes -= r.reply.Len()
-		if r.silent {
+		switch {
+		case r.silent:
 			r.reply.Reset()
-		} else if r.reply.Len() > 0 {
+		case r.shortLen > 0:
+			s.socket.Out.Append(r.short[:r.shortLen])
+		case r.reply.Len() > 0:
 			s.socket.Out.Take(&r.reply)
 		}
 		s.pop()

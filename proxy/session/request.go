@@ -26,6 +26,8 @@ const (
 type request struct {
 	// A deep pipeline keeps more requests than the processor's cache has room for, so each line that one touches counts.
 	life
+	// short[:shortLen] takes the place of reply for one that is whole, and only waits for its turn.
+	short [shortReply]byte
 	reply buffer.Queue
 	// hashes stand for its keys, and the first onlyRead of them for those that a write leaves unchanged. Use keyHashes.
 	hashes []uint64
@@ -38,8 +40,8 @@ type request struct {
 	since    time.Time
 }
 
-// shortWire is the size of most commands that have one key and no large value.
-const shortWire = 96
+// shortWire is the size of most commands that have one key and no large value, and shortReply of a status or an integer.
+const shortWire, shortReply = 96, 24
 
 // life is the part of a request that starts from zero.
 type life struct {
@@ -71,8 +73,9 @@ type life struct {
 	passed int
 
 	admission
-	state  state
-	silent bool // CLIENT REPLY has turned its reply off
+	state    state
+	shortLen uint8
+	silent   bool // CLIENT REPLY has turned its reply off
 	// opaque marks a write by a script, which may touch any key of its slot.
 	opaque bool
 	// manyKeys marks one that can get TRYAGAIN while a later one on one of its keys runs.
@@ -233,6 +236,7 @@ func appendHashes(hashes []uint64, keys [][]byte) []uint64 {
 // setReply replaces whatever of a reply has come.
 func (r *request) setReply(reply []byte) {
 	r.session.heldBytes += len(reply) - r.reply.Len()
+	r.shortLen = 0
 	r.reply.Reset()
 	r.reply.Append(reply)
 }

@@ -39,7 +39,7 @@ func (whole *scatter) finished(r *request) {
 	}
 }
 
-func (s *Session) scatter(command *planner.Command, route planner.Route, frame resp.Request, rules *policy.Policy) {
+func (s *Session) scatter(command *planner.Command, route planner.Route, frame *resp.Request, rules *policy.Policy) {
 	if !s.room(2*len(frame.Wire) + keyCost*len(route.Keys)) {
 		s.replyError(errNoRoom)
 		return

@@ -19,11 +19,11 @@ type scriptRead struct {
 
 // findScript gives the command to run in the place of one that runs a script, and what is known of that script. If it
 // gives neither code nor error, the script is being read, and the command has to be offered again.
-func (s *Session) findScript(table *planner.Table, command *planner.Command, frame resp.Request) (*planner.Command, resp.Request, scriptRead) {
+func (s *Session) findScript(table *planner.Table, command *planner.Command, frame *resp.Request) (*planner.Command, *resp.Request, scriptRead) {
 	code, substitute := s.host.Scripts.Find(s.client.Login.Identity, command, frame.Args, s.host.loop.Now)
 	if substitute != nil {
 		if other, refusal := table.Lookup(substitute); refusal == "" {
-			command, frame = other, resp.Request{Args: substitute, Wire: resp.AppendCommand(nil, substitute)}
+			command, frame = other, &resp.Request{Args: substitute, Wire: resp.AppendCommand(nil, substitute)}
 		}
 	}
 	known := scriptRead{code: code}

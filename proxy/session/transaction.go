@@ -122,7 +122,7 @@ func (s *Session) checkRights() {
 	})
 }
 
-func (s *Session) queueCall(table *planner.Table, command *planner.Command, frame resp.Request, kind planner.Kind) {
+func (s *Session) queueCall(table *planner.Table, command *planner.Command, frame *resp.Request, kind planner.Kind) {
 	size := len(frame.Wire) + callOverhead
 	// A node counts a transaction's commands together, and closes the link when they pass its limit.
 	if limit := s.host.Nodes.Limits().Request; int64(s.tx.bytes+size) > limit {
@@ -172,7 +172,7 @@ func (s *Session) discard(reply []byte) {
 	s.replyWith(reply)
 }
 
-func (s *Session) exec(table *planner.Table, command *planner.Command, frame resp.Request) {
+func (s *Session) exec(table *planner.Table, command *planner.Command, frame *resp.Request) {
 	if s.tx == nil {
 		s.replyError(errors.New("EXEC without MULTI"))
 		return
