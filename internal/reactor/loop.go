@@ -60,6 +60,8 @@ type Loop struct {
 	stopped bool
 	// behind says that this turn has left bytes or events in the kernel.
 	behind bool
+	// served counts the sockets that this turn has read or written.
+	served int
 
 	workers     []Worker
 	unflushed   []*Socket
@@ -154,7 +156,7 @@ func (l *Loop) Run() error {
 		if events, err = l.poller.wait(events[:0], timeout); err != nil && !errors.Is(err, unix.EINTR) {
 			return fmt.Errorf("waiting for sockets: %w", err)
 		}
-		l.Now, l.behind = time.Now(), len(events) >= maxEvents
+		l.Now, l.served, l.behind = time.Now(), len(events), len(events) >= maxEvents
 		l.Pace.advance(l.Now)
 		l.mu.Lock()
 		l.asleep = false
@@ -202,6 +204,7 @@ func (l *Loop) finishTurn() {
 	}
 	for len(l.workers)+len(l.unflushed) > 0 {
 		drain(&l.workers, Worker.Work)
+		l.served += len(l.unflushed)
 		drain(&l.unflushed, (*Socket).write)
 	}
 }

@@ -6,8 +6,10 @@ import "time"
 // do the nodes. So while many clients are active, it rests between two turns and lets their packets gather.
 const (
 	// crowd is the fewest clients within one window for which that pays. With fewer it would cost throughput.
-	crowd  = 24
+	crowd  = 32
 	window = 3 * time.Millisecond
+	// share says how small a part of the crowd a turn must have served, for a rest to follow: less than one in so many.
+	share = 3
 	// turnEach is about what it takes to serve one client, so a loop that is short of time does not rest.
 	turnEach    = 8 * time.Microsecond
 	longestTurn = 500 * time.Microsecond
@@ -45,15 +47,22 @@ func (p *Pace) advance(now time.Time) {
 	}
 }
 
-// rest is how long to rest after a turn that took busy. Never longer than that, whatever the machine's speed.
-func (p *Pace) rest(busy time.Duration) time.Duration {
+// rest is how long to rest after a turn that took busy, and read or wrote so many sockets. Never longer than the turn took,
+// whatever the machine's speed.
+func (p *Pace) rest(busy time.Duration, served int) time.Duration {
+	// After a turn for many of the clients, a rest would have them all move in step: the loop would wait for them and
+	// the nodes, and they for the loop.
+	if p.clients < crowd || served*share >= p.clients {
+		return 0
+	}
 	return min(min(time.Duration(p.clients)*turnEach, longestTurn)-busy, busy)
 }
 
 func (l *Loop) keepPace() {
-	if l.Pace.clients >= crowd && !l.behind {
-		if rest := l.Pace.rest(time.Since(l.Now)); rest > 0 {
-			nap(rest)
-		}
+	if l.behind {
+		return
+	}
+	if rest := l.Pace.rest(time.Since(l.Now), l.served); rest > 0 {
+		nap(rest)
 	}
 }

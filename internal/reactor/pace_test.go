@@ -33,11 +33,22 @@ func TestEachClientCountsOnceAndOnlyWhileItIsActive(t *testing.T) {
 	}
 }
 
-func TestALoopRestsNoLongerThanItWorksAndNotWhenItIsShortOfTime(t *testing.T) {
-	for _, c := range []struct{ clients, busy, want int }{{50, 20, 20}, {50, 300, 100}, {50, 400, 0}, {5000, 300, 200}} {
+func TestHowLongALoopRests(t *testing.T) {
+	for _, c := range []struct {
+		name                        string
+		clients, served, busy, want int
+	}{
+		{"no longer than it worked", 50, 4, 20, 20},
+		{"only for what is left of the crowd's turn", 50, 4, 300, 100},
+		{"not when it is short of time", 50, 4, 400, 0},
+		{"within the longest turn", 5000, 4, 300, 200},
+		{"not for a few clients", crowd - 1, 1, 20, 0},
+		{"not after a turn for a third of the crowd", 60, 20, 100, 0},
+		{"after one for less", 60, 19, 100, 100},
+	} {
 		pace := Pace{clients: c.clients}
-		if got := pace.rest(time.Duration(c.busy) * time.Microsecond); got != time.Duration(c.want)*time.Microsecond {
-			t.Errorf("%d clients, busy for %d µs: got %v, want %d µs", c.clients, c.busy, got, c.want)
+		if got := pace.rest(time.Duration(c.busy)*time.Microsecond, c.served); got != time.Duration(c.want)*time.Microsecond {
+			t.Errorf("%s: got %v, want %d µs", c.name, got, c.want)
 		}
 	}
 }
