@@ -1,23 +1,6 @@
 package link
 
-import (
-	"slices"
-
-	"github.com/bitspan/bitspan/internal/resp"
-)
-
-// batchEnd follows each batch on a link that takes messages, because a subscribing command has a reply only if it fails.
-// Every user may send it, and no command that is sent there has a map as its reply.
-var batchEnd = resp.Command("HELLO")
-
-// listenerBatch is the [Waiter] of a call of Do.
-type listenerBatch struct {
-	replies []resp.Value
-	done    func(replies []resp.Value, err error)
-}
-
-func (b *listenerBatch) Receive([]byte, bool, resp.Error) { b.done(b.replies, nil) }
-func (b *listenerBatch) Lost(err error)                   { b.done(nil, err) }
+import "github.com/bitspan/bitspan/internal/resp"
 
 // listener is the state of a Link that takes messages.
 type listener struct {
@@ -32,7 +15,7 @@ func (l *Link) Listen(receive func(message resp.Value)) { l.listener = &listener
 
 // Do sends commands on a link that listens. done gets the replies that are no messages, or the link's failure.
 func (l *Link) Do(commands []resp.Args, done func(replies []resp.Value, err error)) {
-	how := Sending{Waiter: &listenerBatch{done: done}}
+	how := Sending{Waiter: &batch{done: done}}
 	out := l.begin(how)
 	for _, args := range commands {
 		l.encode(out, args, true)
@@ -52,15 +35,16 @@ func (l *Link) hear(piece []byte, last bool) {
 		return
 	}
 	in.value = nil
-	switch {
-	case value.Kind() == resp.Push:
-		in.receive(value)
-	case !l.Busy():
-		l.Failed(errUnasked)
-	case value.Kind() == resp.Map:
-		l.deliver(&l.pending[l.first], nil, true)
-	default:
-		oldest := l.pending[l.first].waiter.(*listenerBatch)
-		oldest.replies = append(oldest.replies, slices.Clone(value))
+	if err := distribute(value, in.receive, l); err != nil {
+		l.Failed(err)
 	}
 }
+
+func (l *Link) oldestBatch() *batch {
+	if !l.Busy() {
+		return nil
+	}
+	return l.pending[l.first].waiter.(*batch)
+}
+
+func (l *Link) finishOldest() { l.deliver(&l.pending[l.first], nil, true) }

@@ -29,17 +29,10 @@ type Push struct {
 	writing sync.Mutex
 
 	mu       sync.Mutex
-	awaiting []*pushBatch
+	awaiting []*batch
 	// failure is set before ended is closed.
 	failure error
 	ended   chan struct{}
-}
-
-// pushBatch is a call of DoEach. Its replies belong to Listen until answered is closed.
-type pushBatch struct {
-	each     func(i int, reply resp.Value)
-	replies  []resp.Value
-	answered chan struct{}
 }
 
 // OpenPush makes a link, which needs Listen. Of the login only Identity and Name count.
@@ -89,36 +82,23 @@ func (l *Push) Listen(budget *memory.Budget, receive func(message resp.Value)) e
 
 func (l *Push) take(value resp.Value, receive func(message resp.Value)) (err error) {
 	defer panics.Catch(&err)
-	if value.Kind() == resp.Push {
-		receive(value)
-		return nil
-	}
-	oldest := l.oldestBatch(value.Kind() == resp.Map)
-	switch {
-	case oldest == nil:
-		return errUnasked
-	case value.Kind() == resp.Map:
-		close(oldest.answered)
-		return nil
-	case oldest.each != nil:
-		oldest.each(len(oldest.replies), value)
-	}
-	oldest.replies = append(oldest.replies, value)
-	return nil
+	return distribute(value, receive, l)
 }
 
-// oldestBatch is nil if none awaits replies.
-func (l *Push) oldestBatch(remove bool) (oldest *pushBatch) {
+func (l *Push) oldestBatch() *batch {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.awaiting) == 0 {
 		return nil
 	}
-	oldest = l.awaiting[0]
-	if remove {
-		l.awaiting = slices.Delete(l.awaiting, 0, 1)
-	}
-	return oldest
+	return l.awaiting[0]
+}
+
+func (l *Push) finishOldest() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.awaiting[0].Receive(nil, true, "")
+	l.awaiting = slices.Delete(l.awaiting, 0, 1)
 }
 
 // Do sends commands and gives the replies that are no messages. Its error is an [Error], after which the
@@ -127,10 +107,11 @@ func (l *Push) Do(commands ...resp.Args) ([]resp.Value, error) { return l.DoEach
 
 // DoEach is Do, and has Listen give each reply to each: after the messages that came before it, and before the later ones.
 func (l *Push) DoEach(each func(i int, reply resp.Value), commands ...resp.Args) ([]resp.Value, error) {
-	batch := &pushBatch{each: each, answered: make(chan struct{})}
+	answered := make(chan []resp.Value, 1)
+	sent := &batch{each: each, done: func(replies []resp.Value, _ error) { answered <- replies }}
 	l.writing.Lock()
 	l.mu.Lock()
-	l.awaiting = append(l.awaiting, batch)
+	l.awaiting = append(l.awaiting, sent)
 	l.mu.Unlock()
 	for _, command := range commands {
 		l.conn.Send(command)
@@ -142,8 +123,8 @@ func (l *Push) DoEach(each func(i int, reply resp.Value), commands ...resp.Args)
 		return nil, l.conn.Fail(err)
 	}
 	select {
-	case <-batch.answered:
-		return batch.replies, nil
+	case replies := <-answered:
+		return replies, nil
 	case <-l.ended:
 		return nil, l.failure
 	case <-time.After(l.timeout):
