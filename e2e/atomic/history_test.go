@@ -21,13 +21,7 @@ var (
 	chaosTime = flag.Duration("chaos.time", 0, "how long the chaos test runs on each engine, at least")
 )
 
-const (
-	clientsPerProxy = 2
-	// nodeTimeout lets a failover that has lost its votes be tried again within harness.Patience.
-	nodeTimeout = 30 * time.Second
-	// voteGap is more than twice the node timeout, within which Redis's nodes vote only once to replace a primary.
-	voteGap = 2*nodeTimeout + 10*time.Second
-)
+const clientsPerProxy = 2
 
 // chaos runs in rounds. Each has new keys in the same slots, two faults, and a history of its own, so that checking stays
 // quick however long the run.
@@ -39,7 +33,6 @@ type chaos struct {
 	proxies [3]member
 	// absences is odd while the proxies deal with one that is gone. A migration or a failover takes as long as the nodes do.
 	absences atomic.Int64
-	demoted  map[*harness.Node]time.Time
 	// counts has the faults by name, and the operations by outcome.
 	counts map[string]int
 }
@@ -60,8 +53,8 @@ type fault struct {
 func TestChaosKeepsHistoriesStrictlySerializable(t *testing.T) {
 	t.Log("seed", *chaosSeed)
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
-		cluster := harness.StartCluster(t, harness.Options{Engine: engine, Replicas: 1, NodeTimeout: nodeTimeout})
-		c := &chaos{t: t, random: rand.New(rand.NewPCG(*chaosSeed, 0)), cluster: cluster, counts: map[string]int{}, demoted: map[*harness.Node]time.Time{}}
+		cluster := harness.StartCluster(t, harness.Options{Engine: engine, Replicas: 1, NodeTimeout: harness.ChaosNodeTimeout})
+		c := &chaos{t: t, random: rand.New(rand.NewPCG(*chaosSeed, 0)), cluster: cluster, counts: map[string]int{}}
 		for i := range keyCount {
 			c.tags = append(c.tags, cluster.KeyOn(t, cluster.Nodes[i%3], fmt.Sprint(i, ":")))
 		}
@@ -87,10 +80,8 @@ func (c *chaos) faults() []fault {
 			cluster.MoveSlot(t, slot, cluster.OtherPrimary(t, owner))
 		}},
 		{"failover", func(_ int, owner *harness.Node, _ *member) {
-			if time.Since(c.demoted[owner]) > voteGap {
-				cluster.Failover(t, cluster.Replicas(t, owner)[0])
+			if cluster.FailoverIfAllowed(t, owner) {
 				c.counts["failovers made"]++
-				c.demoted[owner] = time.Now()
 			}
 		}},
 		{"restart", func(_ int, _ *harness.Node, victim *member) {

@@ -37,7 +37,7 @@ type chaos struct {
 func TestChaosKeepsEachKeyLinearizable(t *testing.T) {
 	t.Log("seed", *chaosSeed)
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
-		c := harness.StartCluster(t, harness.Options{Engine: engine, Replicas: 1})
+		c := harness.StartCluster(t, harness.Options{Engine: engine, Replicas: 1, NodeTimeout: harness.ChaosNodeTimeout})
 		relays, options := behindRelays(t, c)
 		// The clients of two proxies share one history.
 		proxies := []*harness.Proxy{harness.StartProxyWith(t, options), harness.StartProxyWith(t, options)}
@@ -78,7 +78,11 @@ func (c *chaos) faults() []fault {
 			cut(slot, migration.To)
 			migration.Finish(t)
 		}},
-		{"failover", func(_ int, owner *harness.Node) { cluster.Failover(t, cluster.Replicas(t, owner)[0]) }},
+		{"failover", func(_ int, owner *harness.Node) {
+			if cluster.FailoverIfAllowed(t, owner) {
+				c.counts["failovers made"]++
+			}
+		}},
 	}
 	if cluster.Options.Engine.MovesAtomically() {
 		faults = append(faults, fault{"atomic move", func(slot int, owner *harness.Node) {

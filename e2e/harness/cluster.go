@@ -33,13 +33,15 @@ type Options struct {
 	Config []string
 }
 
+func (o Options) nodeTimeout() time.Duration { return cmp.Or(o.NodeTimeout, time.Minute) }
+
 func (o Options) local(t testing.TB) localcluster.Options {
 	t.Helper()
 	local := localcluster.Options{
 		Server: cmp.Or(o.Engine, Redis88).Server(t), Shards: cmp.Or(o.Shards, 3), Replicas: o.Replicas, Password: o.Password,
 		Config: append([]string{
 			"enable-debug-command yes",
-			fmt.Sprint("cluster-node-timeout ", cmp.Or(o.NodeTimeout, time.Minute).Milliseconds()),
+			fmt.Sprint("cluster-node-timeout ", o.nodeTimeout().Milliseconds()),
 			// A replica that has received nothing yet counts as still loading.
 			"repl-ping-replica-period 1",
 			"cluster-replica-validity-factor 0",
@@ -54,7 +56,8 @@ func (o Options) local(t testing.TB) localcluster.Options {
 // Cluster is a real cluster. Its Nodes begin with the first primaries, in slot order.
 type Cluster struct {
 	*localcluster.Cluster
-	Options Options
+	Options  Options
+	promoted map[*Node]time.Time
 }
 
 // StartCluster starts a cluster for this test alone, which takes over two
@@ -71,7 +74,7 @@ func startCluster(t testing.TB, options Options) *Cluster {
 	options.Engine = cmp.Or(options.Engine, Redis88)
 	local, err := localcluster.Start(context.Background(), options.local(t))
 	must(t, err)
-	return &Cluster{local, options}
+	return &Cluster{local, options, map[*Node]time.Time{}}
 }
 
 // StartStandalone starts one server without cluster mode. With zero options it
@@ -248,23 +251,4 @@ func InfoInt(t testing.TB, n *Node, field string) int64 {
 	value, err := strconv.ParseInt(Info(t, n, field), 10, 64)
 	must(t, err)
 	return value
-}
-
-// Failover promotes a replica by CLUSTER FAILOVER, and waits until the cluster
-// has settled.
-func (c *Cluster) Failover(t testing.TB, replica *Node) {
-	t.Helper()
-	// A node drops an attempt after five seconds, without a word.
-	const attemptLasts = 6 * time.Second
-	var attempted time.Time
-	Until(t, replica.Addr()+" is promoted", func() bool {
-		if entries(t, replica)[replica.ID].PrimaryID == "" {
-			return true
-		}
-		if time.Since(attempted) > attemptLasts && replica.Client().ClusterFailover(context.Background()).Err() == nil {
-			attempted = time.Now()
-		}
-		return false
-	})
-	c.Settle(t)
 }
