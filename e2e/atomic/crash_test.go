@@ -136,7 +136,7 @@ func TestAProxyKilledAtEachStepLeavesItsTransactionWholeOrAbsent(t *testing.T) {
 					default:
 						t.Fatalf("%s, step %d: the keys are %q, and should be %q or %q", c.name, steps, got, before, c.after)
 					}
-					awaitNoPendingKey(t, r.Cluster)
+					r.AwaitNoTemporaryKey(t)
 					awaitNoHold(t, next)
 					if !interrupted {
 						break
@@ -203,6 +203,6 @@ func TestAFrozenProxyIsCutOffAndAppliesNothingWhenItWakes(t *testing.T) {
 			t.Errorf("once it is back, it answers %v", got)
 		}
 		awaitNoHold(t, frozen, other)
-		awaitNoPendingKey(t, r.Cluster)
+		r.AwaitNoTemporaryKey(t)
 	})
 }

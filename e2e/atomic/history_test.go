@@ -194,7 +194,7 @@ func (c *chaos) round(number int, faults ...fault) {
 	for i := range c.proxies {
 		awaitNoHold(t, c.proxies[i].Load())
 	}
-	awaitNoPendingKey(t, c.cluster)
+	c.cluster.AwaitNoTemporaryKey(t)
 }
 
 func (c *chaos) check(histories []history, round string) {

@@ -59,7 +59,7 @@ func TestTheBookkeepingIsInvisible(t *testing.T) {
 			}
 		}
 		stop()
-		awaitNoPendingKey(t, c)
+		c.AwaitNoTemporaryKey(t)
 		for _, node := range c.Nodes {
 			last := c.KeyOn(t, node, "last")
 			client.Must("SET", last, 1)
@@ -117,7 +117,7 @@ func TestALoneProxyAsksNobodyAndAnIdleClusterGetsNoWrites(t *testing.T) {
 	if got := calls("spublish", "hset", "hdel", "eval"); !slices.Equal(got, writes) {
 		t.Errorf("while the cluster was idle, its writes went from %q to %q", writes, got)
 	}
-	awaitNoPendingKey(t, c)
+	c.AwaitNoTemporaryKey(t)
 }
 
 func TestOthersOnTheNodesBreakNothing(t *testing.T) {

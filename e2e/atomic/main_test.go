@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/bitspan/bitspan/e2e/harness"
-	"github.com/bitspan/bitspan/slotmap"
 )
 
 // takeover is how long the clients of other proxies may wait for one that has died or frozen.
@@ -36,11 +35,6 @@ func exec(client *harness.Client, commands ...harness.Command) harness.Reply {
 // keysOn gives a key on each of the first primaries.
 func keysOn(t *testing.T, c *harness.Cluster, prefix string) (a, b, third string) {
 	return c.KeyOn(t, c.Nodes[0], prefix), c.KeyOn(t, c.Nodes[1], prefix), c.KeyOn(t, c.Nodes[2], prefix)
-}
-
-func awaitNoPendingKey(t *testing.T, c *harness.Cluster) {
-	t.Helper()
-	harness.Until(t, "no pending key is left", func() bool { return !slices.ContainsFunc(c.Keys(t), slotmap.Reserved[string]) })
 }
 
 func awaitNoHold(t *testing.T, proxies ...*harness.Proxy) {

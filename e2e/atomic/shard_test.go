@@ -74,7 +74,7 @@ func TestAFullShardStopsATransactionBeforeItsFirstWrite(t *testing.T) {
 			if len(got) != 4 || got[0] != harness.OK || got[1] != null || !got[2].HasError("WRONGTYPE") || got[3] != harness.Bulk("y") {
 				t.Errorf("RESP%d: got %v", protocol, got)
 			}
-			awaitNoPendingKey(t, r.Cluster)
+			r.AwaitNoTemporaryKey(t)
 		}
 	})
 }
@@ -126,7 +126,7 @@ func TestAFrozenOrDeadShardStopsOnlyItsOwnTransactions(t *testing.T) {
 		fault.end()
 		c.Settle(t)
 		expectOld(t, neighbour, a, b)
-		awaitNoPendingKey(t, c)
+		c.AwaitNoTemporaryKey(t)
 		awaitNoHold(t, proxy, other)
 	}
 	expectNoCutOff(t, proxy, other)
@@ -234,7 +234,7 @@ func TestAHalfMigratedSlotStopsATransactionBeforeItsFirstWrite(t *testing.T) {
 	client := harness.StartProxy(t, c, "--timeout", "1s").Dial(t)
 	a, b, _ := keysOn(t, c, "migrating")
 	client.Must("MSET", a, "old", b, "old")
-	awaitNoPendingKey(t, c)
+	c.AwaitNoTemporaryKey(t)
 	migration := c.BeginMigration(t, slotmap.Slot(b), c.Nodes[2])
 	for _, commands := range changes(a, b) {
 		if replies := client.Pipeline(commands...); !replies[len(replies)-1].HasError("ERR timed out") {
@@ -244,7 +244,7 @@ func TestAHalfMigratedSlotStopsATransactionBeforeItsFirstWrite(t *testing.T) {
 	}
 	migration.Finish(t)
 	client.Expect(harness.OK, "MSET", a, "new", b, "new")
-	awaitNoPendingKey(t, c)
+	c.AwaitNoTemporaryKey(t)
 }
 
 func TestALinkThatBreaksDuringATransactionDoublesNoWrite(t *testing.T) {
@@ -272,7 +272,7 @@ func TestALinkThatBreaksDuringATransactionDoublesNoWrite(t *testing.T) {
 		want := harness.Bulk(fmt.Sprint(i + 1))
 		client.Expect(harness.Array(want, want), "MGET", a, b)
 		awaitNoHold(t, proxy)
-		awaitNoPendingKey(t, r.Cluster)
+		r.AwaitNoTemporaryKey(t)
 	}
 }
 

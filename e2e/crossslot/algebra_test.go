@@ -108,7 +108,7 @@ func TestStoresHaveTheirOwnEventsAndAllTheirMembers(t *testing.T) {
 			}
 		}
 		same(t, c, oracle, "GEOSEARCHSTORE d edge FROMLONLAT 180 0 BYRADIUS 50 km; ZRANGE d 0 -1 WITHSCORES")
-		awaitNoLitter(t, s.Cluster)
+		s.Cluster.AwaitNoTemporaryKey(t)
 	})
 }
 

@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/bitspan/bitspan/e2e/harness"
-	"github.com/bitspan/bitspan/slotmap"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
@@ -78,9 +77,4 @@ func expectKeys(t *testing.T, c *harness.Cluster, want ...string) {
 	if got := c.Keys(t); !slices.Equal(got, want) {
 		t.Fatalf("the cluster has the keys %q, want %q", got, want)
 	}
-}
-
-func awaitNoLitter(t *testing.T, c *harness.Cluster) {
-	t.Helper()
-	harness.Until(t, "no temporary key is left", func() bool { return !slices.ContainsFunc(c.Keys(t), slotmap.Reserved[string]) })
 }

@@ -50,7 +50,7 @@ func TestEachElementGoesToOneMoverWhileSlotsMove(t *testing.T) {
 	if all := slices.Sorted(slices.Values(slices.Concat(taken...))); !slices.Equal(all, slices.Sorted(slices.Values(elements))) {
 		t.Errorf("the movers got %q", all)
 	}
-	awaitNoLitter(t, s.Cluster)
+	s.Cluster.AwaitNoTemporaryKey(t)
 }
 
 // Each step of the last release's move, by some text that only its request has.
@@ -122,14 +122,14 @@ func TestAValueThatTheLastReleaseLeftParkedIsNotStranded(t *testing.T) {
 			run(t, harness.Dial(t, r.Nodes[1].Addr()), fillIn(test.name, test.meanwhile))
 		}
 	}
-	if !slices.ContainsFunc(r.Keys(t), slotmap.Reserved[string]) {
+	if !slices.ContainsFunc(r.KeysNow(t), slotmap.Reserved[string]) {
 		t.Fatal("no move was interrupted")
 	}
 
 	// Two proxies race to recover, and one of them has the default policy.
 	harness.StartProxyWith(t, harness.ProxyOptions{Seeds: r.relays[r.Nodes[0]].Addr})
 	c := r.proxy(t).Dial(t)
-	awaitNoLitter(t, r.Cluster)
+	r.AwaitNoTemporaryKey(t)
 	for _, test := range cases {
 		read := map[string]string{"LRANGE": "LRANGE %s 0 -1", "SMEMBERS": "SMEMBERS %s"}[test.want.read]
 		contents := func(key string) string {
@@ -149,7 +149,6 @@ func TestAValueThatTheProxyCannotHoldStaysInItsSource(t *testing.T) {
 	run(t, c, "SETBIT big 800000000 1")
 	expectError(t, c, "RENAME big other", "ERR", "memory")
 	expectError(t, c, "COPY big other", "ERR", "memory")
-	awaitNoLitter(t, s.Cluster)
 	expectKeys(t, s.Cluster, "big")
 }
 
@@ -163,7 +162,7 @@ func TestAMoveWhoseLinkBreaksHappensOnce(t *testing.T) {
 		c.Do("LMOVE", source, destination, "LEFT", "LEFT")
 		harness.Await(t, "the cut", cut)
 	}
-	awaitNoLitter(t, r.Cluster)
+	r.AwaitNoTemporaryKey(t)
 	expect(t, c, "LRANGE "+destination+" 0 -1", harness.Array(harness.Bulk("b"), harness.Bulk("a")))
 	expect(t, c, "LRANGE "+source+" 0 -1", harness.Array(harness.Bulk("c")))
 }

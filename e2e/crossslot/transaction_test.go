@@ -58,7 +58,7 @@ func TestBitopInATransactionHasEveryOperatorOnEveryEngine(t *testing.T) {
 			same(t, c, oracle, with("MULTI; SET {d}x new; BITOP $op d {d}x a d; GET d; BITOP $op {d}y d {d}x; GET {d}y; BITOP $op d a l; GET d; EXEC"))
 			same(t, split, oracle, with("MULTI; APPEND a x; BITOP $op d a b; APPEND a y; BITOP $op b d a; MGET a b d; EXEC"))
 		}
-		awaitNoLitter(t, s.Cluster)
+		s.Cluster.AwaitNoTemporaryKey(t)
 	})
 }
 

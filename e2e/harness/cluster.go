@@ -190,9 +190,31 @@ func (c *Cluster) KeyOn(t testing.TB, primary *Node, prefix string) string {
 	return ""
 }
 
-// Keys lists the keys on all primaries, sorted. It asks the nodes directly, so
-// it shows the proxy's temporary keys too.
+// Keys lists the keys on all primaries, sorted. A client has its reply before the proxy removes its temporary
+// keys, so it waits for that, though not for as long as those take to expire: one that the proxy forgot is listed.
 func (c *Cluster) Keys(t testing.TB) []string {
+	t.Helper()
+	_ = poll(20*time.Second, func() error { return c.noTemporaryKey(t) })
+	return c.KeysNow(t)
+}
+
+// AwaitNoTemporaryKey fails if a temporary key stays on a primary.
+func (c *Cluster) AwaitNoTemporaryKey(t testing.TB) {
+	t.Helper()
+	Eventually(t, func() error { return c.noTemporaryKey(t) })
+}
+
+func (c *Cluster) noTemporaryKey(t testing.TB) error {
+	t.Helper()
+	keys := c.KeysNow(t)
+	if i := slices.IndexFunc(keys, slotmap.Reserved[string]); i >= 0 {
+		return fmt.Errorf("the temporary key %q is left", keys[i])
+	}
+	return nil
+}
+
+// KeysNow lists the keys on all primaries, sorted, with the temporary ones.
+func (c *Cluster) KeysNow(t testing.TB) []string {
 	t.Helper()
 	var all []string
 	for _, n := range c.Primaries(t) {

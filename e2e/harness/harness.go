@@ -32,7 +32,7 @@ func Main(m *testing.M) {
 // error if that takes longer than Patience.
 func Eventually(t testing.TB, check func() error) {
 	t.Helper()
-	must(t, poll(check))
+	must(t, poll(Patience, check))
 }
 
 // Until is Eventually for a condition, which what describes.
@@ -46,8 +46,8 @@ func Until(t testing.TB, what string, holds func() bool) {
 	})
 }
 
-func poll(check func() error) error {
-	deadline := time.Now().Add(Patience)
+func poll(patience time.Duration, check func() error) error {
+	deadline := time.Now().Add(patience)
 	for pause := time.Millisecond; ; pause = min(2*pause, 25*time.Millisecond) {
 		err := check()
 		if err == nil || time.Now().After(deadline) {

@@ -219,7 +219,7 @@ func (p *Proxy) Signal(signal syscall.Signal) {
 	p.mayExit = p.mayExit || signal == syscall.SIGTERM || signal == syscall.SIGINT || signal == syscall.SIGKILL
 	p.process.Signal(signal)
 	if signal == syscall.SIGSTOP {
-		_ = poll(p.stopped) // its threads run on until one of them has taken the signal
+		_ = poll(Patience, p.stopped) // its threads run on until one of them has taken the signal
 	}
 }
 

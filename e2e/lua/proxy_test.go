@@ -8,7 +8,6 @@ import (
 
 	"github.com/bitspan/bitspan/e2e/harness"
 	"github.com/bitspan/bitspan/internal/resp"
-	"github.com/bitspan/bitspan/slotmap"
 )
 
 // throughProxy gives a rig whose host is a proxy. The keys are in three slots, so that each script runs in that proxy.
@@ -36,7 +35,7 @@ func TestScriptsInTheProxyMatchEachEngine(t *testing.T) {
 			}
 			r.sameThroughProxy(resp.RESP2, "EVAL_RO", script)
 		}
-		harness.Until(t, "no journal is left", func() bool { return !slices.ContainsFunc(s.Cluster.Keys(t), slotmap.Reserved[string]) })
+		s.Cluster.AwaitNoTemporaryKey(t)
 	})
 }
 
