@@ -120,6 +120,7 @@ func (c *Cluster) MoveSlotAtomically(t testing.TB, slot int, to *Node) {
 	if !c.Options.Engine.MovesAtomically() {
 		t.Fatalf("%s has no atomic migration", c.Options.Engine)
 	}
+	c.awaitEpochs(t)
 	if c.Options.Engine == Valkey91 {
 		whenTidy(t, from, "CLUSTER", "MIGRATESLOTS", "SLOTSRANGE", slot, slot, "NODE", to.ID)
 	} else {

@@ -18,6 +18,9 @@ const atomicWait = 5 * time.Second
 
 // moveAtomically starts a migration where the engine wants it started: Redis pulls, and Valkey pushes.
 func (n Network) moveAtomically(ctx context.Context, s step.Step) error {
+	if err := n.awaitEpochs(ctx, s); err != nil {
+		return err
+	}
 	driver, command := s.Target, WithRanges(s.Slots, "cluster", "migration", "import")
 	if s.Pod.Node.Atomic == valkeyAtomic {
 		driver, command = s.Pod, append(WithRanges(s.Slots, "cluster", "migrateslots", "slotsrange"), "node", s.Target.ID)

@@ -23,8 +23,6 @@ const (
 	slowestRate = 4 << 20
 	// gossipTime is a silence that no node takes for a failure, and is enough for word of one to get round.
 	gossipTime = time.Second
-	// epochTime allows for a round of pings, which take half the node timeout at most.
-	epochTime = 10 * time.Second
 
 	// conflictMarker follows the hash tag in the name of a version that a move set aside.
 	conflictMarker = "bitspan:conflict:"
@@ -66,31 +64,13 @@ func (n Network) moveKeys(ctx context.Context, s step.Step) ([]string, error) {
 			return m.notes, err
 		}
 	}
-	if err := m.awaitEpochs(ctx); err != nil {
-		return m.notes, err
+	if err := n.awaitEpochs(ctx, s); err != nil {
+		return m.notes, err // the move stays open
 	}
 	if err := n.setSlots(ctx, s.Target, s.Slots, "node", s.Target.ID); err != nil {
 		return m.notes, err
 	}
 	return m.notes, n.setSlots(ctx, s.Pod, s.Slots, "node", s.Target.ID)
-}
-
-// awaitEpochs waits until the target can take the slots. The move stays open if it cannot.
-func (m *legacyMove) awaitEpochs(ctx context.Context) error {
-	source, target := m.Connect(m.Pod.IP), m.Connect(m.Target.IP)
-	defer func() { _, _ = source.Close(), target.Close() }()
-	settled, err := poll(ctx, epochTime, func() (bool, error) {
-		_, ofTarget, errTarget := Read(ctx, target)
-		id, ofSource, errSource := Read(ctx, source)
-		if err := errors.Join(errTarget, errSource); err != nil {
-			return false, err
-		}
-		return step.CanOutrank(ofTarget, ofSource, id), nil
-	})
-	if err == nil && !settled {
-		return fmt.Errorf("%s cannot take slots yet: it has not heard the epoch of %s, or that is not unique", m.Target.Name, m.Pod.Name)
-	}
-	return err
 }
 
 // open marks the slots, on the target first, where a mark changes nothing for clients. A stopping agent says

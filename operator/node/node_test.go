@@ -150,26 +150,34 @@ func TestMovesOnRealServers(t *testing.T) {
 	})
 }
 
-// A node does not announce an epoch that it has raised, so the target hears of it only with the next ping.
+// Redis 7.2 does not announce an epoch that it has raised, and the others' word of it can come late.
 func TestMoveRightAfterTheSourceRaisesItsEpochKeepsTheKeys(t *testing.T) {
+	const pong, none = 1, -1 // types of packet on the cluster bus
 	harness.EachEngine(t, func(t *testing.T, engine harness.Engine) {
 		t.Parallel()
 		c := harness.StartCluster(t, harness.Options{Engine: engine})
 		network, from, to := reach(t, c), c.Nodes[0], c.Nodes[1]
-		for slot := range 3 {
+		for slot := range 6 {
+			atomic := slot >= 3
+			if atomic && !engine.MovesAtomically() {
+				break
+			}
 			key := "{" + slotmap.Tag(slot) + "}k"
 			harness.On(t, from, "set", key, "v")
 			harness.On(t, to, "cluster", "bumpepoch")
 			harness.Until(t, "the source knows the target's epoch", func() bool {
 				return describe(t, from).Node.Peers[to.ID].Epoch == describe(t, to).Node.Epoch
 			})
-			move := step.Step{Kind: step.Move, Pod: describe(t, from), Target: describe(t, to), Slots: step.Span(slot, slot)}
+			move := step.Step{Kind: step.Move, Pod: describe(t, from), Target: describe(t, to), Slots: step.Span(slot, slot), Atomic: atomic}
+			harness.On(t, to, "debug", "drop-cluster-packet-filter", pong)
 			harness.On(t, from, "cluster", "bumpepoch")
+			time.Sleep(150 * time.Millisecond) // a turn of the source's cron, by which it has announced the epoch
+			harness.On(t, to, "debug", "drop-cluster-packet-filter", none)
 			if _, err := network.Take(t.Context(), move); err != nil {
 				t.Fatal(err)
 			}
 			if ours, theirs := describe(t, to).Node.Epoch, describe(t, from).Node.Epoch; ours <= theirs {
-				t.Fatalf("the target has the slot under the epoch %d, and the source has %d", ours, theirs)
+				t.Fatalf("the target has slot %d under the epoch %d, and the source has %d", slot, ours, theirs)
 			}
 			if got := to.Client().Get(t.Context(), key); got.Val() != "v" {
 				t.Fatal(got)
