@@ -131,6 +131,9 @@ func (m *Machine) enforce(a *ask, unknown bool) {
 	m.Table.Insert(&a.Entry)
 	a.unsettled = unknown
 	if unknown {
+		if m.unsettled == 0 {
+			m.unsettledAt = m.now
+		}
 		m.unsettled++
 		m.world.Drain(&a.Entry)
 	}

@@ -13,6 +13,8 @@ const (
 	// dropPatience is how long it delays the dropping of a peer. That is longer, since this proxy must then join it anew.
 	dropPatience = time.Second
 	maxRedialGap = 500 * time.Millisecond
+	// settlePatience is how long admitted commands may keep nodes from opening.
+	settlePatience = time.Second
 )
 
 // Link is a link of a proxy, as a node lists it.
@@ -81,8 +83,9 @@ type membership struct {
 	// greetSeq is the latest message that the peers must answer, and greeting says that a node waits for that.
 	greetSeq uint64
 	greeting bool
-	// unsettled counts the asks that are so.
-	unsettled int
+	// unsettled counts the asks that are so, and unsettledAt is since when there have been any.
+	unsettled   int
+	unsettledAt time.Duration
 
 	unscanned []scanNeed
 	scansDue  bool
@@ -118,6 +121,10 @@ func (m *Machine) Join(addr string) (open bool) {
 	}
 	return n.openAt != 0
 }
+
+// Obstructed reports whether commands that wait for a node to open should give up. No node opens while an admitted command
+// is on the keys of a hold that runs, and that hold may be waiting to grow onto the command's keys.
+func (m *Machine) Obstructed() bool { return m.unsettled > 0 && m.now-m.unsettledAt >= settlePatience }
 
 func (m *Machine) node(addr string) *node {
 	n := m.byAddr[addr]
