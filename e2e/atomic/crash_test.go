@@ -157,19 +157,7 @@ func TestAFrozenProxyIsCutOffAndAppliesNothingWhenItWakes(t *testing.T) {
 		a, b, _ := keysOn(t, r.Cluster, "frozen")
 
 		// The write to b is still on its way when the proxy freezes, and gets there only after the others have gone on.
-		onItsWay, letGo := make(chan struct{}), make(chan struct{})
-		var once sync.Once
-		r.relays[r.Nodes[1]].Filter(func(request []byte) bool {
-			if has(request, "MULTI") && has(request, b) {
-				first := false
-				if once.Do(func() { first = true }); first {
-					close(onItsWay)
-					<-letGo
-				}
-			}
-			return true
-		})
-		arrive := sync.OnceFunc(func() { close(letGo) })
+		onItsWay, arrive := r.holdFirst(r.Nodes[1], func(request []byte) bool { return has(request, "MULTI") && has(request, b) })
 		defer arrive()
 		sleeper := frozen.Dial(t)
 		must(t, sleeper.TrySendRaw(harness.Encode(multi(harness.Command{"INCR", a}, harness.Command{"INCR", b})...)))

@@ -4,6 +4,8 @@ package atomic
 import (
 	"bytes"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -53,6 +55,20 @@ type relayed struct {
 func startRelayed(t *testing.T, options harness.Options) relayed {
 	c := harness.StartCluster(t, options)
 	return relayed{c, c.Relay(t)}
+}
+
+// holdFirst keeps the first matching request from a node until release, which may be called again.
+func (r relayed) holdFirst(node *harness.Node, matches func(request []byte) bool) (held <-chan struct{}, release func()) {
+	reached, letGo := make(chan struct{}), make(chan struct{})
+	var seen atomic.Bool
+	r.relays[node].Filter(func(request []byte) bool {
+		if matches(request) && !seen.Swap(true) {
+			close(reached)
+			<-letGo
+		}
+		return true
+	})
+	return reached, sync.OnceFunc(func() { close(letGo) })
 }
 
 func (r relayed) startProxy(t *testing.T, flags ...string) *harness.Proxy {

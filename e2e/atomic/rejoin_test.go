@@ -1,7 +1,6 @@
 package atomic
 
 import (
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -19,32 +18,17 @@ func TestAProxyThatWakesWithAnUnansweredReadDoesNotStallAScript(t *testing.T) {
 	undeclared := "{" + b + "}undeclared"
 
 	// The read gets no answer, and the script makes its first call only when the frozen proxy has woken.
-	reading, calling, letGo := make(chan struct{}), make(chan struct{}), make(chan struct{})
-	stop := func(node *harness.Node, key string, reached chan struct{}, after time.Duration) {
-		var once sync.Once
-		from := time.Now().Add(after)
-		r.relays[node].Filter(func(request []byte) bool {
-			first := false
-			if has(request, "STRLEN") && has(request, key) && time.Now().After(from) {
-				once.Do(func() { first = true })
-			}
-			if first {
-				close(reached)
-				<-letGo
-			}
-			return true
-		})
-	}
-	stop(r.Nodes[1], b, reading, 0)
-	arrive := sync.OnceFunc(func() { close(letGo) })
-	defer arrive()
+	reading, dropRead := r.holdFirst(r.Nodes[1], func(request []byte) bool { return has(request, "STRLEN") && has(request, b) })
+	defer dropRead()
 
 	sleeper, client := frozen.Dial(t), other.Dial(t)
 	must(t, sleeper.TrySendRaw(harness.Encode(harness.Command{"STRLEN", b})))
 	harness.Await(t, "the read is on its way", reading)
 	frozen.Signal(syscall.SIGSTOP)
 	defer frozen.Signal(syscall.SIGCONT)
-	stop(r.Nodes[0], a, calling, protocol.CutOffAfter*3/4)
+	from := time.Now().Add(protocol.CutOffAfter * 3 / 4)
+	calling, arrive := r.holdFirst(r.Nodes[0], func(request []byte) bool { return has(request, "STRLEN") && has(request, a) && time.Now().After(from) })
+	defer arrive()
 	script := "local n = redis.call('STRLEN', KEYS[1]) return redis.call('INCR', ARGV[1] .. n)"
 	must(t, client.TrySendRaw(harness.Encode(harness.Command{"EVAL", script, 2, a, b, undeclared})))
 	harness.Await(t, "the script runs", calling)
