@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -56,8 +58,8 @@ func (d *dev) output() string {
 	return string(text)
 }
 
-// awaitGreeting returns the addresses of the nodes.
-func (d *dev) awaitGreeting(t *testing.T) (nodes []string) {
+// awaitGreeting returns the process IDs of the nodes.
+func (d *dev) awaitGreeting(t *testing.T) (nodes []int) {
 	t.Helper()
 	harness.Until(t, "bitspan dev is ready", func() bool {
 		if d.Exited() {
@@ -65,8 +67,9 @@ func (d *dev) awaitGreeting(t *testing.T) (nodes []string) {
 		}
 		return strings.Contains(d.output(), "Ctrl-C")
 	})
-	for _, match := range regexp.MustCompile(`(\S+)  pid`).FindAllStringSubmatch(d.output(), -1) {
-		nodes = append(nodes, match[1])
+	for _, match := range regexp.MustCompile(`  pid (\d+)`).FindAllStringSubmatch(d.output(), -1) {
+		pid, _ := strconv.Atoi(match[1])
+		nodes = append(nodes, pid)
 	}
 	return nodes
 }
@@ -78,12 +81,10 @@ func (d *dev) expectNoFiles(t *testing.T) {
 	}
 }
 
-func allGone(nodes []string) error {
-	for _, addr := range nodes {
-		if conn, err := net.Dial("tcp", addr); err == nil {
-			_ = conn.Close()
-			return fmt.Errorf("the node at %s is still running", addr)
-		}
+// allGone does not go by the nodes' ports, which another test may have taken since.
+func allGone(nodes []int) error {
+	if i := slices.IndexFunc(nodes, harness.Alive); i >= 0 {
+		return fmt.Errorf("the node with pid %d is still running", nodes[i])
 	}
 	return nil
 }

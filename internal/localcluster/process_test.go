@@ -29,12 +29,12 @@ func TestServersEndWhenTheirParentIsKilled(t *testing.T) {
 	}
 	line, _ := bufio.NewReader(output).ReadString('\n')
 	var running, frozen int
-	if _, err := fmt.Sscan(line, &running, &frozen); err != nil || !alive(running) || !alive(frozen) {
+	if _, err := fmt.Sscan(line, &running, &frozen); err != nil || !harness.Alive(running) || !harness.Alive(frozen) {
 		t.Errorf("the parent started no servers: %q", line)
 	}
 	_ = parent.Process.Kill()
 	_ = parent.Wait()
-	harness.Until(t, "both servers are gone", func() bool { return !alive(running) && !alive(frozen) })
+	harness.Until(t, "both servers are gone", func() bool { return !harness.Alive(running) && !harness.Alive(frozen) })
 }
 
 func beParent(t *testing.T, dir string) {
@@ -51,11 +51,6 @@ func beParent(t *testing.T, dir string) {
 	_, _ = io.Copy(io.Discard, os.Stdin)
 	nodes[0].Stop()
 	nodes[1].Stop()
-}
-
-func alive(pid int) bool {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	return err == nil && !strings.Contains(string(status), "(zombie)")
 }
 
 func TestAServerThatCannotStartSaysWhy(t *testing.T) {
