@@ -23,6 +23,8 @@ type driver struct {
 	gate *Gate
 	// losses counts the sessions that have ended.
 	losses atomic.Uint64
+	// obstructed is the machine's Obstructed, as of its last Flush.
+	obstructed atomic.Bool
 
 	// These need the lock. Only the loop changes sessions.
 	sessions map[string]*session
@@ -116,6 +118,9 @@ func (d *driver) Work() {
 	m := d.gate.lock()
 	m.machine.Flush()
 	idle, counts := m.machine.Idle(), m.machine.Counts
+	if obstructed := m.machine.Obstructed(); obstructed != d.obstructed.Load() { // every loop reads it
+		d.obstructed.Store(obstructed)
+	}
 	m.unlock()
 
 	for _, r := range d.requests {

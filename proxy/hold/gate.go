@@ -77,6 +77,10 @@ func (g *Gate) CutOffSince(mark uint64, addr string) bool {
 	return g.Mark() != mark && g.m.driver.Losses(addr) > mark
 }
 
+// Obstructed reports whether admitted commands keep the proxy from joining its nodes. Those that are to be sent again must
+// then give up their admission, and ask anew.
+func (g *Gate) Obstructed() bool { return g.m.driver.obstructed.Load() }
+
 func (g *Gate) lock() *Manager {
 	g.m.mu.Lock()
 	g.m.caller = g

@@ -7,6 +7,7 @@ package hold
 
 import (
 	"bytes"
+	"errors"
 	"slices"
 	"time"
 
@@ -59,6 +60,10 @@ var (
 	ErrStalled = protocol.ErrStalled
 	// ErrTimeout says that the deadline passed, and nothing was decided.
 	ErrTimeout = nodes.Failure(nodes.NothingRan, nil, "timed out waiting for keys that another command holds, and nothing was changed")
+
+	// errObstructs is ErrStalled, with the reply for a caller that does not try again.
+	errObstructs = errors.Join(ErrStalled,
+		nodes.Failure(nodes.NothingRan, nil, "the command did not run: the proxy lost its links, and another proxy has taken its keys"))
 )
 
 // Part is what a transaction does in one slot.
@@ -195,17 +200,23 @@ func (h *Hold) ask(deadline time.Time, done func(error), ask func(*protocol.Mach
 // Fence is asked before each send and resend of a request under the hold, to the node at addr. After an error the request
 // must not be sent: the proxy may have been cut off there, and others may have had the keys. Any goroutine may call it.
 func (h *Hold) Fence(addr string) error {
-	if !h.fenced {
+	if !h.fenced && !h.gate.Obstructed() {
 		return nil
 	}
 	m := h.gate.m
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !m.machine.Usable(h.inner, addr) {
+	switch {
+	case h.fenced && !m.machine.Usable(h.inner, addr):
 		return ErrStalled
+	case !h.fenced && m.machine.Obstructs(h.inner, addr):
+		return errObstructs
 	}
 	return nil
 }
+
+// Waiting reports whether the caller has yet to hear that its wait has ended.
+func (h *Hold) Waiting() bool { return h.done != nil }
 
 // ReleaseKey drops the hold's claims on one key. It does nothing to a hold with a Put claim, since a client could then
 // change a source that has been read, and still see the destination as it was.

@@ -187,16 +187,12 @@ func (d *driver) Admit(ctx context.Context, addr string) error {
 	for {
 		d.mu.Lock()
 		open, s, opened := d.machine.Join(addr), d.sessions[addr], d.opened
-		obstructed := d.machine.Obstructed()
 		d.mu.Unlock()
 		if open {
 			return s.confirm(ctx)
-		} else if obstructed {
-			return link.ErrInTheWay
 		}
 		select {
 		case <-opened:
-		case <-time.After(checkEvery):
 		case <-patience:
 			return errNotJoined
 		case <-ctx.Done():

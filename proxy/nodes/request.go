@@ -14,7 +14,7 @@ type Scope uint8
 const (
 	// OneSlot is the slot's primary, wherever redirects and failovers lead.
 	OneSlot Scope = iota
-	// AnyNode is whichever primary answers first. The request must change nothing.
+	// AnyNode is whichever primary answers first. The request must change nothing, and read no key.
 	AnyNode
 	// OneNode is a node by its address. It gets one try.
 	OneNode

@@ -92,8 +92,6 @@ func Next(a *Attempt, from string, outcome error) Verdict {
 	case lost && broken.Sent && a.Write:
 		v.Action = FailUnknown
 		return v
-	case errors.Is(outcome, link.ErrInTheWay):
-		return Verdict{Action: Fail, Cause: Failure(NothingRan, nil, "the command did not run (%v)", outcome)}
 	case lost && broken.Dropped():
 		a.Drops = drops + 1
 		if a.Drops >= mostDrops {

@@ -43,7 +43,6 @@ func TestTheRetryRule(t *testing.T) {
 		"until the node is down":                    {Attempt{Drops: 2}, unsent, ResendLater, false},
 		"and fails if it ends every link":           {Attempt{Drops: mostDrops - 1}, dropped, Fail, true},
 		"a request for one node has one try":        {Attempt{Once: true}, moved, Fail, false},
-		"a request in the way of joining gives up":  {Attempt{Write: true}, link.NotSent("", link.ErrInTheWay), Fail, false},
 		"a refused login is final":                  {Attempt{}, &link.LoginError{Reply: "WRONGPASS"}, Fail, false},
 		"a failure that quotes a redirect is final": {Attempt{}, TimedOut(1, moved), Fail, false},
 		"a slot without an owner is waited for":     {Attempt{}, ErrNoOwner, ResendLater, false},

@@ -43,6 +43,8 @@ type try struct {
 	hash   uint64
 	// hedged says that another try has the same request, and seconded that this one has started one.
 	hedged, seconded bool
+	// keyless says that it need not wait for the proxy to join its node.
+	keyless bool
 
 	// copied is the size of the request, while its link has a copy.
 	copied int
@@ -183,7 +185,9 @@ func (t *try) linkFor(r *Request, size int) *link.Link {
 		}
 		private = t.own
 	default:
-		return t.sender.Links.Group(r.Login).To(t.at.Addr)
+		login := r.Login
+		login.Keyless = login.Keyless || t.keyless
+		return t.sender.Links.Group(login).To(t.at.Addr)
 	}
 	to := private.To(t.at.Addr, t.resume)
 	t.queued = to == nil
@@ -253,6 +257,8 @@ func (t *try) apply(verdict Verdict) {
 	default:
 		if r.Target.Scope == AnyNode {
 			t.sender.home++
+			// A plan may hold keys while it waits for the ACL, and so keep the proxy from joining.
+			t.keyless = r.Login.Identity.IsOwn() && !r.Write
 		}
 		t.at = next
 		t.pause(t.start)

@@ -6,8 +6,8 @@ import (
 	"github.com/bitspan/bitspan/proxy/hold"
 )
 
-// admission is a request's leave to touch its keys, while no transaction holds them. It is never asked for twice, so
-// that a request which is sent again cannot wait for a transaction that waits for it.
+// admission is a request's leave to touch its keys, while no transaction holds them. A request that is sent again
+// keeps it. If it asked anew, it could wait for a transaction that waits for a later request of its session.
 type admission struct {
 	// entered says that the gate counts it in its slot. Otherwise it has claim, which the parts of a command share.
 	claim             *hold.Hold
@@ -99,4 +99,25 @@ func (r *request) leave() {
 		r.claim.Release()
 	}
 	r.entered, r.claim = false, nil
+}
+
+// giveWay has all of a session's requests ask for admission anew. None may be in flight.
+func (s *Session) giveWay() {
+	for r := s.head; r != nil; r = r.next {
+		if r.state != waiting || !r.admitted {
+			continue
+		}
+		if r.claim != nil {
+			if r.claim.Waiting() {
+				r.gates--
+			}
+			r.claim.Release()
+			r.claim = nil
+		}
+		r.leave()
+		r.admitted = false
+		if r.scatter != nil && r.scatter.left < len(r.scatter.parts) {
+			r.fail(errCutOff)
+		}
+	}
 }

@@ -97,6 +97,9 @@ func (s *Session) retry(r *request) {
 // recover starts the next round.
 func (s *Session) recover() {
 	s.failOvertaken()
+	if s.host.engine.Gate.Obstructed() {
+		s.giveWay()
+	}
 	if s.backOff && !s.paused {
 		s.pause(nodes.RetryPause)
 	}

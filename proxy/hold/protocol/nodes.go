@@ -13,8 +13,6 @@ const (
 	// dropPatience is how long it delays the dropping of a peer. That is longer, since this proxy must then join it anew.
 	dropPatience = time.Second
 	maxRedialGap = 500 * time.Millisecond
-	// settlePatience is how long admitted commands may keep nodes from opening.
-	settlePatience = time.Second
 )
 
 // Link is a link of a proxy, as a node lists it.
@@ -122,9 +120,19 @@ func (m *Machine) Join(addr string) (open bool) {
 	return n.openAt != 0
 }
 
-// Obstructed reports whether commands that wait for a node to open should give up. No node opens while an admitted command
-// is on the keys of a hold that runs, and that hold may be waiting to grow onto the command's keys.
-func (m *Machine) Obstructed() bool { return m.unsettled > 0 && m.now-m.unsettledAt >= settlePatience }
+// Obstructed reports whether admitted commands have kept nodes from opening for a while. None opens while such a command is
+// on the keys of a hold that runs, and that hold may be waiting to grow onto the command's keys. So a command that waits
+// for a node must give up its keys.
+func (m *Machine) Obstructed() bool { return m.unsettled > 0 && m.now-m.unsettledAt >= stallAfter }
+
+// Obstructs reports whether a hold keeps a node from opening.
+func (m *Machine) Obstructs(h *Hold, addr string) bool {
+	if n := m.byAddr[addr]; n != nil && n.openAt != 0 {
+		return false
+	}
+	unsettled := func(e *table.Entry) bool { return askOf(e).unsettled }
+	return slices.ContainsFunc(h.asks, func(a *ask) bool { return m.Table.Rival(&a.Entry, unsettled) != nil })
+}
 
 func (m *Machine) node(addr string) *node {
 	n := m.byAddr[addr]

@@ -7,9 +7,6 @@ import (
 
 var errLostPlace = errors.New("the proxy has lost its place on it while the link was being made")
 
-// ErrInTheWay is the error of Admit when the node cannot be joined until the commands that wait for it have given up.
-var ErrInTheWay = errors.New("the proxy had lost its place on it, and another proxy has taken keys that were in use here")
-
 // Membership is the proxy's place among the proxies of the cluster. They know each other by the names of their links, and
 // cut a silent one off by killing those. Any goroutine may use it.
 type Membership interface {
