@@ -1,7 +1,6 @@
 package atomic
 
 import (
-	"context"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -39,11 +38,9 @@ func TestAProxyThatWakesWithUnansweredCommandsLetsAScriptPass(t *testing.T) {
 			sleeper.Pipeline(pipeline...) // a plan takes keys at once on a node that has just answered
 
 			// No request that names b gets an answer, and the ACL is asked about it too.
-			var unanswered atomic.Bool
-			asleep, fallAsleep := context.WithCancel(t.Context())
-			defer fallAsleep()
+			var unanswered, asleep atomic.Bool
 			r.filter(func(request []byte) bool {
-				if has(request, b) && asleep.Err() == nil {
+				if has(request, b) && !asleep.Load() {
 					unanswered.Store(true)
 					<-t.Context().Done()
 				}
@@ -54,7 +51,7 @@ func TestAProxyThatWakesWithUnansweredCommandsLetsAScriptPass(t *testing.T) {
 			time.Sleep(30 * time.Millisecond)
 			frozen.Signal(syscall.SIGSTOP)
 			defer frozen.Signal(syscall.SIGCONT)
-			fallAsleep()
+			asleep.Store(true)
 
 			// The script makes its first call only when the frozen proxy has woken.
 			from := time.Now().Add(protocol.CutOffAfter * 3 / 4)

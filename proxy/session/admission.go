@@ -7,7 +7,7 @@ import (
 )
 
 // admission is a request's leave to touch its keys, while no transaction holds them. A request that is sent again
-// keeps it. If it asked anew, it could wait for a transaction that waits for a later request of its session.
+// keeps it, except in giveWay. If it alone asked anew, it could wait for a transaction that waits for a later request of its session.
 type admission struct {
 	// entered says that the gate counts it in its slot. Otherwise it has claim, which the parts of a command share.
 	claim             *hold.Hold
